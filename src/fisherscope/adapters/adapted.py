@@ -1,0 +1,42 @@
+"""What an adapter returns, and which adapter serves which framework."""
+
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+# Keyed by the package that defines the model's class, so that nothing is imported to find out.
+_ADAPTERS = {
+    "qiskit_machine_learning": "qiskit",
+    "qiskit": "qiskit",
+    "pennylane": "pennylane",
+    "sklearn": "sklearn",
+    "statsmodels": "statsmodels",
+    "transformers": "huggingface",
+    "peft": "huggingface",
+}
+
+
+@dataclass(frozen=True)
+class Adapted:
+    """A model in fisherscope's own terms.
+
+    Attributes:
+        model: A `torch.nn.Module`, a `FunctionModel` or a `RowModel`.
+        X: The inputs, as that model takes them.
+        family: The name or the `Family` of its outputs, where the framework knows it.
+        warnings: What the result should say about the translation.
+    """
+
+    model: Any
+    X: Any
+    family: Any = None
+    warnings: tuple[str, ...] = ()
+
+
+def adapt(model: Any, X: Any) -> Adapted:
+    """Translate another framework's model with its adapter's `adapt(model, X)`."""
+    for base in type(model).__mro__:
+        adapter = _ADAPTERS.get(base.__module__.partition(".")[0])
+        if adapter is not None:
+            return import_module(f"fisherscope.adapters.{adapter}").adapt(model, X)
+    return Adapted(model, X)

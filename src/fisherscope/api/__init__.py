@@ -1,0 +1,1 @@
+"""The public verbs and results: they coerce inputs and choose defaults."""

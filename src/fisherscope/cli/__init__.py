@@ -1,0 +1,1 @@
+"""The `fisherscope` command, one file a subcommand."""

@@ -1,0 +1,53 @@
+"""The entry point. Subcommands import torch only when they run, so that help is instant."""
+
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError
+
+from fisherscope import __version__
+from fisherscope.core.errors import FisherscopeError
+from fisherscope.render.progress import showing_progress
+
+_COMMANDS = {
+    "demo": "Compare three models on handwritten digits.",
+    "report": "Choose among models for a table.",
+    "dimension": "Measure the effective dimension of a trained network.",
+    "estimate": "Combine posterior draws into the δ-optimal prediction.",
+}
+
+app = App(
+    name="fisherscope",
+    help="How much of a model can n observations resolve, and how good is its prediction?",
+    version=__version__,
+    result_action="return_value",
+)
+for _name, _help in _COMMANDS.items():
+    app.command(f"fisherscope.cli.{_name}:{_name}", name=_name, help=_help)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command line, and return its exit status."""
+    for stream in (sys.stdout, sys.stderr):
+        # A console that lacks δ or κ should still get its results.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        with showing_progress():
+            app(arguments, exit_on_error=False, print_error=False)
+        sys.stdout.flush()
+    except CycloptsError as error:
+        print(f"fisherscope: {error} See fisherscope --help.", file=sys.stderr)
+        return 2
+    except FisherscopeError as error:
+        print(f"fisherscope: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Python would fail again on its last flush.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return 0

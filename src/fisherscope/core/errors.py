@@ -1,0 +1,34 @@
+"""Every error that fisherscope raises on purpose. Each message gives the cause and the remedy."""
+
+
+class FisherscopeError(Exception):
+    """The base of every error that fisherscope raises for bad or unsupported input.
+
+    Examples:
+        >>> import fisherscope as fs
+        >>> try:
+        ...     fs.Box(1, -1)
+        ... except fs.FisherscopeError as error:
+        ...     print(error)
+        The box is empty: ...
+    """
+
+
+class InputError(FisherscopeError, ValueError):
+    """An argument has the wrong type, shape or value."""
+
+
+class UnsupportedError(FisherscopeError):
+    """The input is valid, but no right answer can be computed for it."""
+
+
+class TooLargeError(FisherscopeError):
+    """The job exceeds the memory or a stated limit."""
+
+
+class FileError(FisherscopeError):
+    """A file cannot be read or written, or is ambiguous."""
+
+
+class MissingExtraError(FisherscopeError, ImportError):
+    """An optional dependency is not installed."""

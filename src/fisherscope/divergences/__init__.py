@@ -1,0 +1,1 @@
+"""The δ-divergence between measures and between distributions."""

@@ -1,0 +1,1 @@
+"""Sets of parameter values to average over."""

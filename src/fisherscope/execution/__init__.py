@@ -1,0 +1,1 @@
+"""How work runs: progress, memory limits, checkpoints and workers."""

@@ -1,0 +1,1 @@
+"""Engines: a model, its parameters and its inputs give a Fisher matrix and its spectrum."""

@@ -1,0 +1,1 @@
+"""Files: tables, posterior draws, weights and stored spectra."""

@@ -1,0 +1,1 @@
+"""Models and their inputs: what gives outputs and their derivatives."""

@@ -1,0 +1,43 @@
+"""The look that all plots share."""
+
+from collections.abc import Sequence
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+GUIDE = "#777777"
+
+
+def colour(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
+
+
+def literal(label: object) -> str:
+    """Return a label that matplotlib shows as it is: no mathematics, and not hidden."""
+    text = str(label).replace("$", r"\$")
+    return f" {text}" if text.startswith("_") else text
+
+
+def panels(
+    count: int = 1, *, size: tuple[float, float] = (5.4, 3.9), managed: bool = True
+) -> tuple[Figure, Sequence[Axes]]:
+    """Return a figure with `count` panels side by side, each of `size` inches.
+
+    A managed figure belongs to pyplot, so that notebooks and `plt.show()` display it. One that
+    only goes to a file should not be.
+    """
+    inches = (size[0] * count, size[1])
+    if managed:
+        from matplotlib import pyplot
+
+        figure = pyplot.figure(figsize=inches, layout="constrained")
+    else:
+        figure = Figure(figsize=inches, layout="constrained")
+    axes = list(figure.subplots(1, count, squeeze=False)[0])
+    for panel in axes:
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.grid(alpha=0.2)
+        panel.set_axisbelow(True)
+    return figure, axes

@@ -1,0 +1,1 @@
+"""From a table to fitted candidates, and from those to a report."""
