@@ -1,0 +1,119 @@
+"""The δ-divergence and the δ-coordinates."""
+
+import math
+from typing import Any
+
+import torch
+
+from fisherscope.core.arguments import real_number
+from fisherscope.core.errors import InputError
+from fisherscope.divergences.measures import measure_divergence, outcome_shares
+from fisherscope.execution.memory import require_memory
+from fisherscope.numerics.real_arrays import (
+    Array,
+    Origin,
+    as_float64,
+    check_measure,
+    common_shape,
+    extremes,
+    real_array,
+)
+
+
+def divergence(p: Any, q: Any, delta: float, *, log: bool = False, shares: bool = False) -> Any:
+    """Return D_δ(p, q) = Σ (δp + (1-δ)q - p^δ q^(1-δ)) / (δ(1-δ)), in nats.
+
+    D_1 is KL(p‖q), D_0 is KL(q‖p), D_½ is 2Σ(√p - √q)² and D_2 is ½Σ(p-q)²/q. The value is
+    computed in float64 to a relative error of 1e-11, is never negative, and takes its limit at
+    zeros. Measures are never renormalised.
+
+    Args:
+        p: Probabilities or a positive measure, with outcomes on the last axis. Or a
+            `torch.distributions` or frozen `scipy.stats` object: categorical, Bernoulli, normal,
+            multivariate normal, Poisson, gamma, beta or Dirichlet.
+        q: Of the same kind. Leading axes broadcast.
+        delta: Any real number. Amari's α is 1 - 2δ.
+        log: Whether the arrays hold logarithms, with -inf for zero.
+        shares: Whether to return each outcome's share instead of their sum.
+
+    Returns:
+        One value for each leading index. Arrays give float64; tensors give differentiable
+        tensors of their own type and device.
+
+    Examples:
+        >>> import fisherscope as fs
+        >>> print(f"{fs.divergence([1, 0], [0.5, 0.5], delta=1):.6f}")
+        0.693147
+        >>> fs.divergence([1, 0], [0.25, 0.75], delta=0.5, shares=True)
+        array([0.5, 1.5])
+    """
+    delta = real_number("delta", delta)
+    _check_labels(p, q)
+    p, q = _measure("p", p, log), _measure("q", q, log)
+    if p.shape[-1] != q.shape[-1]:
+        raise InputError(
+            f"p has {p.shape[-1]} outcomes and q has {q.shape[-1]}: their shapes are "
+            f"{tuple(p.shape)} and {tuple(q.shape)}. Put the same outcomes on the last axis."
+        )
+    shape = common_shape(p=p.shape, q=q.shape)
+    origin = Origin.of(p, q)
+    require_memory(
+        8 * math.prod(shape if shares else shape[:-1]),
+        job=f"Broadcasting p and q to {shape}",
+        remedy="Check their shapes, or pass them in parts.",
+        device=origin.device,
+    )
+    p, q = as_float64(p, origin.device), as_float64(q, origin.device)
+    return origin.restore((outcome_shares if shares else measure_divergence)(p, q, delta, log=log))
+
+
+def delta_coordinates(p: Any, delta: float, *, inverse: bool = False) -> Any:
+    """Return the δ-coordinates p^δ/δ of a positive measure, which are log p at δ = 0.
+
+    The δ-estimate is the plain posterior mean in these coordinates (Definition 2, Theorem 3).
+
+    Args:
+        p: A positive measure of any shape, or with `inverse` its coordinates.
+        delta: Any real number.
+        inverse: Whether to map coordinates back to the measure.
+
+    Examples:
+        >>> import fisherscope as fs
+        >>> fs.delta_coordinates([0.25, 1.0], delta=0.5)
+        array([1., 2.])
+        >>> fs.delta_coordinates([1.0, 2.0], delta=0.5, inverse=True)
+        array([0.25, 1.  ])
+    """
+    delta = real_number("delta", delta)
+    array = real_array("p", p)
+    origin, values = Origin.of(array), as_float64(array)
+    if not inverse:
+        check_measure("p", values)
+        return origin.restore(values.abs() ** delta / delta if delta else torch.log(values))
+    least, greatest = extremes(delta * values if delta else values)
+    if math.isnan(greatest) or (delta and least < 0):
+        raise InputError(
+            f"These are not δ-coordinates for δ = {delta:g}: they contain NaN, or lack the sign "
+            "of δ. Pass values of p^δ/δ."
+        )
+    return origin.restore((delta * values).abs() ** (1 / delta) if delta else torch.exp(values))
+
+
+def _measure(name: str, value: Any, log: bool) -> Array:
+    array = real_array(name, value)
+    if array.ndim == 0 or array.shape[-1] == 0:
+        raise InputError(
+            f"{name} has shape {tuple(array.shape)}, and so no outcomes. Put them on the last "
+            "axis: a success probability s is [1 - s, s]."
+        )
+    check_measure(name, array, log=log)
+    return array
+
+
+def _check_labels(p: Any, q: Any) -> None:
+    """Refuse pandas objects whose outcomes differ, as two `value_counts` often do."""
+    labels = [list(x.axes[-1]) for x in (p, q) if isinstance(getattr(x, "axes", None), list)]
+    if len(labels) == 2 and labels[0] != labels[1]:
+        raise InputError(
+            "p and q label their outcomes differently, or in another order. Align them first."
+        )

@@ -1,0 +1,136 @@
+"""Arrays of real numbers from NumPy or torch, computed on in float64 and returned as they came."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fisherscope.core.errors import InputError
+
+Array = np.ndarray | Tensor
+Tile = tuple[slice, ...]
+
+# Half a megabyte of float64: a kernel's few temporaries then stay in the processor's cache.
+_CPU_TILE = 2**16
+_GPU_TILE = 2**23
+
+
+def real_array(name: str, value: Any) -> Array:
+    """Return `value` as an array or a tensor of real numbers, without copying one that is."""
+    if isinstance(value, list | tuple) and value and all(isinstance(v, Tensor) for v in value):
+        if len({(v.shape, v.device) for v in value}) > 1:
+            raise InputError(f"The tensors in {name} differ in shape or device. Make them agree.")
+        value = torch.stack(list(value))
+    if isinstance(value, Tensor):
+        if value.is_complex():
+            raise InputError(f"{name} is complex. Pass real numbers.")
+        return value if value.layout == torch.strided else value.to_dense()
+    if np.ma.is_masked(value):
+        raise InputError(f"{name} has masked entries. Fill or drop them.")
+    try:
+        array = np.asarray(value)
+        if array.dtype == object and not any(isinstance(v, str | None) for v in array.flat):
+            array = array.astype(np.float64)
+    except (TypeError, ValueError, RuntimeError, OverflowError) as error:
+        raise InputError(
+            f"{name} is not an array of numbers ({error}). Pass a rectangular array or a tensor."
+        ) from error
+    if array.dtype.kind not in "biuf":
+        raise InputError(
+            f"{name} is a {type(value).__name__} that does not hold real numbers. Pass an array "
+            "or a tensor of them."
+        )
+    return array
+
+
+def as_float64(array: Array, device: torch.device | None = None) -> Tensor:
+    """Return a float64 tensor, which may share the array's memory and must not be written to."""
+    if isinstance(array, np.ndarray | np.generic):
+        array = np.asarray(array, dtype=np.float64)
+        shareable = array.flags.writeable and all(s >= 0 and s % 8 == 0 for s in array.strides)
+        array = torch.from_numpy(array if shareable else array.copy())
+    return array.to(device=device, dtype=torch.float64)
+
+
+def extremes(array: Array) -> tuple[float, float]:
+    """Return the least and greatest entry: NaN if any entry is, and (inf, -inf) if none exists."""
+    if 0 in array.shape:
+        return math.inf, -math.inf
+    if isinstance(array, Tensor):
+        array = array.detach() if array.is_floating_point() else array.double()
+    return float(array.min()), float(array.max())
+
+
+def check_measure(name: str, array: Array, *, log: bool = False) -> None:
+    """Refuse entries that no positive measure, or with `log` its logarithm, can have."""
+    least, greatest = extremes(array)
+    if math.isnan(least):
+        raise InputError(f"{name} contains NaN. Remove or replace those entries.")
+    if greatest == math.inf:
+        raise InputError(f"{name} contains infinity, but a measure is finite. Rescale it.")
+    if least < 0 and not log:
+        raise InputError(
+            f"{name} has a negative entry, {least:g}, but probabilities and measures have none. "
+            "If these are logits or log-probabilities, say so."
+        )
+
+
+def finite_tensor(name: str, value: Any, *, positive: bool = False) -> Tensor:
+    """Return `value` as a float64 tensor of finite, and optionally positive, numbers."""
+    tensor = as_float64(real_array(name, value))
+    least, greatest = extremes(tensor)
+    if not (least > -math.inf and greatest < math.inf):
+        raise InputError(f"{name} contains NaN or infinity. Pass finite numbers.")
+    if positive and least <= 0:
+        raise InputError(f"{name} contains {least:g}, but must be positive. Pass numbers above 0.")
+    return tensor
+
+
+def common_shape(**shapes: Sequence[int]) -> tuple[int, ...]:
+    """Return the shape that the named shapes broadcast to."""
+    try:
+        return np.broadcast_shapes(*(tuple(shape) for shape in shapes.values()))
+    except ValueError:
+        listed = " and ".join(f"{name} {tuple(shape)}" for name, shape in shapes.items())
+        raise InputError(f"The shapes of {listed} do not broadcast. Make them match.") from None
+
+
+def tiles(shape: Sequence[int], device: torch.device, *, depth: int = 1) -> Iterator[Tile]:
+    """Yield slices that cover `shape` in cache-sized pieces, if each entry holds `depth` values."""
+    room = max(1, (_CPU_TILE if device.type == "cpu" else _GPU_TILE) // depth)
+    cuts = []
+    for length in reversed(shape):
+        step = max(1, min(length, room))
+        cuts.append([slice(start, start + step) for start in range(0, length, step)])
+        room = room // step if step == length else 1
+    return itertools.product(*reversed(cuts))
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Whether the user passed tensors, and of which type, so that results can match."""
+
+    dtype: torch.dtype | None = None
+    device: torch.device = torch.device("cpu")  # noqa: RUF009
+
+    @classmethod
+    def of(cls, *values: Any) -> "Origin":
+        """Return the origin of a result computed from arrays, tensors and other origins."""
+        found = [v for v in values if isinstance(v, Tensor | Origin) and v.dtype is not None]
+        if not found:
+            return cls()
+        floats = [v.dtype for v in found if v.dtype is not None and v.dtype.is_floating_point]
+        device = next((v.device for v in found if v.device.type != "cpu"), found[0].device)
+        return cls(reduce(torch.promote_types, floats) if floats else torch.float64, device)
+
+    def restore(self, result: Tensor) -> Any:
+        """Return `result` as a tensor like the user's, or else as a float64 array or scalar."""
+        if self.dtype is None:
+            return result.detach().cpu().numpy()[()]
+        return result.to(device=self.device, dtype=self.dtype)
