@@ -1,0 +1,156 @@
+"""The effective dimension of one model, at one or several n."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fisherscope.api.result import Result
+from fisherscope.dimension.cautions import cautions
+from fisherscope.dimension.reading import KINDS, Reading
+from fisherscope.dimension.scales import Scale
+from fisherscope.render.dimension_text import CLAIMS, ends, provenance, size
+from fisherscope.render.summary import Summary, number
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from fisherscope.api.spectrum import Spectrum
+    from fisherscope.render.dimension_plots import Curve
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class EffectiveDimension(Result):
+    """What `effective_dimension` returns. Numbers are shaped like n: floats, or arrays.
+
+    Attributes:
+        n: The numbers of observations.
+        kappa: The resolution κ at each.
+        value: The effective dimension. It is never clipped, and can exceed d.
+        lower: The lower end. What the ends claim depends on `kind`.
+        upper: The upper end, infinite where it is not known.
+        kind: "exact"; "bounds", which are guaranteed; "interval", at 95%; or "estimate". With
+            several n, the weakest among them.
+        resolved: The number of eigenvalues of F̂ at or above 1/κ, averaged over the domain.
+            Under bounds it is a lower bound.
+        effective_sample_size: How many equally weighted draws the integral is worth.
+        d: The number of selected parameters.
+        scale: "berezniuk" or "abbas".
+        gamma: The constant of the Abbas scale.
+        domain: The domain, in words.
+        engine: How the Fisher matrices were computed.
+        method: How the domain was covered.
+        inputs: The number of inputs.
+        max_rank: The largest matrix side that was decomposed.
+        seed: Of every random choice.
+        warnings: What to know before relying on the numbers.
+        spectrum: Gives the dimension at any other n, and can be saved.
+    """
+
+    n: Any
+    kappa: Any
+    value: Any
+    lower: Any
+    upper: Any
+    kind: str
+    resolved: Any
+    effective_sample_size: Any
+    d: int
+    scale: str
+    gamma: float
+    domain: str
+    engine: str
+    method: str
+    inputs: int
+    max_rank: int
+    seed: int
+    warnings: tuple[str, ...]
+    spectrum: "Spectrum"
+
+    def plot(self) -> "Figure":
+        """Draw the dimension against n, with d and the rank marked, beside the spectrum."""
+        from fisherscope.render import dimension_plots
+
+        return dimension_plots.dimension_and_spectrum(self._curve())
+
+    def _curve(self, name: str = "") -> "Curve":
+        marks = np.array([np.ravel(x) for x in (self.n, self.value, self.lower, self.upper)])
+        return self.spectrum._curve(name, Scale(self.scale, self.gamma), marks)
+
+    def _rows(self) -> list[list[str]]:
+        columns = map(np.ravel, (self.n, self.value, self.lower, self.upper, self.resolved))
+        return [
+            [size(n), *ends(value, lower, upper), number(resolved)]
+            for n, value, lower, upper, resolved in zip(*columns, strict=True)
+        ]
+
+    def _summary(self) -> Summary:
+        columns = ["n", "dimension", "lower", "upper", "resolved"]
+        rows = self._rows()
+        if self.kind == "exact":
+            columns, *rows = ([*row[:2], row[4]] for row in (columns, *rows))
+        if len(self.spectrum.traces) > 1:
+            columns.append("effective draws")
+            for row, draws in zip(rows, np.ravel(self.effective_sample_size), strict=True):
+                row.append(number(draws, 3))
+        formula = Scale(self.scale, self.gamma).formula
+        return Summary(
+            f"Effective dimension of {self.d:,} parameters ({CLAIMS[self.kind]})",
+            columns,
+            rows,
+            [f"{provenance(self.spectrum._sample, self.spectrum._setting)} Scale: {formula}."],
+            self.warnings,
+            text_columns=0,
+        )
+
+    def _fields(self) -> dict[str, Any]:
+        own = {name: value for name, value in vars(self).items() if name != "spectrum"}
+        return own | {k: v for k, v in self.spectrum._facts().items() if k not in own}
+
+
+def build_result(
+    spectrum: "Spectrum",
+    sizes: np.ndarray,
+    scale: Scale,
+    readings: Sequence[Reading],
+    *,
+    tolerance: float | None = None,
+) -> EffectiveDimension:
+    """Return the result for one reading at each of `sizes`."""
+    sample, setting = spectrum._sample, spectrum._setting
+    if tolerance is not None:
+        setting = replace(setting, tolerance=tolerance)
+    said = cautions(sizes.ravel().tolist(), readings, sample, setting)
+    if setting.sampled:
+        readings = [replace(each, kind="estimate", lower=0.0, upper=np.inf) for each in readings]
+
+    def shaped(values: Any) -> Any:
+        array = np.array(values, dtype=float).reshape(sizes.shape)
+        array.flags.writeable = False
+        return array if array.ndim else array.item()
+
+    def column(name: str) -> Any:
+        return shaped([getattr(reading, name) for reading in readings])
+
+    return EffectiveDimension(
+        n=shaped(sizes),
+        kappa=column("resolution"),
+        value=column("value"),
+        lower=column("lower"),
+        upper=column("upper"),
+        kind=max((reading.kind for reading in readings), key=KINDS.index),
+        resolved=column("resolved"),
+        effective_sample_size=column("effective_sample_size"),
+        d=setting.d,
+        scale=scale.name,
+        gamma=scale.gamma,
+        domain=setting.domain,
+        engine=sample.spectra.engine,
+        method=sample.method,
+        inputs=setting.inputs,
+        max_rank=setting.max_rank,
+        seed=setting.seed,
+        warnings=(*sample.spectra.warnings, *said),
+        spectrum=spectrum,
+    )

@@ -1,0 +1,126 @@
+"""The log of the mean cube count over the domain, with a 95% interval where one is honest."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from fisherscope.core.survey import DRAWS, POINT, QUADRATURE, SMC, Sample
+from fisherscope.numerics.log_means import effective_size, log_sum, log_sums_by_group, shares
+
+# Below this effective sample size, uneven weights say that larger ones have yet to be seen.
+ENOUGH_DRAWS = 100
+FEWEST_DRAWS = 16
+# The variance of the replicates' logarithms beyond which their mean is a matter of luck.
+NOISIEST = 4.0
+# Quadrature rules that agree to the last digit still carry the rounding of their eigenvalues.
+_ROUNDING = 1e-9
+
+
+class Bar(NamedTuple):
+    """In nats. `upper` is infinite where the sample cannot bound the mean from above."""
+
+    value: float
+    lower: float
+    upper: float
+
+
+@dataclass(frozen=True)
+class Integrand:
+    """The log cube count of each draw, and how fast its mean falls with log mean tr F."""
+
+    sample: Sample
+    logs: np.ndarray
+    slope: float
+
+    def log_mean(self) -> float:
+        weights = self.sample.log_weights
+        return log_sum(self.logs + weights) - log_sum(weights)
+
+    def replicate_log_means(self) -> np.ndarray:
+        weights, groups = self.sample.log_weights, self.sample.replicates
+        sums = log_sums_by_group(self.logs + weights, groups)
+        return sums - log_sums_by_group(weights, groups)
+
+    def trace_effects(self) -> np.ndarray:
+        """Return what each replicate's own normaliser would add to its log mean."""
+        traces = self.sample.mean_traces
+        centre = traces[-1] if self.sample.method == QUADRATURE else traces.mean()
+        return -self.slope * (traces / centre - 1)
+
+
+def error_bar(integrand: Integrand) -> Bar:
+    """Return the log mean, and an interval that includes the error of the normalising trace."""
+    method = integrand.sample.method
+    if method in (POINT, DRAWS):
+        value = integrand.log_mean()
+        return Bar(value, value, value)
+    if method == QUADRATURE:
+        return _between_rules(integrand)
+    if len(integrand.sample.mean_traces) == 1:
+        return Bar(integrand.log_mean(), 0.0, math.inf)
+    return _among_replicates(integrand) if _is_covered(integrand) else _from_below(integrand)
+
+
+def _between_rules(integrand: Integrand) -> Bar:
+    """Two differences rather than one, since two rules can agree by chance."""
+    means = integrand.replicate_log_means()
+    value = float(means[-1])
+    effects = integrand.trace_effects()
+    error = np.abs(means - value + effects).max() + _ROUNDING * value
+    sample = integrand.sample
+    finest = sample.replicates == len(means) - 1
+    # Rules that all miss a narrow peak agree on its flanks, where one node then carries the sum.
+    nodes = effective_size(shares((integrand.logs + sample.log_weights)[finest]))
+    if nodes < 4 or np.ptp(sample.mean_traces) > 0.02 * sample.mean_traces[-1]:
+        return Bar(value, 0.0, math.inf)
+    return Bar(value, value - error, value + error)
+
+
+def _is_covered(integrand: Integrand) -> bool:
+    """Return whether the draws reach the part of the domain that carries the integral."""
+    sample, logs = integrand.sample, integrand.logs
+    size = effective_size(shares(logs + sample.log_weights))
+    if sample.method == SMC:
+        return size >= ENOUGH_DRAWS / 2 and integrand.replicate_log_means().var(ddof=1) <= NOISIEST
+    if len(logs) < FEWEST_DRAWS:
+        return False
+    enough = min(ENOUGH_DRAWS, 0.75 * len(logs))
+    # Around a large trained model the counts differ by a few nats in thousands. One draw then
+    # carries the sum, but even the log-normal excess, which overshoots, is slight.
+    slight = logs.var(ddof=1) <= 0.005 * logs.mean()
+    return effective_size(sample.spectra.traces) >= enough and (size >= enough or slight)
+
+
+def _among_replicates(integrand: Integrand) -> Bar:
+    """Cox's interval for the log of a log-normal mean, widened to hold the plain mean's too."""
+    value, means = integrand.log_mean(), integrand.replicate_log_means()
+    count = len(means)
+    variance = (means + integrand.trace_effects()).var(ddof=1)
+    skew = min(means.var(ddof=1), variance)
+    if integrand.sample.method != SMC and count == len(integrand.logs):
+        skew = means.var(ddof=1)
+    error = _student(count) * math.sqrt(variance / count + skew**2 / (2 * (count - 1)))
+    error += _ROUNDING * value
+    centre = float(means.mean() + means.var(ddof=1) / 2)
+    return Bar(value, min(value, centre) - error, max(value, centre) + error)
+
+
+def _from_below(integrand: Integrand) -> Bar:
+    """A lower end needs no rare draw: Jensen's and Markov's inequalities each give one."""
+    value, means = integrand.log_mean(), integrand.replicate_log_means()
+    traces = integrand.sample.spectra.traces
+    if integrand.sample.method != SMC and effective_size(traces) < len(traces) / 10:
+        # A normaliser that is itself too low would inflate everything.
+        return Bar(value, 0.0, math.inf)
+    effects = integrand.trace_effects()
+    per_deviation = _student(len(means)) / math.sqrt(len(means))
+    jensen = means.mean() - per_deviation * (means + effects).std(ddof=1)
+    markov = value - math.log(40) - per_deviation * effects.std(ddof=1)
+    return Bar(value, min(value, float(max(jensen, markov))), math.inf)
+
+
+def _student(count: int) -> float:
+    return float(special.stdtrit(count - 1, 0.975))

@@ -1,0 +1,117 @@
+"""The effective dimension at one resolution, with what the sample can vouch for."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fisherscope.core.survey import QUADRATURE, Sample
+from fisherscope.dimension import formula
+from fisherscope.dimension.error_bars import Bar, Integrand, error_bar
+from fisherscope.numerics.log_means import effective_size, shares
+
+# From the strongest claim to the weakest.
+KINDS = ("exact", "bounds", "interval", "estimate")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The effective dimension at one κ.
+
+    Attributes:
+        kind: What `lower` and `upper` claim; one of `KINDS`.
+        resolved: The number of eigenvalues of F̂ at or above 1/κ, averaged over the domain.
+        determined: Σ κλ/(1 + κλ), averaged as the integral weighs the draws.
+        effective_sample_size: Of the draws, as the integral weighs them.
+        noise_allowance: The most that eigenvalues under the noise floor could add.
+        integration_error: The half-width that is due to the integral alone.
+    """
+
+    resolution: float
+    kind: str
+    value: float
+    lower: float
+    upper: float
+    resolved: float
+    determined: float
+    effective_sample_size: float
+    noise_allowance: float
+    integration_error: float
+
+    @property
+    def relative_half_width(self) -> float:
+        return (self.upper - self.lower) / 2 / self.value if self.value else math.inf
+
+
+class Reader:
+    """Reads one sample at any resolution."""
+
+    def __init__(self, sample: Sample, d: int, rows: int) -> None:
+        self.sample = sample
+        self.mean_trace = formula.mean_trace(sample)
+        self._unit = self.mean_trace / d
+        self.eigenvalues = sample.spectra.eigenvalues / self._unit
+        self._ranks = np.count_nonzero(self.eigenvalues, axis=1)
+        self._side = min(d, rows) if sample.spectra.ceilings is None else self.eigenvalues.shape[1]
+        self._log_weights = sample.log_weights
+        if sample.method == QUADRATURE:
+            # The coarser rules only gauge the error.
+            finest = sample.replicates == sample.replicates.max()
+            self._log_weights = np.where(finest, sample.log_weights, -np.inf)
+        self.weights = shares(self._log_weights)
+
+    @property
+    def rank(self) -> int:
+        """The largest rank among the draws; under bounds, a lower bound on it."""
+        return int(self._ranks.max())
+
+    def read(self, resolution: float) -> Reading:
+        """Return the reading at κ = `resolution`, which is above 1."""
+        spectra = self.sample.spectra
+        logs = formula.log_cube_counts(self.eigenvalues, resolution)
+        importance = shares(self._log_weights + logs)
+        determined = float(importance @ formula.determined_counts(self.eigenvalues, resolution))
+        floor = ceiling = self._bar(logs, determined / 2)
+        if spectra.ceilings is not None:
+            highs = formula.log_cube_ceilings(spectra.ceilings, self._unit, resolution)
+            steeper = formula.log_cube_ceilings(spectra.ceilings, self._unit, resolution * 1.01)
+            slope = shares(self._log_weights + highs) @ (steeper - highs) / math.log(1.01)
+            ceiling = self._bar(np.maximum(highs, logs), slope)
+        if math.isinf(ceiling.upper):
+            kind = "estimate"
+        elif len(self.sample.mean_traces) > 1:
+            kind = "interval"
+        else:
+            kind = "exact" if spectra.ceilings is None else "bounds"
+        hidden = np.maximum(self._side - self._ranks, 0) * np.log1p(
+            resolution * (spectra.noise_floors / self._unit)
+        )
+        per_nat = 2 / math.log(resolution)
+        return Reading(
+            resolution=resolution,
+            kind=kind,
+            value=per_nat * floor.value,
+            lower=per_nat * max(floor.lower, 0.0),
+            upper=per_nat * ceiling.upper,
+            resolved=float(self.weights @ (resolution * self.eigenvalues >= 1).sum(axis=1)),
+            determined=determined,
+            effective_sample_size=effective_size(importance),
+            noise_allowance=per_nat * float(importance @ hidden) / 2,
+            integration_error=per_nat * (floor.upper - floor.lower) / 2,
+        )
+
+    @cached_property
+    def trusted_resolution(self) -> float:
+        """The κ up to which readings have two finite ends: 1 for none, infinity for all."""
+        if len(self.sample.mean_traces) == 1 and self.read(math.e).kind != "estimate":
+            return math.inf
+        trusted = 1.0
+        for resolution in np.geomspace(10**0.25, 1e16, 64):
+            if self.read(resolution).kind == "estimate":
+                return trusted
+            trusted = float(resolution)
+        return trusted
+
+    def _bar(self, logs: np.ndarray, slope: float) -> Bar:
+        return error_bar(Integrand(self.sample, logs, slope))

@@ -1,0 +1,45 @@
+"""A Euclidean ball around the current parameters."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fisherscope.core.arguments import real_number
+from fisherscope.domains.region import Region
+
+
+class Ball:
+    """All θ within `radius` of the model's current parameters, uniformly weighted.
+
+    With `scale="abbas"` this gives the local effective dimension of Abbas et al. (2021).
+
+    Examples:
+        >>> import fisherscope as fs
+        >>> fs.Ball(0.01)
+        Ball(0.01)
+    """
+
+    def __init__(self, radius: float) -> None:
+        self.radius = real_number("radius", radius, above=0)
+
+    def __repr__(self) -> str:
+        return f"Ball({self.radius:g})"
+
+
+class BallRegion(Region):
+    """z keeps its direction, and its χ² quantile becomes the share of the volume inside it."""
+
+    def __init__(self, ball: Ball, centre: Tensor) -> None:
+        self.d = len(centre)
+        self._radius, self._centre = ball.radius, centre.detach().cpu()
+
+    def place(self, normals: Tensor) -> Tensor:
+        tiny = torch.finfo(normals.dtype).tiny
+        squares = normals.square().sum(dim=-1, keepdim=True).clamp_min(tiny)
+        inside = torch.special.gammainc(squares.new_tensor(self.d / 2), squares / 2)
+        reach = self._radius * inside.clamp_min(tiny) ** (1 / self.d)
+        return self._centre + reach * (normals / squares.sqrt())
+
+    def limits(self) -> tuple[np.ndarray, np.ndarray] | None:
+        centre = self._centre.numpy()
+        return (centre - self._radius, centre + self._radius) if self.d == 1 else None
