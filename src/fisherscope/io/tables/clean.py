@@ -1,0 +1,212 @@
+"""From a table's cells to complete rows of typed columns, with every loss accounted for."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fisherscope.core.arguments import one_of
+from fisherscope.core.errors import InputError
+from fisherscope.io.tables import limits
+from fisherscope.io.tables.cells import text_of
+from fisherscope.io.tables.columns import Column
+from fisherscope.io.tables.dates import parse_dates
+from fisherscope.io.tables.gaps import complete_rows, costly_columns, suspected_codes
+from fisherscope.io.tables.inference import typed_columns
+from fisherscope.io.tables.names import find_column, matching_columns, unique_names
+from fisherscope.io.tables.phrases import counted, quoted
+from fisherscope.io.tables.records import CleanTable, LeftOut, RawTable
+from fisherscope.io.tables.screening import CONSTANT, numbers_are_codes, why_left_out
+
+
+def clean_table(
+    table: RawTable | pd.DataFrame,
+    *,
+    target: str,
+    drop: Iterable[str] = (),
+    missing: Iterable[str | float] = (),
+    keep: Iterable[str] = (),
+    use: Iterable[str] = (),
+    categorical: Iterable[str] = (),
+    date_order: str | None = None,
+) -> CleanTable:
+    """Type the columns, leave out those that are no predictors, and drop incomplete rows.
+
+    Names are matched despite letter case and spaces. Where several are taken, one string will do,
+    with commas between them. Each keyword but `keep` is a flag of `fisherscope report`.
+
+    Args:
+        table: What `read_table` returns, or a data frame, which is left as found.
+        target: The column to predict.
+        drop: Columns to leave out.
+        missing: Further spellings of a missing value, such as -999.
+        keep: Columns that must be in the frame, whether or not they are predictors: a group, a
+            time or a formula's variables. The limit on labels does not apply to them.
+        use: Columns to use as predictors even if they look like identifiers, dates or free text,
+            or are mostly empty. Dates become days since 1970.
+        categorical: Columns to read as labels exactly as written, even if they are numbers.
+        date_order: "dmy" or "mdy", for a kept or used column of dates such as 01/02/2024.
+
+    Examples:
+        >>> frame = pd.DataFrame(
+        ...     {"ID": [1, 2, 3, 4], "Dose": ["1,5", "2", "n/a", "3"], "Cured": list("NyYY")}
+        ... )
+        >>> table = clean_table(frame, target="cured")
+        >>> table.target, table.predictors, table.frame["Dose"].tolist(), table.rows_dropped
+        ('Cured', ('Dose',), [1.5, 2.0, 3.0], 1)
+    """
+    raw = _as_raw(table)
+    names = list(raw.frame.columns)
+    if date_order is not None:
+        one_of("--date-order", date_order, ("dmy", "mdy"))
+    target = _find_target(target, raw)
+    drop, kept = _find_all(drop, names, "--drop"), _find_all(keep, names, "Column")
+    use, labels = _find_all(use, names, "--use"), _find_all(categorical, names, "--categorical")
+    needed = {target, *kept, *use}
+    if clash := [name for name in drop if name in needed]:
+        raise InputError(f"Column {clash[0]!r} is needed, but --drop names it. Take it off --drop.")
+
+    wanted = replace(raw, frame=raw.frame.drop(columns=drop)) if drop else raw
+    columns = typed_columns(wanted, _missing_codes(missing), labels)
+    reasons = dict.fromkeys(drop, "named by --drop")
+    for name, column in columns.items():
+        if name != target and name not in use and (reason := why_left_out(column)):
+            reasons[name] = reason
+    usable = {n: c for n, c in columns.items() if n in needed or n not in reasons}
+    reasons |= costly_columns(usable, needed)
+    usable = {n: c for n, c in usable.items() if n in needed or n not in reasons}
+    for name, column in usable.items():
+        usable[name] = _settled(column, name == target, name in kept, name in use, date_order)
+
+    complete, dropped, warnings = complete_rows(usable, target)
+    rows = slice(None) if complete.all() else np.flatnonzero(complete)
+    for name, column in usable.items():
+        values = column.values[rows]
+        if name not in reasons and values.min() == values.max():
+            if name == target:
+                raise _one_value(column, complete)
+            reasons[name] = CONSTANT if complete.all() else f"{CONSTANT} used"
+    usable = {n: c for n, c in usable.items() if n in (target, *kept) or n not in reasons}
+    left_out = tuple(LeftOut(name, reasons[name]) for name in names if name in reasons)
+    if len(usable) == 1:
+        raise _no_predictors(target, left_out)
+    return CleanTable(
+        frame=pd.DataFrame({name: column.at(rows) for name, column in usable.items()}),
+        target=target,
+        predictors=tuple(name for name in usable if name != target and name not in reasons),
+        kept=tuple(kept),
+        positions=np.flatnonzero(complete),
+        dropped=dropped,
+        left_out=left_out,
+        notes=(*raw.notes, *(note for column in usable.values() for note in column.notes)),
+        warnings=(*warnings, *suspected_codes(usable.values())),
+    )
+
+
+def _as_raw(table: Any) -> RawTable:
+    if isinstance(table, RawTable):
+        return table
+    if not isinstance(table, pd.DataFrame):
+        raise InputError(
+            f"The table is a {type(table).__name__}. Pass a pandas data frame or a file's path."
+        )
+    if table.empty:
+        raise InputError("The data frame is empty. Pass one with rows and columns.")
+    limits.check_shape(*table.shape)
+    notes: list[str] = []
+    frame = table.copy(deep=False)
+    frame.columns = unique_names(table.columns, notes)
+    return RawTable(frame, tuple(notes))
+
+
+def _find_target(target: Any, raw: RawTable) -> str:
+    try:
+        return find_column(target, raw.frame.columns)
+    except InputError as error:
+        if not raw.has_header:
+            hint = "No header was found; if there is one, pass its row as --header."
+        elif raw.frame.shape[1] == 1:
+            hint = "If the file has more columns than that, pass --delimiter."
+        else:
+            raise
+        raise InputError(f"{error} {hint}") from None
+
+
+def _items(values: Any) -> list[Any]:
+    if values is None:
+        return []
+    return (
+        list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+    )
+
+
+def _find_all(wanted: Any, names: list[str], flag: str) -> list[str]:
+    found = []
+    for item in _items(wanted):
+        whole = not isinstance(item, str) or matching_columns(item, names)
+        found += [find_column(p, names, flag=flag) for p in ([item] if whole else item.split(","))]
+    return found
+
+
+def _missing_codes(missing: Any) -> list[str]:
+    """Return the codes. "-999,-99" is two of them, but "-99,9" is one number."""
+    codes = [text_of(code) for code in _items(missing)]
+    lists = [code for code in codes if not re.fullmatch(r"-?\d+,\d\d?", code)]
+    return [*codes, *(part.strip() for code in lists for part in code.split(","))]
+
+
+def _settled(
+    column: Column, is_target: bool, is_kept: bool, is_used: bool, date_order: str | None
+) -> Column:
+    """Return a needed column in its final type, or raise if it has none."""
+    name = column.name
+    if column.doubt is not None:
+        raise column.doubt
+    if column.kind == "other" or (is_target and column.kind == "date"):
+        holds = "dates" if column.kind == "date" else "neither numbers nor labels"
+        raise InputError(f"Column {name!r} holds {holds}. Choose a column of numbers or labels.")
+    if column.kind == "date":
+        stamps = np.append(parse_dates(name, column.levels, date_order), np.datetime64("NaT"))
+        if not is_used:
+            return replace(column, kind="instant", values=stamps[column.values])
+        days = (stamps - np.datetime64("1970-01-01")) / np.timedelta64(1, "D")
+        note = f"{name!r} is read as days since 1970."
+        return Column(name, "number", days[column.values], notes=[note])
+    if not (is_target or is_kept or is_used) and numbers_are_codes(column):
+        positions, numbers = pd.factorize(column.values, sort=True)
+        note = (
+            f"{name!r} is named like an identifier, so it is read as labels; --use keeps numbers."
+        )
+        levels = list(map(text_of, numbers))
+        return replace(column, kind="label", values=positions, levels=levels, notes=[note])
+    if column.kind == "label" and (is_target or not is_kept):
+        remedy = "Choose another target" if is_target else "Leave it out with --drop"
+        limits.check_levels(name, len(column.levels), f"{remedy}, or merge its rare labels.")
+    return column
+
+
+def _one_value(target: Column, complete: np.ndarray) -> InputError:
+    value = target.values[complete][0]
+    if target.kind == "label":
+        what = f"a single class, {quoted(target.levels[value])},"
+    else:
+        what = f"the single value {text_of(value)}"
+    return InputError(
+        f"The target {target.name!r} has {what} in the {counted(complete.sum(), 'complete row')}, "
+        "so there is nothing to predict. Choose a target that varies."
+    )
+
+
+def _no_predictors(target: str, left_out: tuple[LeftOut, ...]) -> InputError:
+    if not left_out:
+        return InputError(
+            f"The table has no column but the target {target!r}. If the file has more, pass "
+            "--delimiter."
+        )
+    reasons = "; ".join(f"{quoted(item.column)} ({item.reason})" for item in left_out[:8])
+    return InputError(
+        f"No predictor is left. Left out: {reasons}. To use one all the same, name it with --use."
+    )

@@ -1,0 +1,205 @@
+"""Deciding what each column holds. Text is judged once for each distinct cell."""
+
+import math
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from fisherscope.io.tables.cells import MISSING, MISSING_OR_LABEL, folded, text_of
+from fisherscope.io.tables.columns import Column
+from fisherscope.io.tables.dates import is_date
+from fisherscope.io.tables.labels import label_column
+from fisherscope.io.tables.numerals import (
+    Numeral,
+    ambiguous_number,
+    grouping_implies,
+    numeral,
+    shown_mark,
+)
+from fisherscope.io.tables.phrases import counted, listed, quoted
+from fisherscope.io.tables.records import RawTable
+
+_INFINITIES = frozenset({"inf", "+inf", "-inf", "infinity", "-infinity", "∞", "-∞"})
+# Up to this many distinct numbers beside a recurring word are levels, as in 0, 1, 2, "3+".
+_FEW = 10
+_PROBES = 200
+
+
+def typed_columns(
+    table: RawTable, missing: Collection[str], categorical: Collection[str]
+) -> dict[str, Column]:
+    """Type every column. Those in `categorical` become labels, exactly as written."""
+    codes = _Codes.of(missing, table.decimal)
+    columns, texts = {}, {}
+    for name, series in table.frame.items():
+        if name not in categorical and _holds_plain_numbers(series):
+            columns[name] = _number_column(name, _floats(series), codes)
+        elif series.dtype.kind == "c" or (cells := _Cells.of(series, codes)) is None:
+            columns[name] = Column(name, "other", np.full(len(series), -1))
+        elif name in categorical or isinstance(series.dtype, pd.CategoricalDtype):
+            columns[name] = cells.labels(name, MISSING, as_written=name in categorical)
+            columns[name].declared = True
+        else:
+            texts[name] = cells
+
+    numeric = {name: cells for name, cells in texts.items() if cells.are_numbers()}
+    shown = shown_mark(n for cells in numeric.values() for n in cells.numerals[:_PROBES])
+    # A spelling that marks gaps among the numbers marks them among the labels too.
+    gaps = MISSING | {t for cells in numeric.values() for t in cells.keys if t in MISSING_OR_LABEL}
+    for name, cells in texts.items():
+        if name in numeric:
+            columns[name] = cells.numbers(name, table.decimal or shown, table.expects_comma, codes)
+        elif cells.are_dates():
+            columns[name] = cells.dates(name)
+        else:
+            columns[name] = cells.labels(name, gaps)
+    return {name: columns[name] for name in table.frame.columns}
+
+
+@dataclass(frozen=True)
+class _Codes:
+    """The user's own spellings of a missing value."""
+
+    texts: frozenset[str]
+    numbers: list[float]
+
+    @classmethod
+    def of(cls, missing: Collection[str], decimal: str | None) -> "_Codes":
+        numerals = [n for n in map(numeral, missing) if n is not None and not n.unit]
+        return cls(frozenset(map(folded, missing)), [n.value(decimal or ".") for n in numerals])
+
+
+def _holds_plain_numbers(series: pd.Series) -> bool:
+    if series.dtype.kind in "iu" and series.notna().any():
+        # Float64 would merge neighbouring identifiers of this size.
+        return max(int(series.max()), -int(series.min())) <= 2**53
+    return series.dtype.kind in "iuf"
+
+
+def _floats(series: pd.Series) -> np.ndarray:
+    if series.dtype == np.float64:
+        return series.to_numpy()
+    return series.to_numpy(np.float64, na_value=np.nan)
+
+
+def _number_column(name: str, values: np.ndarray, codes: _Codes) -> Column:
+    column = Column(name, "number", values)
+    if codes.numbers and (coded := np.isin(values, codes.numbers)).any():
+        column.values = np.where(coded, np.nan, values)
+    if (infinite := np.isinf(column.values)).any():
+        column.strays, column.stray_texts = infinite, list(map(str, np.unique(values[infinite])))
+        column.values = np.where(infinite, np.nan, column.values)
+    return column
+
+
+class _Cells:
+    """A column's distinct cells. The last stands for no value, so that position -1 finds it."""
+
+    def __init__(self, positions: np.ndarray, cells: list[object], codes: _Codes) -> None:
+        self.positions, self.cells = positions, [*cells, None]
+        self.texts = [text_of(cell) for cell in self.cells]
+        self.keys = ["" if (key := folded(text)) in codes.texts else key for text in self.texts]
+        self.counts = np.bincount(positions % len(self.cells), minlength=len(self.cells))
+        self.present = np.array([k not in MISSING and k not in MISSING_OR_LABEL for k in self.keys])
+        self.numerals: list[Numeral | None] = []
+        self.unit = ""
+
+    @classmethod
+    def of(cls, series: pd.Series, codes: _Codes) -> "_Cells | None":
+        try:
+            positions, cells = pd.factorize(series)
+        except (TypeError, NotImplementedError):
+            return None
+        if series.dtype.kind == "m":
+            cells = cells.total_seconds()
+        return cls(positions, cells.tolist(), codes)
+
+    def _probes(self) -> list[int]:
+        present = np.flatnonzero(self.present)
+        return present[:: max(1, len(present) // _PROBES)].tolist()
+
+    def _numeral(self, i: int) -> Numeral | None:
+        cell = self.cells[i]
+        if isinstance(cell, float):
+            return Numeral(cell, cell, "") if math.isfinite(cell) else None
+        if isinstance(cell, int) and abs(cell) > 2**53:
+            return None
+        return numeral(self.texts[i]) if self.present[i] else None
+
+    def are_numbers(self) -> bool:
+        """Return whether the cells are numbers, but for a few strays."""
+        probes = self._probes()
+        if len(probes) > 50 and sum(self._numeral(i) is not None for i in probes) < len(probes) / 3:
+            return False
+        numerals = [self._numeral(i) if known else None for i, known in enumerate(self.present)]
+        self.numerals = self._in_one_unit(numerals)
+        is_number = np.array([n is not None for n in self.numerals])
+        is_word = self.present & ~is_number & np.array([k not in _INFINITIES for k in self.keys])
+        numbers, words = self.counts[is_number].sum(), self.counts[is_word].sum()
+        if numbers <= words:
+            return False
+        if words <= max(1, min(2, numbers // 20), numbers // 50):
+            return True
+        return is_number.sum() > _FEW and (words <= numbers / 9 or is_word.sum() <= 5)
+
+    def _in_one_unit(self, numerals: list[Numeral | None]) -> list[Numeral | None]:
+        """Keep the bare numbers and those in the column's unit. "5a" and "1st" are not numbers."""
+        units: Counter[str] = Counter()
+        for found, count in zip(numerals, self.counts, strict=True):
+            if found is not None and found.unit:
+                units[found.unit] += count
+        if not units:
+            return numerals
+        unit, count = units.most_common(1)[0]
+        texts = [t for t, n in zip(self.texts, numerals, strict=True) if n and n.unit == unit]
+        is_symbol = not any(letter.isalpha() for letter in unit)
+        is_usual = count > 0.9 * units.total() and count > self.counts[self.present].sum() / 2
+        if (is_symbol and unit != "%") or (
+            is_usual and (is_symbol or len(texts) > _FEW or (len(texts) > 1 and " " in texts[0]))
+        ):
+            self.unit = unit
+        return [n if n is not None and n.unit in ("", self.unit) else None for n in numerals]
+
+    def numbers(self, name: str, decimal: str | None, expects_comma: bool, codes: _Codes) -> Column:
+        """Return the numbers, under the column's own decimal mark or else the table's."""
+        texts = [t for t, n in zip(self.texts, self.numerals, strict=True) if n is not None]
+        mark = shown_mark(self.numerals) or decimal or grouping_implies(texts)
+        unsure = [t for t, n in zip(self.texts, self.numerals, strict=True) if n and n.is_ambiguous]
+        values = np.array([np.nan if n is None else n.value(mark or ".") for n in self.numerals])
+        column = _number_column(name, values[self.positions], codes)
+        if mark is None and unsure and (expects_comma or "," in unsure[0]):
+            column.doubt = ambiguous_number(name, unsure[0])
+        elif unsure and ("," in unsure[0]) != (mark == ","):
+            example = numeral(unsure[0])
+            assert example is not None
+            column.notes.append(
+                f"In {name!r}, {quoted(unsure[0])} is read as {example.value(mark or '.'):g}; "
+                "--decimal changes that."
+            )
+        if self.unit:
+            column.notes.append(f"{name!r} is read as numbers, without the unit {self.unit!r}.")
+        if (stray := self.present & ~np.isfinite(values)).any():
+            column.strays = stray[self.positions]
+            column.stray_texts = [self.texts[i] for i in np.flatnonzero(stray)]
+            column.notes.append(
+                f"{name!r} is read as numbers, with {counted(self.counts[stray].sum(), 'cell')} "
+                f"({listed(column.stray_texts)}) as missing; --categorical reads it as labels."
+            )
+        return column
+
+    def are_dates(self) -> bool:
+        probes = self._probes()
+        dated = [i for i in probes if is_date(self.texts[i])]
+        return self.counts[dated].sum() > 0.7 * self.counts[probes].sum()
+
+    def dates(self, name: str) -> Column:
+        positions = np.where(self.present[self.positions], self.positions, -1)
+        return Column(name, "date", positions, self.texts)
+
+    def labels(self, name: str, gaps: Collection[str], *, as_written: bool = False) -> Column:
+        keys = self.texts if as_written else self.keys
+        keys = ["" if gap in gaps else key for key, gap in zip(keys, self.keys, strict=True)]
+        return label_column(name, self.positions, self.texts, keys, self.counts)
