@@ -1,0 +1,182 @@
+"""The δ-estimate of class probabilities whose logits are Gaussian.
+
+No closed form exists. Inputs are grouped by how widely their logits spread, and each group gets
+the cheapest quadrature that is accurate to about 1e-9, or seeded draws if that is too dear.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy import linalg, special
+from torch import Tensor
+
+from fisherscope.core.errors import UnsupportedError
+from fisherscope.divergences.measures import measure_divergence
+from fisherscope.execution.progress import task
+from fisherscope.generalization import normal_rules
+from fisherscope.generalization.normal_rules import REPLICATES, Rule
+from fisherscope.numerics.powers import log_power_mean
+
+_TOLERANCE = 1e-9
+# Probabilities evaluated for one group of inputs, beyond which draws replace quadrature.
+_BUDGET = 3e7
+_TILE = 2**17
+
+
+@dataclass(frozen=True, eq=False)
+class ClassEstimate:
+    """The δ-estimate at each input.
+
+    Attributes:
+        log_measure: log p̂, unnormalised, shape (inputs, classes).
+        errors: E(q̂), the error of the normalised estimate, shape (inputs,).
+        replicates: log p̂ from each independent set of draws, shape (8, inputs, classes), or None
+            if quadrature served every input.
+        standard_error: Of the mean of `errors`, from the draws; 0 without them.
+    """
+
+    log_measure: np.ndarray
+    errors: np.ndarray
+    replicates: np.ndarray | None
+    standard_error: float
+
+    @property
+    def log_probabilities(self) -> np.ndarray:
+        """log q̂. At δ = 1 this is the posterior predictive distribution."""
+        return special.log_softmax(self.log_measure, axis=-1)
+
+
+def class_estimate(
+    means: np.ndarray, covariances: np.ndarray, delta: float, *, seed: int = 0
+) -> ClassEstimate:
+    """Return the δ-estimate and its error under softmax(N(means, covariances)).
+
+    Args:
+        means: Logits, shape (inputs, classes). A Bernoulli logit η is the pair (0, η).
+        covariances: Of the logits, shape (inputs, classes, classes). They may be singular.
+        delta: Any real number.
+        seed: For the draws, which only many classes or very wide posteriors need.
+    """
+    inputs, classes = means.shape
+    roots, spreads = _roots_and_spreads(covariances)
+    # Spreads within a factor √2 share a rule.
+    grades = np.ceil(2 * np.log2(np.maximum(spreads, 1e-3)))
+    log_measure, errors = np.empty((inputs, classes)), np.empty(inputs)
+    replicates, scatter = None, np.zeros(REPLICATES)
+    with task("Laplace posterior", inputs) as advance:
+        for grade in np.unique(grades):
+            rows = np.flatnonzero(grades == grade)
+            rule = _rule(2 ** (grade / 2), means[rows], delta, seed)
+            logs, own_errors = _integrate(means[rows], roots[rows], rule, delta)
+            if len(logs) == 1:
+                log_measure[rows], errors[rows] = logs[0].numpy(), own_errors[0].numpy()
+            else:
+                log_measure[rows], errors[rows] = _pool(logs, own_errors, delta)
+                scatter += own_errors.sum(1).numpy() / inputs
+                if replicates is None:
+                    replicates = np.full((REPLICATES, inputs, classes), np.nan)
+                replicates[:, rows] = logs.numpy()
+            advance(len(rows))
+    if replicates is not None:
+        np.copyto(replicates, log_measure, where=np.isnan(replicates))
+    standard_error = float(scatter.std(ddof=1)) / math.sqrt(REPLICATES)
+    return ClassEstimate(log_measure, errors, replicates, standard_error)
+
+
+def _roots_and_spreads(covariances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return C - 1 directions that matter to the softmax, and the widest logit difference's sd."""
+    contrasts = linalg.helmert(covariances.shape[-1]).T
+    reduced = contrasts.T @ covariances @ contrasts
+    if reduced.shape[-1] == 1:
+        root = np.sqrt(np.maximum(reduced, 0))
+    else:
+        root, failed = (part.numpy() for part in torch.linalg.cholesky_ex(torch.tensor(reduced)))
+        values, vectors = np.linalg.eigh(reduced[failed > 0])
+        root[failed > 0] = vectors * np.sqrt(np.maximum(values, 0))[:, None, :]
+    variances = np.diagonal(covariances, axis1=1, axis2=2)
+    differences = variances[:, :, None] + variances[:, None, :] - 2 * covariances
+    return contrasts @ root, np.sqrt(np.maximum(differences.max(axis=(1, 2)), 0))
+
+
+def _rule(spread: float, means: np.ndarray, delta: float, seed: int) -> Rule:
+    dimensions = means.shape[1] - 1
+    affordable = _BUDGET / means.size
+    # The softmax has poles a distance π off the real axis, and a large power sharpens it.
+    sharpness = spread * max(1, abs(delta))
+    order = next((n for n in range(2, 16) if _hermite_error(n, sharpness) < _TOLERANCE), None)
+    if order is not None:
+        if dimensions * math.log(order) <= math.log(max(affordable, 32 * dimensions)):
+            return normal_rules.hermite(order, dimensions)
+    else:
+        # The mean of a small probability's power comes from this far out in the tail.
+        tilt = abs(delta) * spread
+        if delta > 0:
+            tilt = min(tilt, 2 * np.ptp(means, axis=1).max() / spread, 30)
+        step, radius = min(0.8, 0.8 / spread / math.sqrt(max(1, abs(delta)))), 7 + tilt
+        nodes = dimensions * math.log(2 * radius / step)
+        if radius <= 37 and nodes <= math.log(min(max(affordable, 300), 2e6)):
+            return normal_rules.lattice(step, radius, dimensions)
+    if delta * spread < -2:
+        raise UnsupportedError(
+            f"With delta={delta:g} and logits this uncertain (standard deviation about "
+            f"{spread:.2g}), the estimate depends on tails that cannot be integrated. Pass a "
+            "delta of 0 or more."
+        )
+    rotations = min(affordable / (2 * dimensions * REPLICATES), 2048 / dimensions)
+    gentle = sharpness <= 0.5
+    return normal_rules.rotated_axes(2 if gentle else max(16, int(rotations)), dimensions, seed)
+
+
+def _hermite_error(order: int, sharpness: float) -> float:
+    """Estimate the error of Gauss's rule, relative to the second-order term."""
+    return 16 * math.factorial(order) * (min(sharpness, 9) / math.pi) ** (2 * order - 2) / 10
+
+
+def _integrate(
+    means: np.ndarray, roots: np.ndarray, rule: Rule, delta: float
+) -> tuple[Tensor, Tensor]:
+    """Return each replicate's log p̂, (replicates, inputs, classes), and its own E(q̂)."""
+    inputs, classes = means.shape
+    replicates, nodes, dimensions = rule.nodes.shape
+    points, weights = torch.from_numpy(rule.nodes).transpose(0, 1), torch.from_numpy(rule.weights)
+    points = points.reshape(-1, dimensions)
+    logs = weights.new_empty(replicates, inputs, classes)
+    errors = weights.new_empty(replicates, inputs)
+    step = max(1, _TILE // (len(points) * classes))
+    for start in range(0, inputs, step):
+        rows = slice(start, start + step)
+        shifts = points @ torch.from_numpy(roots[rows]).permute(2, 1, 0).reshape(dimensions, -1)
+        # Classes come before inputs, so that sums over a few classes run along whole vectors.
+        logits = shifts.view(nodes, replicates, classes, -1).add_(torch.from_numpy(means[rows]).T)
+        log_p = torch.log_softmax(logits, dim=2)
+        log_measure = log_power_mean(log_p, weights, delta)
+        logs[:, rows] = log_measure.mT
+        errors[:, rows] = _errors(log_p, weights, log_measure, delta)
+    return logs, errors
+
+
+def _errors(log_p: Tensor, weights: Tensor, log_measure: Tensor, delta: float) -> Tensor:
+    log_mass = log_measure.logsumexp(1, keepdim=True)
+    if delta == 1:
+        gaps = (log_p - log_measure).mul_(log_p.exp())
+        errors, scale = torch.tensordot(weights, gaps, 1).sum(1), 1.0
+    else:
+        lost = -log_mass[:, 0]
+        errors = (lost if delta == 0 else -torch.expm1(-delta * lost) / delta) / (1 - delta)
+        scale = abs(1 - delta)
+    # Both forms are good to about 1e-16/scale. Where that is not enough, add up divergences.
+    if errors.mean() * scale > 1e-7:
+        return errors.clamp_(min=0)
+    best = (log_measure - log_mass).mT
+    return torch.tensordot(weights, measure_divergence(log_p.mT, best, delta, log=True), 1)
+
+
+def _pool(logs: Tensor, own_errors: Tensor, delta: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return p̂ and E(q̂) of all the draws together: E(q̂) = E(q̂ᵣ) + Zᵣ^δ·D(q̂ᵣ, q̂) in each."""
+    pooled = log_power_mean(logs, logs.new_full((len(logs),), 1 / len(logs)), delta)
+    log_masses = logs.logsumexp(-1, keepdim=True)
+    excess = measure_divergence(logs - log_masses, pooled.log_softmax(-1), delta, log=True)
+    errors = own_errors + torch.exp(delta * log_masses[..., 0]) * excess
+    return pooled.numpy(), errors.mean(0).numpy()
