@@ -114,13 +114,9 @@ def build_result(
     sizes: np.ndarray,
     scale: Scale,
     readings: Sequence[Reading],
-    *,
-    tolerance: float | None = None,
 ) -> EffectiveDimension:
     """Return the result for one reading at each of `sizes`."""
     sample, setting = spectrum._sample, spectrum._setting
-    if tolerance is not None:
-        setting = replace(setting, tolerance=tolerance)
     said = cautions(sizes.ravel().tolist(), readings, sample, setting)
     if setting.sampled:
         readings = [replace(each, kind="estimate", lower=0.0, upper=np.inf) for each in readings]

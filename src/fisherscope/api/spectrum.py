@@ -13,7 +13,7 @@ from fisherscope.api.layers import Layers, layer_table
 from fisherscope.api.result import Result
 from fisherscope.core.errors import InputError
 from fisherscope.core.survey import Sample, Setting
-from fisherscope.dimension.reading import Reader
+from fisherscope.dimension.reading import Reader, Reading
 from fisherscope.dimension.scales import Scale, sample_sizes
 from fisherscope.render.dimension_text import provenance, size
 from fisherscope.render.summary import Summary, number
@@ -104,8 +104,7 @@ class Spectrum(Result):
         """
         chosen = self._scale(scale, gamma)
         sizes = sample_sizes(self._setting.observations if n is None else n)
-        readings = [self._reader.read(chosen.resolution(each)) for each in sizes.flat]
-        return build_result(self, sizes, chosen, readings)
+        return build_result(self, sizes, chosen, self._readings(sizes, chosen))
 
     def layers(
         self, n: Any = None, *, scale: str | None = None, gamma: float | None = None
@@ -138,6 +137,9 @@ class Spectrum(Result):
     @cached_property
     def _reader(self) -> Reader:
         return Reader(self._sample, self._setting.d, self._setting.rows)
+
+    def _readings(self, sizes: np.ndarray, scale: Scale) -> list[Reading]:
+        return [self._reader.read(scale.resolution(float(n))) for n in sizes.flat]
 
     def _scale(self, name: str | None, gamma: float | None) -> Scale:
         if name is None or (isinstance(name, str) and name == self._setting.scale):

@@ -9,7 +9,9 @@ from fisherscope.core.spectra import Spectra
 # These two list their whole domain, so they have no integration error.
 POINT, DRAWS = "point", "draws"
 QUADRATURE, SOBOL, PLAIN, SMC = "quadrature", "sobol", "plain", "smc"
-METHODS = (POINT, DRAWS, QUADRATURE, SOBOL, PLAIN, SMC)
+INTEGRALS = (QUADRATURE, SOBOL, SMC, PLAIN)
+METHODS = (POINT, DRAWS, *INTEGRALS)
+AUTO = "auto"
 
 
 @dataclass(frozen=True, eq=False)

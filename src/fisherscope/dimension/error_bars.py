@@ -1,13 +1,14 @@
 """The log of the mean cube count over the domain, with a 95% interval where one is honest."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from fisherscope.core.survey import DRAWS, POINT, QUADRATURE, SMC, Sample
+from fisherscope.dimension.formula import mean_trace
 from fisherscope.numerics.log_means import effective_size, log_sum, log_sums_by_group, shares
 
 # Below this effective sample size, uneven weights say that larger ones have yet to be seen.
@@ -46,9 +47,7 @@ class Integrand:
 
     def trace_effects(self) -> np.ndarray:
         """Return what each replicate's own normaliser would add to its log mean."""
-        traces = self.sample.mean_traces
-        centre = traces[-1] if self.sample.method == QUADRATURE else traces.mean()
-        return -self.slope * (traces / centre - 1)
+        return -self.slope * (self.sample.mean_traces / mean_trace(self.sample) - 1)
 
 
 def error_bar(integrand: Integrand) -> Bar:
@@ -61,7 +60,13 @@ def error_bar(integrand: Integrand) -> Bar:
         return _between_rules(integrand)
     if len(integrand.sample.mean_traces) == 1:
         return Bar(integrand.log_mean(), 0.0, math.inf)
-    return _among_replicates(integrand) if _is_covered(integrand) else _from_below(integrand)
+    if _is_covered(integrand):
+        return _among_replicates(integrand)
+    if _is_nearly_flat(integrand):
+        sample = integrand.sample
+        singly = Sample.even(method, sample.spectra, np.arange(len(sample.replicates)))
+        return _among_replicates(replace(integrand, sample=singly))
+    return _from_below(integrand)
 
 
 def _between_rules(integrand: Integrand) -> Bar:
@@ -81,17 +86,28 @@ def _between_rules(integrand: Integrand) -> Bar:
 
 def _is_covered(integrand: Integrand) -> bool:
     """Return whether the draws reach the part of the domain that carries the integral."""
+    sample = integrand.sample
+    weights = shares(integrand.logs + sample.log_weights)
+    if sample.method != SMC:
+        return _are_even(weights) and _are_even(sample.spectra.traces)
+    traces = sample.mean_traces / sample.mean_traces.mean()
+    variance = max(integrand.replicate_log_means().var(ddof=1), 4 * traces.var(ddof=1))
+    return effective_size(weights) >= ENOUGH_DRAWS / 2 and variance <= NOISIEST
+
+
+def _is_nearly_flat(integrand: Integrand) -> bool:
+    """Around a large trained model the log counts differ by a few nats in thousands.
+
+    One draw then carries the sum, yet even the log-normal excess, which overshoots, is slight.
+    """
     sample, logs = integrand.sample, integrand.logs
-    size = effective_size(shares(logs + sample.log_weights))
-    if sample.method == SMC:
-        return size >= ENOUGH_DRAWS / 2 and integrand.replicate_log_means().var(ddof=1) <= NOISIEST
-    if len(logs) < FEWEST_DRAWS:
-        return False
-    enough = min(ENOUGH_DRAWS, 0.75 * len(logs))
-    # Around a large trained model the counts differ by a few nats in thousands. One draw then
-    # carries the sum, but even the log-normal excess, which overshoots, is slight.
-    slight = logs.var(ddof=1) <= 0.005 * logs.mean()
-    return effective_size(sample.spectra.traces) >= enough and (size >= enough or slight)
+    uniform = sample.method != SMC and _are_even(sample.spectra.traces)
+    return uniform and logs.var(ddof=1) <= 0.005 * logs.mean()
+
+
+def _are_even(weights: np.ndarray) -> bool:
+    enough = min(ENOUGH_DRAWS, 0.75 * len(weights))
+    return len(weights) >= FEWEST_DRAWS and effective_size(weights) >= enough
 
 
 def _among_replicates(integrand: Integrand) -> Bar:
@@ -99,12 +115,10 @@ def _among_replicates(integrand: Integrand) -> Bar:
     value, means = integrand.log_mean(), integrand.replicate_log_means()
     count = len(means)
     variance = (means + integrand.trace_effects()).var(ddof=1)
-    skew = min(means.var(ddof=1), variance)
-    if integrand.sample.method != SMC and count == len(integrand.logs):
-        skew = means.var(ddof=1)
+    skew = means.var(ddof=1)
     error = _student(count) * math.sqrt(variance / count + skew**2 / (2 * (count - 1)))
     error += _ROUNDING * value
-    centre = float(means.mean() + means.var(ddof=1) / 2)
+    centre = float(means.mean() + skew / 2)
     return Bar(value, min(value, centre) - error, max(value, centre) + error)
 
 

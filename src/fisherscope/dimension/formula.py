@@ -4,7 +4,7 @@ import numpy as np
 
 from fisherscope.core.errors import UnsupportedError
 from fisherscope.core.spectra import Ceilings
-from fisherscope.core.survey import QUADRATURE, Sample
+from fisherscope.core.survey import QUADRATURE, SMC, Sample
 
 
 def log_cube_counts(eigenvalues: np.ndarray, resolution: float) -> np.ndarray:
@@ -34,7 +34,7 @@ def determined_counts(eigenvalues: np.ndarray, resolution: float) -> np.ndarray:
 
 def mean_trace(sample: Sample) -> float:
     """Return the mean of tr F over the domain, or refuse a Fisher matrix that is zero."""
-    traces = sample.mean_traces
+    traces = sample.mean_traces if sample.method in (QUADRATURE, SMC) else sample.spectra.traces
     mean = float(traces[-1] if sample.method == QUADRATURE else traces.mean())
     if mean == 0:
         raise UnsupportedError(

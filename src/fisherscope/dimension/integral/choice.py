@@ -1,0 +1,103 @@
+"""The choice of a method for the integral, and of how much work it may do."""
+
+from dataclasses import replace
+
+from fisherscope.core.errors import InputError
+from fisherscope.core.survey import AUTO, PLAIN, QUADRATURE, SMC, SOBOL, Sample
+from fisherscope.dimension.blocks import operations
+from fisherscope.dimension.integral import quadrature
+from fisherscope.dimension.integral.normaliser import has_rare_traces
+from fisherscope.dimension.integral.problem import Problem, relative_error
+from fisherscope.dimension.integral.smc import least_cost, sample_by_smc
+from fisherscope.dimension.integral.uniform import JUDGED_FROM, UniformDraws
+from fisherscope.fisher.engine import Engine
+
+# A few minutes on one core.
+_DEFAULT_OPERATIONS = 6e12
+# Uniform draws lose to the sampler once they waste this much, and their tail is then unseen.
+_LEAST_EFFICIENCY = 0.1
+
+
+def default_evaluations(engine: Engine) -> int:
+    """Return the budget of a job that names none."""
+    return int(min(500_000, max(32, _DEFAULT_OPERATIONS / operations(engine))))
+
+
+def integrate(problem: Problem, method: str) -> Sample:
+    """Return weighted spectra over the region, by the cheapest method that can vouch for them."""
+    _check_applies(problem, method)
+    limits = problem.region.limits()
+    rules = None
+    if limits is not None and (method == QUADRATURE or (method == AUTO and _suits_rules(problem))):
+        rules = quadrature.refine(problem, *limits, share=1 if method == QUADRATURE else 0.5)
+    if rules is not None:
+        error = relative_error(problem.readings(rules))
+        if method == QUADRATURE or error <= max(problem.tolerance, 1e-7):
+            return rules
+    drawn = _by_drawing(problem, method)
+    if rules is None or not drawn.mean_traces.any():
+        return rules or drawn
+    return drawn if relative_error(problem.readings(drawn)) <= error else rules
+
+
+def _by_drawing(problem: Problem, method: str) -> Sample:
+    draws = UniformDraws(problem, sobol=method != PLAIN)
+    if method in (SOBOL, PLAIN) or not _has_exact_matrices(problem.engine):
+        return draws.grow()
+    if method == SMC:
+        sample = draws.grow(give_up=lambda sample: True)
+    else:
+        sample = draws.grow(give_up=lambda sample: _wants_smc(problem, sample))
+    if not sample.mean_traces.any():
+        return sample
+    met = relative_error(problem.readings(sample)) <= problem.tolerance
+    if method == AUTO and (met or not _wants_smc(problem, sample)):
+        return sample
+    climbed = sample_by_smc(problem, sample)
+    if climbed is not None:
+        return climbed
+    sample = draws.grow()
+    warning = "The budget was too small for sequential Monte Carlo, so the draws are uniform."
+    warnings = (*sample.spectra.warnings, warning)
+    return replace(sample, spectra=replace(sample.spectra, warnings=warnings))
+
+
+def _wants_smc(problem: Problem, uniform: Sample) -> bool:
+    count = len(uniform.log_weights)
+    size = min(reading.effective_sample_size for reading in problem.readings(uniform))
+    dominated = size < _LEAST_EFFICIENCY * max(count, min(JUDGED_FROM, 2 * count))
+    affordable = least_cost(problem, uniform) <= problem.budget.affordable()
+    return (dominated or has_rare_traces(uniform)) and affordable
+
+
+def _suits_rules(problem: Problem) -> bool:
+    d = problem.engine.d
+    return (
+        d <= quadrature.MOST_PARAMETERS
+        and not problem.engine.sampled
+        and quadrature.fewest_evaluations(d) <= problem.budget.evaluations / 2
+    )
+
+
+def _has_exact_matrices(engine: Engine) -> bool:
+    """A sampler would climb the noise of sampled labels, or the slack of a bound."""
+    return engine.side <= engine.max_rank and not engine.sampled
+
+
+def _check_applies(problem: Problem, method: str) -> None:
+    engine = problem.engine
+    if method == SMC and not _has_exact_matrices(engine):
+        raise InputError(
+            f'method="smc" needs exact Fisher matrices, and these, of side {engine.side:,}, are '
+            'bounded or sampled. Raise max_rank, or pass method="auto".'
+        )
+    if method != QUADRATURE:
+        return
+    if engine.d > quadrature.MOST_PARAMETERS or problem.region.limits() is None:
+        raise InputError(
+            f'method="quadrature" needs a whole box of at most {quadrature.MOST_PARAMETERS} '
+            'parameters, with no where=. Pass method="auto".'
+        )
+    fewest = quadrature.fewest_evaluations(engine.d)
+    if problem.budget.evaluations < fewest:
+        raise InputError(f"The budget is too small for quadrature. Pass {fewest:,} or more.")

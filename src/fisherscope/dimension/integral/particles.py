@@ -1,0 +1,86 @@
+"""A population of particles, in islands that never exchange any."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from fisherscope.core.seeds import generator
+from fisherscope.core.spectra import Spectra
+from fisherscope.core.spectra_arrays import joined
+from fisherscope.dimension.blocks import block_size, unpacked
+from fisherscope.dimension.integral.moves import Block, Rung, move_block
+from fisherscope.dimension.integral.points import Points
+from fisherscope.dimension.integral.problem import Problem
+from fisherscope.numerics.log_means import shares
+
+Key = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Particles:
+    """Normal vectors, shape (particles, d), island after island, and their spectra."""
+
+    normals: np.ndarray
+    spectra: Spectra
+
+
+@dataclass(frozen=True)
+class Scores:
+    """For each move of a rung, its mean acceptance and the share of an independent draw it gave."""
+
+    acceptance: np.ndarray
+    jump: np.ndarray
+
+
+def scattered(problem: Problem, key: Key, count: int) -> Particles:
+    """Return `count` independent uniform draws."""
+    problem.budget.require(count)
+    normals, _ = Points(problem.region, problem.seed, [key], sobol=False).take(count)
+    thetas = problem.region.place(torch.from_numpy(normals))
+    blocks = (block.clone() for block in thetas.split(block_size(problem.engine)))
+    return Particles(normals, problem.spectra(f"particles {key}", blocks, optional=True))
+
+
+def resampled(problem: Problem, key: Key, log_weights: np.ndarray) -> np.ndarray:
+    """Return each new particle's parent, for weights of shape (islands, particles each).
+
+    Systematic resampling: a particle's number of copies is within 1 of its expectation.
+    """
+    islands, size = log_weights.shape
+    teeth = (generator(problem.seed, *key).random((islands, 1)) + np.arange(size)) / size
+    edges = shares(log_weights).cumsum(axis=1)[:, :-1]
+    parents = [np.searchsorted(*pair, side="right") for pair in zip(edges, teeth, strict=True)]
+    return (np.array(parents) + size * np.arange(islands)[:, None]).ravel()
+
+
+def moved(
+    problem: Problem, key: Key, rung: Rung, normals: np.ndarray, logs: np.ndarray
+) -> tuple[Particles, Scores]:
+    """Move particles whose log densities under the rung's target are `logs`."""
+    problem.budget.require(rung.cost * len(normals))
+    size = block_size(problem.engine, effort=4, most=256)
+    blocks = (
+        Block(
+            problem.region,
+            rung,
+            normals[start : start + size],
+            logs[start : start + size],
+            (problem.seed, *key, start),
+        )
+        for start in range(0, len(normals), size)
+    )
+    parts = []
+    for part in problem.runner.each(f"moves {key}", move_block, problem.engine, blocks):
+        problem.budget.require(0)
+        problem.budget.charge(rung.cost * len(part["normals"]))
+        parts.append(part)
+    acceptance, jump = (
+        np.sum([part[name].numpy() for part in parts], axis=0) / len(normals)
+        for name in ("acceptance", "jump")
+    )
+    particles = Particles(
+        np.concatenate([part["normals"].numpy() for part in parts]),
+        joined([unpacked(part) for part in parts]),
+    )
+    return particles, Scores(acceptance, jump)

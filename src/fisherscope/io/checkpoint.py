@@ -1,0 +1,121 @@
+"""A folder that holds the finished parts of a job, so that a second run replays them.
+
+A job is a fixed sequence of parts. Nothing else of its state is stored: a resumed run goes through
+the same steps and finds their results on disk, which is why it ends exactly as an unbroken one.
+"""
+
+import hashlib
+import itertools
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from fisherscope.core.errors import FileError
+from fisherscope.execution.interrupts import uninterrupted
+from fisherscope.execution.runner import Job, Runner, Sums, add_into
+from fisherscope.io.sealed import as_path, read_sealed, write_sealed
+
+_FORMAT, _VERSION = "fisherscope checkpoint", 1
+_IDENTITY = "job.part"
+# Running sums can be large, so they are written at most this share of the time.
+_WRITING_SHARE = 0.1
+
+
+def checkpoint_folder(path: Any) -> Path:
+    """Return `path` if a checkpoint is, or could be, there. Call it before long work."""
+    folder = as_path("checkpoint", path)
+    try:
+        if not folder.exists():
+            return folder
+        if not folder.is_dir():
+            raise FileError(f"The checkpoint {folder} is a file. Pass a folder, or a new name.")
+        visible = any(not entry.name.startswith(".") for entry in folder.iterdir())
+    except OSError as error:
+        raise FileError(f"Cannot use {folder}: {error.strerror}. Choose another path.") from error
+    if visible and not (folder / _IDENTITY).exists():
+        raise FileError(f"{folder} holds other files and no checkpoint. Pass a new name.")
+    return folder
+
+
+class CheckpointRunner(Runner):
+    """Stores what another runner computes, and skips what is already stored.
+
+    Args:
+        runner: Does the work.
+        folder: Created if it is missing.
+        identity: What the results depend on, by the name that a refusal should give it.
+    """
+
+    def __init__(self, runner: Runner, folder: Path, identity: Mapping[str, str]) -> None:
+        self._runner, self._folder = runner, folder
+        self._visits: Counter[str] = Counter()
+        if (folder / _IDENTITY).exists():
+            stored = self._read(folder / _IDENTITY, "Delete the folder to start afresh.")[1]
+            if differing := [name for name in identity if stored.get(name) != identity[name]]:
+                raise FileError(
+                    f"The checkpoint {folder} is from another job, which differs in its "
+                    f"{' and '.join(differing)}. Pass a new path, or delete it to start afresh."
+                )
+            return
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise FileError(f"Cannot create {folder}: {error.strerror}. Choose another.") from error
+        self._write(folder / _IDENTITY, {}, dict(identity))
+
+    def each(self, stage: str, job: Job, shared: Any, parts: Iterable[Any]) -> Iterator[Sums]:
+        stem, remaining = self._stem(stage), iter(parts)
+        # Parts are drawn even when their results are stored, as making them may advance a stream.
+        for first, part in enumerate(remaining):
+            if (path := self._folder / f"{stem}-{first}.part").exists():
+                yield self._read(path)[0]
+                continue
+            results = self._runner.each(stage, job, shared, itertools.chain([part], remaining))
+            for index, sums in enumerate(results, first):
+                with uninterrupted():
+                    self._write(self._folder / f"{stem}-{index}.part", sums, {})
+                yield sums
+
+    def total(self, stage: str, job: Job, shared: Any, parts: Iterable[Any]) -> Sums:
+        path = self._folder / f"{self._stem(stage)}.part"
+        sums, facts = self._read(path) if path.exists() else ({}, {"done": 0})
+        done = stored = facts["done"]
+        due = 0.0
+        try:
+            for more in self._runner.each(stage, job, shared, itertools.islice(parts, done, None)):
+                with uninterrupted():
+                    # If the addition fails half-way, the sums must not be stored.
+                    unstored, stored = stored, None
+                    add_into(sums, more)
+                    done, stored = done + 1, unstored
+                    if (start := time.monotonic()) >= due:
+                        self._write(path, sums, {"done": done})
+                        stored, due = done, start + (time.monotonic() - start) / _WRITING_SHARE
+                del more
+        finally:
+            if stored not in (None, done):
+                with uninterrupted():
+                    self._write(path, sums, {"done": done})
+        return sums
+
+    def _stem(self, stage: str) -> str:
+        self._visits[stage] += 1
+        return hashlib.sha256(f"{stage} {self._visits[stage]}".encode()).hexdigest()[:24]
+
+    @staticmethod
+    def _write(path: Path, sums: Sums, facts: dict[str, Any]) -> None:
+        arrays = {name: tensor.numpy(force=True) for name, tensor in sums.items()}
+        devices = {name: str(tensor.device) for name, tensor in sums.items()}
+        write_sealed(path, _FORMAT, _VERSION, arrays, {"devices": devices, "facts": facts})
+
+    @staticmethod
+    def _read(path: Path, remedy: str = "Delete that file to redo its part.") -> tuple[Sums, Any]:
+        arrays, words = read_sealed(path, _FORMAT, _VERSION, remedy=remedy)
+        sums = {
+            name: torch.from_numpy(arrays[name]).to(at) for name, at in words["devices"].items()
+        }
+        return sums, words["facts"]

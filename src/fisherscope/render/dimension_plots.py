@@ -1,0 +1,142 @@
+"""Plots of effective dimension against n, of spectra, and of layers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from fisherscope.render.dimension_text import size
+from fisherscope.render.figures import GUIDE, colour, literal, panels
+
+_MOST_THRESHOLDS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """One model, ready to draw.
+
+    Attributes:
+        line: Rows of n, value, lower and upper end over a wide range of n, shape (4, points).
+        resolved: The resolved count at those n.
+        marks: The same four rows at the n that were asked for.
+        thresholds: 1/κ for each of those n.
+        rank: None where it is not known.
+        eigenvalues: Of F̂, shape (draws, k).
+        weights: The draws' shares of the domain.
+    """
+
+    name: str
+    line: np.ndarray
+    resolved: np.ndarray
+    marks: np.ndarray
+    thresholds: Mapping[float, float]
+    d: int
+    rank: int | None
+    eigenvalues: np.ndarray
+    weights: np.ndarray
+
+
+def dimension_and_spectrum(curve: Curve) -> Figure:
+    figure, (left, right) = panels(2)
+    _draw_dimension(left, curve, colour(0), "effective dimension")
+    left.plot(curve.line[0], curve.resolved, color=colour(1), lw=1.2, label="resolved count")
+    levels = {f"d = {curve.d:,}": (curve.d, "--")}
+    if curve.rank == curve.d:
+        levels = {f"d = rank = {curve.d:,}": (curve.d, "--")}
+    elif curve.rank is not None:
+        levels[f"rank = {curve.rank:,}"] = (curve.rank, ":")
+    for label, (height, style) in levels.items():
+        left.axhline(height, color=GUIDE, ls=style, lw=1, label=label)
+    _finish_dimension(left, curve.d / curve.line[1].max())
+    _draw_spectrum(right, curve.eigenvalues, curve.weights, colour(0))
+    _finish_spectrum(right, curve.thresholds)
+    return figure
+
+
+def comparison(curves: Sequence[Curve]) -> Figure:
+    figure, (left, right) = panels(2)
+    for index, curve in enumerate(curves):
+        rank = "" if curve.rank is None else f", rank {curve.rank:,}"
+        label = f"{literal(curve.name)} (d = {curve.d:,}{rank})"
+        _draw_dimension(left, curve, colour(index), label)
+        _draw_spectrum(right, curve.eigenvalues, curve.weights, colour(index))
+    peaks = [curve.line[1].max() for curve in curves]
+    _finish_dimension(left, max(peaks) / min(peaks))
+    _finish_spectrum(right, {n: at for curve in curves for n, at in curve.thresholds.items()})
+    return figure
+
+
+def spectrum(
+    eigenvalues: np.ndarray, weights: np.ndarray, thresholds: Mapping[float, float]
+) -> Figure:
+    figure, (axes,) = panels()
+    _draw_spectrum(axes, eigenvalues, weights, colour(0))
+    _finish_spectrum(axes, thresholds)
+    return figure
+
+
+def layer_bars(labels: Sequence[str], columns: np.ndarray, title: str) -> Figure:
+    """Draw rows of value, lower end, upper end and resolved count, shape (4, layers)."""
+    values, lower, upper, resolved = columns
+    inches = 5.5 + 0.07 * max(map(len, labels)), 1.6 + 0.32 * len(labels)
+    figure, (axes,) = panels(size=inches)
+    rows = np.arange(len(labels))
+    axes.barh(rows - 0.2, values, 0.4, color=colour(0), label="effective dimension")
+    axes.barh(rows + 0.2, resolved, 0.4, color=colour(1), label="resolved count")
+    if (bounded := np.isfinite(upper) & (upper > lower)).any():
+        axes.hlines(rows[bounded] - 0.2, lower[bounded], upper[bounded], "black", label="bounds")
+    axes.set_yticks(rows, [literal(label) for label in labels])
+    axes.set_ylim(len(labels) - 0.4, -0.6)
+    axes.grid(visible=False, axis="y")
+    figure.suptitle(title, fontsize="medium")
+    figure.legend(loc="outside lower center", ncols=3, frameon=False)
+    return figure
+
+
+def _draw_dimension(axes: Axes, curve: Curve, ink: str, label: str) -> None:
+    """Where no upper end is known, the line is dotted and has no band."""
+    sizes, values, lower, upper = curve.line
+    known = np.isfinite(upper)
+    axes.plot(sizes, np.where(known, values, np.nan), color=ink, label=label)
+    if not known.all():
+        axes.plot(sizes, values, color=ink, ls=":")
+    if (upper > lower)[known].any():
+        axes.fill_between(sizes, lower, np.where(known, upper, lower), known, color=ink, alpha=0.2)
+    sizes, values, lower, upper = curve.marks
+    axes.plot(sizes, values, "o", color=ink, ms=4)
+    axes.vlines(sizes, lower, np.where(np.isfinite(upper), upper, values), ink)
+
+
+def _finish_dimension(axes: Axes, span: float) -> None:
+    axes.set(xscale="log", xlabel="observations n", ylabel="dimension")
+    if span > 30:
+        axes.set_yscale("log", nonpositive="mask")
+    else:
+        axes.set_ylim(bottom=0)
+    axes.legend(fontsize="small", framealpha=0.8, edgecolor="none")
+
+
+def _draw_spectrum(axes: Axes, eigenvalues: np.ndarray, weights: np.ndarray, ink: str) -> None:
+    """Over a domain: each eigenvalue's median, and a band that holds 80% of the domain."""
+    width = np.count_nonzero(eigenvalues, axis=1).max()
+    low, middle, high = np.quantile(
+        eigenvalues[:, : max(width, 1)], [0.1, 0.5, 0.9], 0, weights=weights, method="inverted_cdf"
+    )
+    order = np.arange(1, len(middle) + 1)
+    axes.plot(order, np.where(middle > 0, middle, np.nan), ".-" if width < 60 else "-", color=ink)
+    if (high > low).any():
+        axes.fill_between(order, low, high, low > 0, color=ink, alpha=0.2, lw=0)
+
+
+def _finish_spectrum(axes: Axes, thresholds: Mapping[float, float]) -> None:
+    sizes = sorted(thresholds)
+    for index in np.unique(np.linspace(0, len(sizes) - 1, _MOST_THRESHOLDS).round())[: len(sizes)]:
+        n = sizes[int(index)]
+        axes.axhline(thresholds[n], color=GUIDE, ls="--", lw=1)
+        place = {"xycoords": ("axes fraction", "data"), "ha": "right", "va": "bottom"}
+        axes.annotate(f"1/κ at n = {size(n)}", (1, thresholds[n]), size="small", **place)  # type: ignore[arg-type]
+    axes.set(yscale="log", xlabel="index", ylabel="eigenvalue of the normalised Fisher matrix")
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
