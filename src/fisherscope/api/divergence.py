@@ -5,9 +5,19 @@ from typing import Any
 
 import torch
 
+from fisherscope.adapters.distributions import (
+    CLOSED_FORMS,
+    converted,
+    is_distribution,
+    same_placement,
+    title,
+)
 from fisherscope.core.arguments import real_number
-from fisherscope.core.errors import InputError
+from fisherscope.core.errors import InputError, UnsupportedError
+from fisherscope.divergences.closed_forms import has_closed_form
+from fisherscope.divergences.finite import Finite, finite_shares
 from fisherscope.divergences.measures import measure_divergence, outcome_shares
+from fisherscope.divergences.pairs import law_divergence
 from fisherscope.execution.memory import require_memory
 from fisherscope.numerics.real_arrays import (
     Array,
@@ -48,6 +58,8 @@ def divergence(p: Any, q: Any, delta: float, *, log: bool = False, shares: bool 
         array([0.5, 1.5])
     """
     delta = real_number("delta", delta)
+    if is_distribution(p) or is_distribution(q):
+        return _between_objects(p, q, delta, log, shares)
     _check_labels(p, q)
     p, q = _measure("p", p, log), _measure("q", q, log)
     if p.shape[-1] != q.shape[-1]:
@@ -97,6 +109,31 @@ def delta_coordinates(p: Any, delta: float, *, inverse: bool = False) -> Any:
             "of δ. Pass values of p^δ/δ."
         )
     return origin.restore((delta * values).abs() ** (1 / delta) if delta else torch.exp(values))
+
+
+def _between_objects(p: Any, q: Any, delta: float, log: bool, shares: bool) -> Any:
+    refusal = UnsupportedError(
+        f"The pair {title(p)} and {title(q)} has no closed form here. Pass two arrays, or two "
+        f"distributions of one of these kinds: {CLOSED_FORMS}."
+    )
+    if not (is_distribution(p) and is_distribution(q)):
+        raise refusal
+    first, second = converted("p", p), converted("q", q)
+    origin = Origin.of(first.origin, second.origin)
+    p, q = first.law.to(origin.device), second.law.to(origin.device)
+    finite = isinstance(p, Finite) and isinstance(q, Finite)
+    if not (finite or has_closed_form(p, q)):
+        raise refusal
+    if p.support != q.support:
+        raise InputError(f"p lives on {p.support} and q on {q.support}. Give them one support.")
+    common_shape(p=p.shape, q=q.shape)
+    if not same_placement(first, second):
+        raise InputError(
+            "p and q have different supports: their loc, scale or outcomes differ. Give them one."
+        )
+    if log or (shares and not finite):
+        raise InputError("log= is for arrays, and shares= for finitely many outcomes. Drop it.")
+    return origin.restore((finite_shares if shares else law_divergence)(p, q, delta))
 
 
 def _measure(name: str, value: Any, log: bool) -> Array:

@@ -1,0 +1,190 @@
+"""`torch.distributions` and `scipy.stats` objects as laws, and back."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch import distributions as td
+
+from fisherscope.core.errors import InputError, UnsupportedError
+from fisherscope.divergences import laws
+from fisherscope.divergences.finite import Finite, Form
+from fisherscope.numerics.real_arrays import (
+    Origin,
+    as_float64,
+    check_measure,
+    common_shape,
+    extremes,
+    finite_tensor,
+    real_array,
+)
+
+CLOSED_FORMS = (
+    "categorical, Bernoulli, normal, multivariate normal, Poisson, gamma, beta and Dirichlet"
+)
+
+
+@dataclass(frozen=True)
+class Converted:
+    """A law, with the shift, scale or labels that move it off its usual support, by name."""
+
+    law: laws.Law
+    origin: Origin
+    placement: dict[str, np.ndarray] = field(default_factory=dict)
+
+
+def is_distribution(value: Any) -> bool:
+    return isinstance(value, td.Distribution) or any(
+        base.__module__.startswith("scipy.stats") for base in type(value).__mro__
+    )
+
+
+def converted(name: str, distribution: Any) -> Converted:
+    """Return a distribution object as a law, with its parameters checked."""
+    if isinstance(distribution, td.Distribution):
+        law, placement = _from_torch(distribution), {}
+        origin = Origin.of(*(t for t, _ in law.tensors())) if law else Origin()
+    else:
+        (law, placement), origin = _from_scipy(name, distribution), Origin()
+    if law is None:
+        raise UnsupportedError(
+            f"{name} is a {title(distribution)}, which has no closed form here. Pass two frozen "
+            f"distributions of one of these kinds: {CLOSED_FORMS}."
+        )
+    return Converted(checked(name, law.mapped(lambda t, _: as_float64(t))), origin, placement)
+
+
+def same_placement(first: Converted, second: Converted) -> bool:
+    pairs = [(value, second.placement.get(key)) for key, value in first.placement.items()]
+    return first.placement.keys() == second.placement.keys() and all(
+        np.all(own == other) for own, other in pairs
+    )
+
+
+def title(value: Any) -> str:
+    """Return a short name for a distribution object, or for anything else."""
+    return str(getattr(getattr(value, "dist", None), "name", type(value).__name__))
+
+
+def exported(law: laws.Law, origin: Origin) -> Any:
+    """Return a normal, Student t or Poisson law as a torch or scipy object, and others as None."""
+    if not isinstance(law, laws.Normal | laws.StudentT | laws.Poisson):
+        return None
+    values = [origin.restore(tensor) for tensor, _ in law.expanded(law.shape).tensors()]
+    if origin.dtype is not None:
+        kinds = {laws.Normal: td.Normal, laws.StudentT: td.StudentT, laws.Poisson: td.Poisson}
+        return kinds[type(law)](*values, validate_args=False)
+    from scipy import stats
+
+    return {laws.Normal: stats.norm, laws.StudentT: stats.t, laws.Poisson: stats.poisson}[
+        type(law)
+    ](*values)
+
+
+def checked(name: str, law: Any) -> Any:
+    """Return `law`, or refuse parameters that no distribution has."""
+    if isinstance(law, Finite):
+        check_form(name, law.values, law.form)
+        return law
+    common_shape(**{k: t.shape[: t.ndim - law.event_axes.get(k, 0)] for k, t in vars(law).items()})
+    for key, tensor in vars(law).items():
+        signed = key in ("location", "covariance") or isinstance(law, laws.Poisson)
+        finite_tensor(f"The {key} of {name}", tensor, positive=not signed)
+    if isinstance(law, laws.Poisson):
+        check_measure(f"The rate of {name}", law.rate)
+    if (
+        isinstance(law, laws.MultivariateNormal)
+        and torch.linalg.cholesky_ex(law.covariance)[1].any()
+    ):
+        raise InputError(
+            f"The covariance of {name} is not positive definite, so it has no density. Drop the "
+            "directions in which it does not vary."
+        )
+    return law
+
+
+def check_form(name: str, values: Any, form: Form) -> None:
+    """Refuse an array or tensor whose entries cannot be of this form."""
+    if form is Form.SUCCESS_LOGIT:
+        if np.isnan(extremes(values)[0]):
+            raise InputError(f"{name} contains NaN. Remove or replace those entries.")
+        return
+    check_measure(name, values, log=form in (Form.LOG_MEASURE, Form.LOGITS))
+    least, greatest = extremes(values)
+    if form is Form.SUCCESS and greatest > 1:
+        raise InputError(
+            f"{name} contains {greatest:g}, but a success probability is at most 1. Name the "
+            "family that these values belong to."
+        )
+    if form is Form.LOGITS and least == -np.inf:
+        tops = values.amax(-1) if isinstance(values, Tensor) else values.max(-1)
+        if extremes(tops)[0] == -np.inf:
+            raise InputError(f"{name} has a row of logits that are all -inf. Allow some outcome.")
+
+
+def _from_torch(d: td.Distribution) -> laws.Law | None:
+    if isinstance(d, td.OneHotCategorical):
+        d = d._categorical
+    if isinstance(d, td.Categorical | td.Bernoulli):
+        # torch clamps whichever of probs and logits it derives, so only the given one is exact.
+        logits = d._param is vars(d).get("logits")
+        if isinstance(d, td.Bernoulli):
+            return Finite(d._param[..., None], Form.SUCCESS_LOGIT if logits else Form.SUCCESS)
+        return Finite(d._param, Form.LOGITS if logits else Form.MEASURE)
+    if isinstance(d, td.Normal):
+        return laws.Normal(d.loc, d.scale)
+    if isinstance(d, td.StudentT):
+        return laws.StudentT(d.df, d.loc, d.scale)
+    if isinstance(d, td.MultivariateNormal):
+        return laws.MultivariateNormal(d.loc, d.covariance_matrix)
+    if isinstance(d, td.Poisson):
+        return laws.Poisson(d.rate)
+    if isinstance(d, td.Gamma):
+        return laws.Gamma(d.concentration, d.rate)
+    if isinstance(d, td.Beta):
+        return laws.Dirichlet(torch.stack([d.concentration1, d.concentration0], -1))
+    return laws.Dirichlet(d.concentration) if isinstance(d, td.Dirichlet) else None
+
+
+def _from_scipy(name: str, d: Any) -> tuple[laws.Law | None, dict[str, np.ndarray]]:
+    def tensor(value: Any) -> Tensor:
+        return as_float64(real_array(f"A parameter of {name}", value))
+
+    kind = type(d).__name__
+    if kind in ("Normal", "StandardNormal"):
+        return laws.Normal(tensor(d.mean()), tensor(d.standard_deviation())), {}
+    if kind == "multivariate_normal_frozen":
+        return laws.MultivariateNormal(tensor(d.mean), tensor(d.cov)), {}
+    if kind == "dirichlet_frozen":
+        return laws.Dirichlet(tensor(d.alpha)), {}
+    if kind == "multinomial_frozen" and np.all(d.n == 1):
+        return Finite(tensor(d.p)), {}
+    if kind == "rv_sample":
+        usual = np.array_equal(d.xk, np.arange(len(d.xk)))
+        return Finite(tensor(d.pk)), {} if usual else {"outcomes": d.xk}
+    if not kind.endswith("_frozen") or not hasattr(d, "dist"):
+        return None, {}
+
+    names = [*(d.dist.shapes or "").replace(",", " ").split(), "loc", "scale"]
+    given = {"loc": 0, "scale": 1, **dict(zip(names, d.args, strict=False)), **d.kwds}
+    v = {key: tensor(value) for key, value in given.items()}
+    common_shape(**{key: value.shape for key, value in v.items()})
+    v = dict(zip(v, torch.broadcast_tensors(*v.values()), strict=True))
+    moved = {"loc": v["loc"].numpy()} if v["loc"].any() else {}
+    match d.dist.name:
+        case "norm":
+            return laws.Normal(v["loc"], v["scale"]), {}
+        case "t":
+            return laws.StudentT(v["df"], v["loc"], v["scale"]), {}
+        case "bernoulli":
+            return Finite(v["p"][..., None], Form.SUCCESS), moved
+        case "poisson":
+            return laws.Poisson(v["mu"]), moved
+        case "gamma":
+            return laws.Gamma(v["a"], 1 / v["scale"]), moved
+        case "beta":
+            stretched = {"scale": v["scale"].numpy()} if (v["scale"] != 1).any() else {}
+            return laws.Dirichlet(torch.stack([v["a"], v["b"]], -1)), moved | stretched
+    return None, {}

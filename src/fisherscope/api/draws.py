@@ -1,0 +1,159 @@
+"""From what the user says about an array of draws to a posterior."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fisherscope.adapters.distributions import check_form, checked, converted, is_distribution
+from fisherscope.core.arguments import one_of, real_number
+from fisherscope.core.errors import InputError, UnsupportedError
+from fisherscope.divergences.finite import Finite
+from fisherscope.divergences.laws import Law, Normal, Poisson
+from fisherscope.divergences.outputs import FAMILY_NAMES, FINITE_FORMS, USES_LAST_AXIS, output_law
+from fisherscope.generalization.law_draws import LawDraws
+from fisherscope.generalization.measure_draws import MeasureDraws
+from fisherscope.generalization.weights import Weights
+from fisherscope.numerics.autocorrelation import FEWEST_DRAWS
+from fisherscope.numerics.real_arrays import (
+    Array,
+    Origin,
+    as_float64,
+    check_measure,
+    common_shape,
+    extremes,
+    finite_tensor,
+    real_array,
+)
+
+_NAME = "The ensemble"
+Axes = tuple[Any, Any]  # The chain axis, or None, and the draw axis.
+
+
+def draws_posterior(
+    draws: Any, axes: Axes, weights: Any, family: Any, sd: Any
+) -> tuple[MeasureDraws | LawDraws, Origin, tuple[str, ...]]:
+    """Return the posterior that `Ensemble`'s arguments describe, their origin, and warnings."""
+    if (sd is not None) != (family == "gaussian"):
+        raise InputError('The family "gaussian" holds means, and sd= their spread. Pass both.')
+    if is_distribution(draws):
+        given = converted(_NAME, draws)
+        if family is not None or given.placement:
+            raise InputError("A distribution object takes no family=, shift or labels. Drop them.")
+        return law_posterior(given.law, axes, weights), Origin.of(given.origin, weights), ()
+
+    family = one_of("family", "probabilities" if family is None else family, FAMILY_NAMES)
+    array = real_array(_NAME, draws)
+    origin = Origin.of(array, weights, sd)
+    order = _axis_order(axes, tuple(array.shape), family in USES_LAST_AXIS)
+    if family in FINITE_FORMS:
+        array = _leading(array if family in USES_LAST_AXIS else array[..., None], order)
+        check_form(_NAME, array, FINITE_FORMS[family])
+        kept = _weights(weights, array.shape[:2], len(order) == 2, origin.device)
+        return MeasureDraws(array, FINITE_FORMS[family], kept), origin, _doubts(array, family)
+
+    spread = None if sd is None else finite_tensor("sd", sd, positive=True).to(origin.device)
+    if spread is not None and spread.ndim:
+        if spread.ndim != array.ndim or common_shape(sd=spread.shape, means=array.shape) != tuple(
+            array.shape
+        ):
+            raise InputError(
+                f"sd has shape {tuple(spread.shape)} and the means {tuple(array.shape)}. Pass one "
+                "number, or give sd every axis of the means, with length 1 where it is shared."
+            )
+    law = checked("the ensemble", output_law(as_float64(array, origin.device), family, spread))
+    return law_posterior(law, (None, *order)[-2:], weights), origin, ()
+
+
+def law_posterior(law: Law, axes: Axes, weights: Any) -> MeasureDraws | LawDraws:
+    """Return the posterior whose draws lie along these axes of a law's batch."""
+    order = _axis_order(axes, law.shape, False)
+    arranged = law.expanded(law.shape).mapped(lambda tensor, _: _leading(tensor, order))
+    device = law.tensors()[0][0].device
+    kept = _weights(weights, arranged.shape[:2], len(order) == 2, device)
+    if isinstance(arranged, Finite):
+        return MeasureDraws(arranged.values, arranged.form, kept)
+    if not isinstance(arranged, Normal | Poisson):
+        raise UnsupportedError(
+            f"An ensemble of {law.name} distributions is not supported. Pass categorical, "
+            "Bernoulli, normal or Poisson ones."
+        )
+    return LawDraws(arranged.mapped(lambda tensor, _: tensor.flatten(0, 1).movedim(0, -1)), kept)
+
+
+def _axis_order(axes: Axes, shape: tuple[int, ...], has_outcomes: bool) -> list[int]:
+    """Return the chain axis, if there is one, and the draw axis, counted from the front."""
+    if axes[1] is None:
+        raise InputError(
+            f"The draws have shape {shape}, and their draw axis is never guessed. Pass "
+            "draw_axis=, and for Markov chains also chain_axis=."
+        )
+    if 0 in shape:
+        raise InputError(f"The draws have shape {shape}, which is empty. Pass at least one.")
+    order = []
+    for name, axis in zip(("chain_axis", "draw_axis"), axes, strict=True):
+        if axis is None:
+            continue
+        if real_number(name, axis) not in range(-len(shape), len(shape)):
+            raise InputError(f"{name}={axis!r} is not an axis of shape {shape}. Count from 0.")
+        order.append(int(axis) % len(shape))
+        if has_outcomes and order[-1] == len(shape) - 1:
+            raise InputError(
+                f"{name}={axis!r} is the last axis of shape {shape}, which holds the outcomes. "
+                'Move the outcomes there, or pass family="bernoulli_probabilities" if each entry '
+                "is a probability of success."
+            )
+    if len(set(order)) < len(order):
+        raise InputError("chain_axis and draw_axis are the same axis. Give each its own.")
+    return order
+
+
+def _leading(array: Any, order: list[int]) -> Any:
+    """Return a view of shape (chains, draws, ...)."""
+    move: Any = torch.movedim if isinstance(array, Tensor) else np.moveaxis
+    moved = move(array, order, list(range(len(order))))
+    return moved if len(order) == 2 else moved[None]
+
+
+def _weights(given: Any, shape: tuple[int, ...], chained: bool, device: torch.device) -> Weights:
+    chains, draws = shape
+    if chained and draws < FEWEST_DRAWS:
+        raise InputError(
+            f"Each chain has {draws} draws, too few for a Monte Carlo error. Pass at least "
+            f"{FEWEST_DRAWS}, and check that chain_axis and draw_axis are not swapped."
+        )
+    expected = (chains, draws) if chained else (draws,)
+    values = as_float64(
+        np.ones(expected) if given is None else real_array("weights", given), device
+    )
+    if values.shape != expected:
+        raise InputError(
+            f"weights has shape {tuple(values.shape)}. Pass one weight a draw, shape {expected}."
+        )
+    least, greatest = extremes(values)
+    if least < 0:
+        raise InputError(f"weights has a negative entry, {least:g}. Pass weights of 0 or more.")
+    check_measure("weights", values)
+    if greatest == 0:
+        raise InputError("weights are all zero. Give some draw a positive weight.")
+    values = values.flatten() / greatest
+    return Weights(values / values.sum(), chains if chained else None)
+
+
+def _doubts(array: Array, family: str) -> tuple[str, ...]:
+    if family == "probabilities" and array.shape[-1] == 1:
+        return (
+            "The last axis has one outcome, so every estimate gives it probability 1. For "
+            'probabilities of success, use the family "bernoulli_probabilities".',
+        )
+    if family not in ("categorical", "bernoulli"):
+        return ()
+    least, greatest = extremes(array)
+    if not 0 <= least < greatest <= 1:
+        return ()
+    right = "probabilities" if family == "categorical" else "bernoulli_probabilities"
+    return (
+        f'The family "{family}" means logits, but every value lies between 0 and 1. If they are '
+        f'probabilities, this result is wrong: use the family "{right}".',
+    )

@@ -1,0 +1,71 @@
+"""A posterior given as draws."""
+
+from typing import Any
+
+from torch import Tensor
+
+from fisherscope.api.draws import draws_posterior
+from fisherscope.generalization.posterior import Measure, Posterior
+
+
+class Ensemble(Posterior):
+    """The predictions of several models, or of a posterior's draws.
+
+    Every axis that is not named and does not hold the outcomes runs over inputs. An array of
+    probabilities is neither copied nor converted, so do not change it afterwards.
+
+    Args:
+        probabilities: Probabilities or positive measures, with outcomes on the last axis, unless
+            `family` says otherwise. Or one `torch.distributions` or `scipy.stats` object with
+            the draws in its batch: categorical, Bernoulli, normal or Poisson.
+        draw_axis: The axis of the draws. It is required, and never guessed.
+        chain_axis: The axis of the Markov chains. With it, results carry a standard error that
+            allows for autocorrelation; without it, they are exact for this fixed ensemble.
+        weights: One for each draw, shape (draws,) or (chains, draws). They are divided by their
+            sum.
+        family: What the array holds. Along the last axis: "probabilities", "log_probabilities",
+            "categorical" (logits) or "gaussian_logvar" (a mean and a log variance). In each
+            entry: "bernoulli" (a logit), "bernoulli_probabilities", "gaussian" (a mean),
+            "poisson" (a log rate) or "poisson_rates".
+        sd: For "gaussian", the standard deviation: a number, or an array with the means' axes.
+
+    Examples:
+        >>> import fisherscope as fs
+        >>> members = fs.Ensemble([[0.9, 0.1], [0.5, 0.5]], draw_axis=0)
+        >>> fs.delta_estimate(members, delta=0).distribution
+        array([0.75, 0.25])
+    """
+
+    def __init__(
+        self,
+        probabilities: Any,
+        *,
+        draw_axis: int | None = None,
+        chain_axis: int | None = None,
+        weights: Any = None,
+        family: str | None = None,
+        sd: Any = None,
+    ) -> None:
+        self._draws, self._origin, self._notes = draws_posterior(
+            probabilities, (chain_axis, draw_axis), weights, family, sd
+        )
+
+    def __repr__(self) -> str:
+        weights = self._draws.weights
+        chains = f", chains={weights.chains}" if weights.chains else ""
+        return f"Ensemble(draws={len(weights.values)}{chains}, shape={self._draws.shape})"
+
+    def _average(self, delta: float) -> Measure:
+        return self._draws._average(delta)
+
+    def _spread(self, average: Measure, delta: float) -> Tensor:
+        return self._draws._spread(average, delta)
+
+    def _draw_errors(self, q: Measure, delta: float) -> Tensor | None:
+        return self._draws._draw_errors(q, delta)
+
+    def _estimate_error(self, average: Measure, delta: float) -> Tensor | None:
+        return self._draws._estimate_error(average, delta)
+
+    def _warnings(self) -> tuple[str, ...]:
+        return self._notes

@@ -1,0 +1,130 @@
+"""The δ-optimal estimate, and the generalisation error of any other."""
+
+from typing import Any
+
+from torch import Tensor
+
+from fisherscope.api.error_result import GeneralizationError, Split
+from fisherscope.api.estimate_result import Estimate
+from fisherscope.api.predictions import (
+    as_posterior,
+    as_prediction,
+    check_comparable,
+    check_normalised,
+)
+from fisherscope.core.arguments import real_number
+from fisherscope.generalization.errors import excess_error, irreducible_error, normalised
+from fisherscope.generalization.posterior import Measure, Posterior, delta_average
+from fisherscope.numerics.autocorrelation import chain_error
+from fisherscope.numerics.real_arrays import Origin
+from fisherscope.render.progress import showing_progress
+
+_LARGEST_R_HAT = 1.05
+_FEWEST_EFFECTIVE_DRAWS = 50
+
+
+@showing_progress()
+def delta_estimate(posterior: Any, delta: float) -> Estimate:
+    """Return the prediction with the least δ-generalisation error (Theorems 3 and 7).
+
+    The best measure is p̂ = ⟨p^δ⟩^(1/δ), and the best distribution is p̂ normalised at each
+    input. δ = 1 gives the posterior mean, and δ = 0 the normalised geometric mean.
+
+    Args:
+        posterior: An `Ensemble`, or a posterior from `fs.posteriors`.
+        delta: Any real number for which p̂ is not zero.
+
+    Examples:
+        >>> import fisherscope as fs
+        >>> posterior = fs.posteriors.Dirichlet([1, 1]).update([2, 0])
+        >>> fs.delta_estimate(posterior, delta=1).distribution
+        array([0.75, 0.25])
+    """
+    posterior, delta = as_posterior(posterior), real_number("delta", delta)
+    average = delta_average(posterior, delta)
+    error = posterior._estimate_error(average, delta)
+    return Estimate._of(average, delta, posterior._origin, error, posterior._warnings())
+
+
+@showing_progress()
+def generalization_error(
+    posterior: Any, q: Any, delta: float, *, normalized: bool = True
+) -> GeneralizationError:
+    """Return E_δ(q|z) = ⟨D_δ(p, q)⟩ (equation 6), split into irreducible and excess error.
+
+    The split is E(q) = E(q̂) + Z^δ·D_δ(q̂, q), about the best distribution q̂. The error assumes
+    that the posterior is right, so errors under different posteriors do not rank models.
+
+    Args:
+        posterior: An `Ensemble`, or a posterior from `fs.posteriors`.
+        q: The prediction, for each input or for all: probabilities, a torch or scipy
+            distribution, or an estimate. None stands for the δ-estimate itself.
+        delta: Any real number for which an estimate exists.
+        normalized: If false, the split is Theorem 6's E(q) = E(p̂) + D_δ(p̂, q), about the best
+            measure p̂, and q may be any positive measure.
+
+    Examples:
+        >>> import fisherscope as fs
+        >>> members = fs.Ensemble([[1, 0], [0, 1]], draw_axis=0)
+        >>> fs.generalization_error(members, [0.25, 0.75], delta=1)
+        Generalisation error, δ = 1
+          part             nats
+          -----------  --------
+          irreducible  0.693147
+          excess       0.143841
+          total        0.836988
+    """
+    posterior, delta = as_posterior(posterior), real_number("delta", delta)
+    given, origin = (None, Origin()) if q is None else as_prediction("q", q)
+    if given is not None and normalized:
+        check_normalised(given, origin)
+    average = delta_average(posterior, delta)
+    if given is not None:
+        check_comparable("q", given.law, average.law.support, average.law.shape)
+    return error_split(posterior, average, given, delta, origin, normalized=bool(normalized))
+
+
+def error_split(
+    posterior: Posterior,
+    average: Measure,
+    q: Measure | None,
+    delta: float,
+    origin: Origin,
+    *,
+    normalized: bool = True,
+) -> GeneralizationError:
+    """Return the error of a checked prediction, or of the estimate if `q` is None."""
+    origin = Origin.of(posterior._origin, origin)
+    irreducible = irreducible_error(posterior, average, delta, normalized=normalized)
+    excess = irreducible.new_zeros(irreducible.shape)
+    if q is not None:
+        q = Measure(q.law.to(irreducible.device), q.log_mass.to(irreducible.device))
+        excess = excess + excess_error(average, q, delta, normalized=normalized)
+
+    errors, warnings = Split(0.0, 0.0, 0.0), posterior._warnings()
+    # The estimate minimises the error, so to first order its own noise adds nothing.
+    best = posterior._draw_errors(normalised(average) if normalized else average, delta)
+    if best is not None:
+        own = best if q is None else posterior._draw_errors(q, delta)
+        assert own is not None
+        errors = Split(*(float(chain_error(s).standard_error) for s in (own, best, own - best)))
+        warnings += _chain_warnings(own)
+
+    means = [origin.restore(part.mean()) for part in (irreducible, excess)]
+    each = [origin.restore(part) for part in (irreducible, excess)]
+    kind = "exact" if best is None else "estimate"
+    split = Split(each[0] + each[1], *each)
+    return GeneralizationError(
+        delta, means[0] + means[1], means[0], means[1], split, errors, kind, normalized, warnings
+    )
+
+
+def _chain_warnings(series: Tensor) -> tuple[str, ...]:
+    _, effective, r_hat = map(float, chain_error(series))
+    if r_hat > _LARGEST_R_HAT:
+        problem = f"The chains disagree about the error (R-hat is {r_hat:.2f})"
+    elif effective < _FEWEST_EFFECTIVE_DRAWS:
+        problem = f"The chains are worth only {effective:.0f} independent draws"
+    else:
+        return ()
+    return (f"{problem}, so the standard error is itself unreliable. Run them for longer.",)

@@ -1,0 +1,123 @@
+"""A posterior given as draws of Gaussian or Poisson distributions."""
+
+import dataclasses
+import math
+
+import torch
+from torch import Tensor
+
+from fisherscope.divergences import integrals
+from fisherscope.divergences.closed_forms import closed_form_divergence, has_closed_form
+from fisherscope.divergences.laws import Normal, Poisson, ScalarLaw
+from fisherscope.divergences.measures import outcome_shares
+from fisherscope.divergences.terms import log_shares
+from fisherscope.generalization.posterior import Measure, Posterior
+from fisherscope.generalization.power_mean import PowerMean
+from fisherscope.generalization.weights import Weights
+from fisherscope.numerics.powers import log_power_mean, safe_log, scaled_expm1
+
+
+class LawDraws(Posterior):
+    """Holds members whose batch is (*inputs, draws)."""
+
+    def __init__(self, members: Normal | Poisson, weights: Weights) -> None:
+        members = members.expanded(members.shape)
+        self.members = members.mapped(lambda tensor, axes: weights.without_idle(tensor, -1))
+        self.weights, self.shape = weights, members.shape[:-1]
+
+    def _power_mean(self, delta: float) -> PowerMean:
+        zeros = self.weights.values.new_zeros(self.shape)
+        return PowerMean(self.members, self.weights, delta, zeros)
+
+    def _average(self, delta: float) -> Measure:
+        if delta == 0:
+            law = self._geometric_mean()
+            return Measure(law, -self._closed_form_errors(law, 0.0) @ self.weights.values)
+        mean = self._power_mean(delta)
+        log_mass = mean.log_mass if delta == 1 else integrals.log_mass(mean)
+        return Measure(dataclasses.replace(mean, log_mass=log_mass), log_mass)
+
+    def _geometric_mean(self) -> ScalarLaw:
+        """An exponential family is 0-flat, so this is a member: average natural parameters."""
+        weights, members = self.weights.values, self.members
+        if isinstance(members, Poisson):
+            return Poisson((safe_log(members.rate) @ weights).exp())
+        scale = log_power_mean(members.scale.log().movedim(-1, 0), weights, -2.0).exp()
+        precisions = (scale[..., None] / members.scale) ** 2
+        return Normal((precisions * members.location) @ weights, scale)
+
+    def _closed_form_errors(self, q: ScalarLaw, delta: float) -> Tensor:
+        return closed_form_divergence(self.members, q.mapped(lambda t, _: t[..., None]), delta)
+
+    def _spread(self, average: Measure, delta: float) -> Tensor:
+        if delta == 0:
+            return -average.log_mass.expm1()
+
+        def log_integrand(y: Tensor, mean: PowerMean) -> Tensor:
+            logs = mean.member_logs(y)
+            return self._log_mean(log_shares(logs, mean.log_average(logs), delta))
+
+        def weighted(y: Tensor, log_weights: Tensor, mean: PowerMean) -> Tensor:
+            logs = mean.member_logs(y) + log_weights
+            return self.weights.mean(outcome_shares(logs, mean.log_average(logs), delta, log=True))
+
+        grids = integrals.grids(
+            log_integrand, self._power_mean(delta), floor=integrals.DIVERGENCE_FLOOR
+        )
+        return torch.cat([grid.total(weighted) for grid in grids]).reshape(self.shape)
+
+    def _log_mean(self, logs: Tensor) -> Tensor:
+        return (logs + self.weights.values.log()[:, None, None]).logsumexp(0)
+
+    @torch.no_grad()
+    def _draw_errors(self, q: Measure, delta: float) -> Tensor | None:
+        if self.weights.chains is None:
+            return None
+        assert isinstance(q.law, ScalarLaw)
+        if has_closed_form(self.members, q.law):
+            errors = self._closed_form_errors(q.law, delta)
+        else:
+            errors = self._integrated_errors(q.law, delta).reshape(*self.shape, -1)
+        # q's mass m adds the same to every draw, apart from this factor.
+        errors = errors * ((1 - delta) * q.log_mass).exp()[..., None]
+        return self.weights.influences(errors.reshape(-1, errors.shape[-1]).mean(0))
+
+    def _integrated_errors(self, q: ScalarLaw, delta: float) -> Tensor:
+        """Return D_δ(p, q) for each input and draw, on nodes that the draws share."""
+
+        def log_integrand(y: Tensor, mean: PowerMean, q: ScalarLaw) -> Tensor:
+            return self._log_mean(log_shares(mean.member_logs(y), q.log_prob(y), delta))
+
+        parts = []
+        floor = integrals.DIVERGENCE_FLOOR
+        for grid in integrals.grids(log_integrand, self._power_mean(delta), q, floor=floor):
+            errors = grid.origin.new_zeros(len(grid.origin), len(self.weights.values))
+            for owners, y, log_weights, (mean, own) in grid.pieces():
+                assert isinstance(mean, PowerMean)
+                logs = mean.member_logs(y) + log_weights, own.log_prob(y) + log_weights
+                errors.index_add_(0, owners, outcome_shares(*logs, delta, log=True).sum(-1).T)
+            parts.append(errors.where(~grid.rule.infinite[:, None], math.inf))
+        return torch.cat(parts)
+
+    @torch.no_grad()
+    def _estimate_error(self, average: Measure, delta: float) -> Tensor | None:
+        if self.weights.chains is None:
+            return None
+        assert isinstance(average.law, ScalarLaw)
+        estimate = dataclasses.replace(self._power_mean(delta), log_mass=average.log_mass)
+        centres, parts = integrals.moments(average.law)[0].flatten(), []
+        for grid in integrals.grids(lambda y, law: law.log_prob(y), estimate):
+            centre, centres = centres[: len(grid.origin)] - grid.origin, centres[len(grid.origin) :]
+            moves = centre.new_zeros(len(centre), len(self.weights.values))
+            for owners, y, log_weights, (mean,) in grid.pieces():
+                # The delta method: each draw moves log p̂(y), and so the mean, by this much.
+                assert isinstance(mean, PowerMean)
+                logs = mean.member_logs(y)
+                log_average = mean.log_average(logs)
+                masses = (log_average - mean.log_mass + log_weights).exp()
+                change = scaled_expm1(logs - log_average, delta).where(masses > 0, 0)
+                moves.index_add_(
+                    0, owners, (change * masses * (y - centre[owners, None])).sum(-1).T
+                )
+            parts.append(self.weights.standard_error(moves.T))
+        return torch.cat(parts).reshape(self.shape)

@@ -1,0 +1,6 @@
+"""Posteriors in closed form, for `delta_estimate`, `generalization_error`, `project` and `risk`."""
+
+from fisherscope.api.conjugate import Dirichlet, GammaPoisson, GaussianMean, NormalGamma
+from fisherscope.api.regression import LinearRegression
+
+__all__ = ["Dirichlet", "GammaPoisson", "GaussianMean", "LinearRegression", "NormalGamma"]
