@@ -1,0 +1,84 @@
+"""From a table to a model-selection report."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from fisherscope.api.report_result import Report
+from fisherscope.io.tables.read import read_table
+from fisherscope.render.progress import showing_progress
+from fisherscope.selection.candidates import DEFAULT_MODELS, parse_candidates
+from fisherscope.selection.options import Options
+from fisherscope.selection.preparation import prepare, target_name
+from fisherscope.selection.study import study
+
+
+@showing_progress()
+def report(
+    table: Any,
+    target: str | None = None,
+    *,
+    models: Iterable[str] = DEFAULT_MODELS,
+    family: str | None = None,
+    group: str | None = None,
+    time: str | None = None,
+    folds: int = 5,
+    delta: float = 0.5,
+    tolerance: float = 0.1,
+    seed: int = 0,
+    drop: Iterable[str] = (),
+    use: Iterable[str] = (),
+    categorical: Iterable[str] = (),
+    missing: Iterable[str | float] = (),
+    date_order: str | None = None,
+) -> Report:
+    """Say which model a table supports, what it cannot pin down, and what more rows would buy.
+
+    Cross-validated log loss decides: the recommendation is the simplest candidate within one
+    paired standard error of the best. The effective dimension and the δ-error explain.
+
+    Args:
+        table: A pandas data frame, which is left as found, or the path of a CSV, TSV, XLSX or
+            Parquet file.
+        target: The column to predict. By default, the one that a formula names.
+        models: "linear", tanh networks by their hidden widths ("mlp:8", "mlp:32x16"), and
+            formulas ("y ~ a * b + bs(c, df=4)"). An intercept-only baseline is always added.
+        family: "categorical", "gaussian" or "poisson". By default it is inferred, and stated.
+        group: A column whose equal values stay in one fold.
+        time: A column of dates or numbers. Each fold is then predicted from earlier rows alone.
+        folds: The number of folds, from 3 to 20.
+        delta: Of the δ-error and the excess error, from 0 to 10.
+        tolerance: The 95% half-width to which each coefficient should be pinned.
+        seed: Of the folds, the networks' first weights and any draws.
+        drop: Columns to leave out.
+        use: Columns to use even if they look like identifiers, dates, text or copies.
+        categorical: Columns to read as labels, even if they are numbers.
+        missing: Further spellings of a missing value, such as -999.
+        date_order: "dmy" or "mdy", for dates such as 01/02/2024.
+
+    Examples:
+        >>> import numpy as np, pandas as pd
+        >>> import fisherscope as fs
+        >>> a, b, noise = np.random.default_rng(0).normal(size=(3, 200))
+        >>> frame = pd.DataFrame({"a": a, "b": b, "y": a + a * b + noise})
+        >>> r = fs.report(frame, target="y", models=["linear", "y ~ a * b"])
+        >>> r.recommended, r.family, r["linear"].parameters
+        ('y ~ a * b', 'gaussian', 3)
+    """
+    candidates = parse_candidates(models)
+    options = Options(family, group, time, folds, delta, tolerance, seed)
+    target = target_name(target, candidates)
+    if isinstance(table, str | os.PathLike):
+        table = read_table(table, target=target)
+    prepared = prepare(
+        table,
+        target,
+        candidates,
+        options,
+        drop=drop,
+        use=use,
+        categorical=categorical,
+        missing=missing,
+        date_order=date_order,
+    )
+    return Report(**vars(study(prepared, options)))

@@ -1,0 +1,105 @@
+"""`fisherscope report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Group, Parameter
+
+from fisherscope.cli.report_output import Switch, check_outputs, deliver
+
+_COLUMNS, _FILE, _OUTPUT = (Group.create_ordered(name) for name in ("Columns", "File", "Output"))
+
+Repeated = Annotated[list[str] | None, Parameter(negative=())]
+Columns = Annotated[Repeated, Parameter(group=_COLUMNS)]
+FileOption = Annotated[str | None, Parameter(group=_FILE)]
+
+
+def report(
+    table: Path,
+    /,
+    *,
+    target: str | None = None,
+    models: Repeated = None,
+    formula: Repeated = None,
+    family: str | None = None,
+    group: str | None = None,
+    time: str | None = None,
+    folds: int = 5,
+    delta: float = 0.5,
+    tolerance: float = 0.1,
+    seed: int = 0,
+    drop: Columns = None,
+    use: Columns = None,
+    categorical: Columns = None,
+    missing: Annotated[Columns, Parameter(allow_leading_hyphen=True)] = None,
+    date_order: Annotated[str | None, Parameter(group=_COLUMNS)] = None,
+    sheet: FileOption = None,
+    delimiter: FileOption = None,
+    decimal: FileOption = None,
+    encoding: FileOption = None,
+    header: Annotated[int | None, Parameter(group=_FILE)] = None,
+    html: Annotated[Path | None, Parameter(group=_OUTPUT)] = None,
+    plot: Annotated[Path | None, Parameter(group=_OUTPUT)] = None,
+    json: Annotated[Switch, Parameter(group=_OUTPUT)] = False,
+) -> None:
+    """Say which model a table supports, what it cannot pin down, and what more rows would buy.
+
+    Args:
+        table: A CSV, TSV, XLSX or Parquet file.
+        target: The column to predict. By default, the one that a formula names.
+        models: With commas between: linear, and networks by their hidden widths, such as
+            mlp:32x16. By default linear,mlp:8, or only linear beside a formula.
+        formula: A further candidate, such as "y ~ a * b + bs(c, df=4)". Can be repeated.
+        family: categorical, gaussian or poisson. By default it is inferred from the target.
+        group: A column whose equal values stay in one fold, such as a patient.
+        time: A column of dates or numbers. Each fold is predicted from earlier rows alone.
+        folds: The number of cross-validation folds.
+        delta: The δ of the generalisation errors. 1 is the Kullback-Leibler divergence.
+        tolerance: The 95% half-width to which each coefficient should be pinned.
+        seed: Of the folds and the networks' first weights.
+        drop: Columns to leave out.
+        use: Columns to use even if they look like identifiers, dates, text or copies.
+        categorical: Columns to read as labels, even if they are numbers.
+        missing: Further codes for a missing value, such as -999.
+        date_order: dmy or mdy, for dates such as 01/02/2024.
+        sheet: A workbook's sheet, by name or by position from 1.
+        delimiter: One character, or comma, semicolon, tab, pipe or space.
+        decimal: The decimal mark: point or comma.
+        encoding: Of a text file, such as windows-1252.
+        header: The row that names the columns, from 1, or 0 if there is none.
+        html: Write a self-contained page with plots to this file.
+        plot: Write the main plots to this PNG, SVG or PDF file.
+        json: Print JSON alone.
+    """
+    check_outputs(html, plot, table)
+
+    from fisherscope.api.report import report as make_report
+    from fisherscope.io.tables.read import read_table
+    from fisherscope.selection.candidates import candidate_names, parse_candidates
+    from fisherscope.selection.options import Options
+    from fisherscope.selection.preparation import target_name
+
+    names = candidate_names(models, formula or [])
+    target = target_name(target, parse_candidates(names))
+    options = Options(family, group, time, folds, delta, tolerance, seed)
+    raw = read_table(
+        table,
+        sheet=sheet,
+        delimiter=delimiter,
+        decimal=decimal,
+        encoding=encoding,
+        header=header,
+        target=target,
+    )
+    result = make_report(
+        raw,
+        target,
+        models=names,
+        drop=drop or (),
+        use=use or (),
+        categorical=categorical or (),
+        missing=missing or (),
+        date_order=date_order,
+        **vars(options),
+    )
+    deliver(result, html=html, plot=plot, json=json)

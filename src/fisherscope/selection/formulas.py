@@ -1,0 +1,178 @@
+"""Formulas, without ever evaluating a column's name or label.
+
+formulaic runs a formula's expressions as Python. So every column is first renamed to a plain
+alias, and every other word in the formula must be one of the listed functions or constants.
+"""
+
+import math
+import re
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fisherscope.core.errors import FisherscopeError, InputError, TooLargeError
+from fisherscope.io.tables.names import find_column
+from fisherscope.selection.design import Term, as_factor, is_numeric
+from fisherscope.selection.limits import check_design
+
+_NUMPY = ("abs", "cos", "exp", "log", "log10", "log1p", "log2", "sin", "sqrt", "tanh")
+_TRANSFORMS = ("C", "I", "bs", "cc", "cr", "center", "poly", "scale", "standardize")
+_CONTRASTS = ("contr.treatment", "contr.sum", "contr.helmert")
+_CONSTANTS = frozenset(["True", "False", "None", "np.pi", *_CONTRASTS])
+_FUNCTIONS = frozenset(
+    [*_NUMPY, *(f"np.{name}" for name in _NUMPY), *_TRANSFORMS, *_CONTRASTS, "Treatment"]
+)
+_TOKEN = re.compile(
+    r"""`(?P<ticked>[^`]*)` | \bQ\(\s*(?P<quote>["'])(?P<quoted>.*?)(?P=quote)\s*\)
+    | "[^"\\]*" | '[^'\\]*' | %in% | \d[\w.]*
+    | (?P<word>[^\W\d][\w.]*)(?=(?P<after>\s*(?:\(|=(?!=)))?)""",
+    re.VERBOSE,
+)
+_ALIAS = re.compile(r"column(\d+)_")
+_MOST_PRODUCTS = 200_000
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A formula's target, the columns that it names, and its right side in aliases."""
+
+    text: str
+    target: str
+    columns: tuple[str, ...]
+    aliased: str
+
+    @property
+    def predictors(self) -> list[str]:
+        return list(dict.fromkeys(self.columns[int(i)] for i in _ALIAS.findall(self.aliased)))
+
+    @property
+    def uses_all(self) -> bool:
+        """Whether it holds a dot, which stands for every predictor."""
+        return re.search(r"(?<![\w.'\"])\.(?![\w.])", self.aliased) is not None
+
+
+def parse_formula(text: str) -> Formula:
+    """Find the columns in `text`. A name with spaces or signs goes between backticks."""
+    columns: list[str] = []
+
+    def alias(token: re.Match[str]) -> str:
+        word, after = token["word"], (token["after"] or "").strip()
+        if after == "(" and word not in _FUNCTIONS:
+            raise InputError(
+                f"The formula {text!r} calls {word}, which is not allowed. Use "
+                f"{', '.join(_TRANSFORMS + _NUMPY)}; or put a column's name between backticks."
+            )
+        name = token["ticked"] or token["quoted"] or word
+        if not name or after or word in _CONSTANTS:
+            return token[0]
+        if name not in columns:
+            columns.append(name)
+        return f"column{columns.index(name)}_"
+
+    left, _, right = _TOKEN.sub(alias, text).partition("~")
+    if left.strip() not in ("", "column0_") or not right.strip() or "~" in right:
+        raise InputError(
+            f"Cannot read the formula {text!r}. Write the target's name alone, then ~, then the "
+            "terms, as in 'y ~ a * b'. Put a name with spaces or signs between backticks."
+        )
+    return Formula(text, columns[0] if left.strip() else "", tuple(columns), right)
+
+
+def formula_terms(formula: Formula, predictors: pd.DataFrame) -> list[Term]:
+    """Return the formula's terms, lower orders first."""
+    import formulaic
+
+    names = list(predictors.columns)
+
+    def in_table(alias: re.Match[str]) -> str:
+        name = find_column(formula.columns[int(alias[1])], names, flag="Column")
+        return f"column{names.index(name)}_"
+
+    right = _ALIAS.sub(in_table, formula.aliased)
+    data = pd.DataFrame(
+        {
+            f"column{index}_": column.to_numpy(float) if is_numeric(column) else as_factor(column)
+            for index, (_, column) in enumerate(predictors.items())
+        }
+    )
+
+    def named(text: str) -> str:
+        return _ALIAS.sub(lambda a: names[int(a[1])] if a[0] in data else a[0], text)
+
+    _check_expansion(formula, len(names) if formula.uses_all else len(formula.predictors))
+    try:
+        context = {"__formulaic_variables_available__": list(data)}
+        parsed: Any = formulaic.Formula(right, _context=context)
+        _check_terms(formula, parsed, data)
+        with warnings.catch_warnings(), np.errstate(all="ignore"):
+            warnings.simplefilter("ignore")
+            functions = {name: getattr(np, name) for name in _NUMPY}
+            matrix = parsed.get_model_matrix(
+                data, context=functions, output="numpy", na_action="ignore"
+            )
+            values = np.asarray(matrix, float)
+    except FisherscopeError:
+        raise
+    except Exception as error:
+        cause = named(str(error).partition("\n")[0]).rstrip(".")
+        raise InputError(
+            f"Cannot use the formula {formula.text!r}: {cause}. Check its syntax, and put a "
+            "name with spaces or signs between backticks."
+        ) from error
+
+    terms = []
+    labels = [named(label).replace("[T.", "[") for label in matrix.model_spec.column_names]
+    for term, at in matrix.model_spec.term_indices.items():
+        sources = frozenset(_ALIAS.findall(str(term)))
+        if not (sources and at):
+            continue
+        if bad := int((~np.isfinite(values[:, at])).any(axis=1).sum()):
+            raise InputError(
+                f"{named(str(term))} in the formula {formula.text!r} is not a finite number in "
+                f"{bad:,} rows. Use a transform that suits every row, such as log1p for zeros."
+            )
+        is_factor = len(term.factors) == 1 and labels[at[0]].endswith("]") and _marks(values[:, at])
+        terms.append(Term(values[:, at], [labels[i] for i in at], sources, is_factor))
+    return terms
+
+
+def _marks(values: np.ndarray) -> bool:
+    return bool(np.isin(values, (0, 1)).all())
+
+
+def _check_expansion(formula: Formula, columns: int) -> None:
+    """Refuse a formula whose terms are too many even to list."""
+    powers = re.findall(r"[).]\s*(?:\*\*|\^)\s*(\d{1,9})", formula.aliased)
+    crossings = max(part.count("*") for part in formula.aliased.replace("**", "").split("+"))
+    exponents = [crossings * math.log(2), *(int(k) * math.log(max(columns, 1)) for k in powers)]
+    if max(exponents) > math.log(_MOST_PRODUCTS):
+        raise TooLargeError(
+            f"The formula {formula.text!r} expands to over {_MOST_PRODUCTS:,} products of "
+            "columns. Use interactions of a lower order."
+        )
+
+
+def _check_terms(formula: Formula, terms: Any, data: pd.DataFrame) -> None:
+    if not any(str(term) == "1" for term in terms):
+        raise InputError(
+            f"The formula {formula.text!r} has no intercept, and every candidate needs one. "
+            "Remove the - 1 or 0 +."
+        )
+
+    if len(terms) == 1:
+        raise InputError(
+            f"The formula {formula.text!r} is the baseline, which is always there. Add a term."
+        )
+
+    def most_columns(factor: str) -> int:
+        if basis := re.match(r"(?:bs|cc|cr|poly)\(.*?, (?:df=|degree=)?(\d+)[,)]", factor):
+            return int(basis[1])
+        alias = _ALIAS.search(factor)
+        is_factor = alias and (factor.startswith("C(") or not is_numeric(data[alias[0]]))
+        return max(data[alias[0]].nunique() - 1, 1) if alias and is_factor else 1
+
+    columns = sum(math.prod(most_columns(f.expr) for f in term.factors) for term in terms)
+    check_design(formula.text, len(data), columns)

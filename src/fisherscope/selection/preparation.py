@@ -1,0 +1,148 @@
+"""From a file or a frame to folds and designs, refusing what is too large before any fit."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fisherscope.core.errors import InputError
+from fisherscope.io.tables.clean import clean_table
+from fisherscope.io.tables.names import find_column, matching_columns
+from fisherscope.io.tables.records import CleanTable, RawTable
+from fisherscope.selection import limits
+from fisherscope.selection.candidates import Candidate
+from fisherscope.selection.design import Design, build_design, plain_terms, width
+from fisherscope.selection.folds import Folds
+from fisherscope.selection.formulas import Formula, formula_terms, parse_formula
+from fisherscope.selection.intake import Intake, leave_out, take_in
+from fisherscope.selection.options import Options
+from fisherscope.selection.splitting import split
+from fisherscope.selection.targets import Target
+from fisherscope.selection.trial import architecture_of
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    """The rows of `target`, `folds` and each candidate's design are sorted by block."""
+
+    intake: Intake
+    target: Target
+    folds: Folds
+    folds_in_words: str
+    designs: dict[Candidate, Design]
+
+
+def parse_formulas(candidates: Sequence[Candidate]) -> dict[Candidate, Formula]:
+    return {c: parse_formula(c.name) for c in candidates if c.kind == "formula"}
+
+
+def target_name(target: Any, candidates: Sequence[Candidate]) -> Any:
+    """Return the target as given, or else as the first formula names it."""
+    named = [formula.target for formula in parse_formulas(candidates).values() if formula.target]
+    if target is None and not named:
+        raise InputError("No target was named. Pass the column to predict as --target.")
+    return named[0] if target is None else target
+
+
+def prepare(
+    source: RawTable | pd.DataFrame,
+    target: Any,
+    candidates: Sequence[Candidate],
+    options: Options,
+    *,
+    use: Any,
+    drop: Any,
+    **cleaning: Any,
+) -> Prepared:
+    """Clean and split the table. The keywords are those of `clean_table`."""
+    formulas = parse_formulas(candidates)
+    splitter = options.time if options.group is None else options.group
+    named = [name for formula in formulas.values() for name in formula.predictors]
+    use, drop = [*_as_list(use), *named], _as_list(drop)
+    keep = [*_as_list(splitter), *named]
+    clean = partial(clean_table, source, target=target, keep=keep, use=use, **cleaning)
+    table = clean(drop=drop)
+
+    columns = list(table.frame.columns)
+    words = [part for item in use for part in (item, *str(item).split(","))]
+    insisted = {name for word in words for name in matching_columns(word, columns)}
+    for formula in formulas.values():
+        _check_target(formula, table)
+    if splitter is not None:
+        splitter = find_column(splitter, columns, flag="Column")
+        if splitter == table.target:
+            raise InputError(f"The folds cannot follow the target {splitter!r}. Choose another.")
+    if len(formulas) == len(candidates) - 1 and not any(f.uses_all for f in formulas.values()):
+        # A gap in a column that no candidate uses must not cost its row.
+        idle = [name for name in table.predictors if name not in {*insisted, splitter}]
+        table = clean(drop=[*drop, *idle])
+        for name in idle:
+            table = leave_out(table, name, "in no formula")
+
+    intake = take_in(table, family=options.family, splitter=splitter, insisted=insisted)
+    folds, folds_in_words = split(
+        intake,
+        group=None if options.group is None else splitter,
+        time=None if options.time is None else splitter,
+        count=options.folds,
+        seed=options.seed,
+    )
+    order = np.argsort(folds.blocks, kind="stable")
+    return Prepared(
+        intake=intake,
+        target=replace(intake.target, y=intake.target.y[order]),
+        folds=replace(folds, blocks=folds.blocks[order], clusters=folds.clusters[order]),
+        folds_in_words=folds_in_words,
+        designs=_designs(intake, candidates, formulas, order),
+    )
+
+
+def _designs(
+    intake: Intake,
+    candidates: Sequence[Candidate],
+    formulas: dict[Candidate, Formula],
+    order: np.ndarray,
+) -> dict[Candidate, Design]:
+    table, designs, plain = intake.table, {}, None
+    predictors = table.frame[list(table.predictors)]
+    for candidate in candidates:
+        if candidate.kind == "baseline":
+            design = build_design([], order)
+        elif candidate in formulas:
+            named = (find_column(n, table.frame.columns) for n in formulas[candidate].predictors)
+            columns = table.frame[list(dict.fromkeys([*predictors, *named]))]
+            design = build_design(formula_terms(formulas[candidate], columns), order)
+        elif plain is None:
+            count = sum(width(column) for _, column in predictors.items())
+            limits.check_design(candidate.name, len(order), count)
+            design = plain = build_design(plain_terms(predictors), order)
+        else:
+            design = plain
+        limits.check_parameters(candidate.name, architecture_of(candidate, design, intake.target).d)
+        designs[candidate] = design
+    return designs
+
+
+def _as_list(names: Any) -> list[Any]:
+    if isinstance(names, Iterable) and not isinstance(names, str):
+        return list(names)
+    return [] if names is None else [names]
+
+
+def _check_target(formula: Formula, table: CleanTable) -> None:
+    def is_target(name: str) -> bool:
+        return table.target in matching_columns(name, list(table.frame.columns))
+
+    if formula.target and not is_target(formula.target):
+        raise InputError(
+            f"The formula {formula.text!r} predicts {formula.target!r}, but the target is "
+            f"{table.target!r}. Give every candidate the same target."
+        )
+    if any(map(is_target, formula.predictors)):
+        raise InputError(
+            f"The formula {formula.text!r} predicts the target from itself. Remove "
+            f"{table.target!r} from its right side."
+        )

@@ -1,0 +1,67 @@
+"""What a reader must know about how the candidates were fitted."""
+
+import math
+from collections.abc import Sequence
+
+from fisherscope.core.findings import ModelFindings
+from fisherscope.dimension.scales import Scale
+from fisherscope.io.tables.phrases import listed
+from fisherscope.selection.decision import Decision
+from fisherscope.selection.explanation import SAMPLE_ROWS, Explanation
+from fisherscope.selection.trial import LARGEST_LOG_RATE, Trial
+
+
+def notes(rows: int, models: Sequence[ModelFindings]) -> list[str]:
+    found = [
+        "Columns are standardised after any formula, and each factor's columns are whitened. "
+        "Dimensions are in those coordinates, so units and baseline levels do not matter."
+    ]
+    if any(model.kind == "network" for model in models):
+        found.append(
+            "Networks have tanh units. A network's dimension describes this one fit, and can "
+            "differ widely on another sample."
+        )
+    if rows > SAMPLE_ROWS:
+        found.append(
+            f"The δ-errors and excess errors are means over {SAMPLE_ROWS:,} random rows; the JSON "
+            "gives their standard errors."
+        )
+    return found
+
+
+def warnings(
+    trials: Sequence[Trial], explanations: Sequence[Explanation], decision: Decision
+) -> list[str]:
+    found = []
+    names = [trial.candidate.name for trial in trials]
+    if parted := [
+        (n, e.separated) for n, e in zip(names, explanations, strict=True) if e.separated
+    ]:
+        classes = dict.fromkeys(label for _, labels in parted for label in labels)
+        found.append(
+            f"Perfect or near-perfect separation of {listed(classes, most=3)}, by "
+            f"{', '.join(name for name, _ in parted)}. The penalty, not the data, sets the size "
+            "of the weights. The comparison holds, but those δ-errors and forecasts are unreliable."
+        )
+    if stalled := [trial.candidate.name for trial in trials if not trial.fits.converged.all()]:
+        found.append(
+            f"Some fits of {', '.join(stalled)} had not converged at the limit of steps. Their "
+            "losses are those of the fits as they stood."
+        )
+    for trial, wild in zip(trials, decision.wild, strict=True):
+        if wild:
+            found.append(
+                f"One row causes nearly all the extra loss of {trial.candidate.name}, which is "
+                "ruled out whatever its standard error. Look for an outlier."
+            )
+        if trial.problem.likelihood.name == "poisson" and trial.outputs.max() >= LARGEST_LOG_RATE:
+            found.append(
+                f"{trial.candidate.name} predicts a rate above e^{LARGEST_LOG_RATE} for a held-out "
+                "row. It is scored at that rate, so its true loss is larger still."
+            )
+    if (kappa := Scale().resolution(len(trials[0].problem.y))) < math.e:
+        found.append(
+            f"With so few rows, κ={kappa:.3g} is small and inflates the effective dimension. Read "
+            "the resolved count instead."
+        )
+    return found

@@ -1,0 +1,124 @@
+"""Cross-validation decides among the candidates, and the two papers' measures explain."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from fisherscope.core.findings import Findings, Mean, ModelFindings
+from fisherscope.execution.progress import track
+from fisherscope.selection import predictive, remarks
+from fisherscope.selection.decision import Decision, decide, recommendation, stacking_weights
+from fisherscope.selection.explanation import Explanation, explain, sample_mean, sampled_rows
+from fisherscope.selection.likelihoods import Categorical
+from fisherscope.selection.options import Options
+from fisherscope.selection.preparation import Prepared
+from fisherscope.selection.targets import Target
+from fisherscope.selection.trial import Trial, run_trial
+
+
+def study(prepared: Prepared, options: Options) -> Findings:
+    target, folds, seed = prepared.target, prepared.folds, options.seed
+    trials, explanations = [], []
+    for candidate, design in track(prepared.designs.items(), "Models", len(prepared.designs)):
+        trial = run_trial(candidate, design, target, folds, seed)
+        trials.append(trial)
+        explanations.append(
+            explain(
+                trial, target, folds, delta=options.delta, tolerance=options.tolerance, seed=seed
+            )
+        )
+
+    losses = np.stack([trial.losses for trial in trials])
+    clusters = folds.clusters[-losses.shape[1] :]
+    decision = decide(losses, [trial.parameters for trial in trials], clusters)
+    weights = stacking_weights(losses)
+    excesses = _excess_errors(trials, weights, options)
+    models = tuple(
+        _model(trials[i], explanations[i], target, decision, i, excesses[i], float(weights[i]))
+        for i in range(len(trials))
+    )
+
+    table, names = prepared.intake.table, [model.name for model in models]
+    sizes = np.bincount(target.y).tolist() if target.classes else []
+    return Findings(
+        target=table.target,
+        family=target.likelihood.name,
+        family_reason=prepared.intake.family_reason,
+        classes=dict(sorted(zip(target.classes, sizes, strict=True))),
+        rows_used=table.rows_used,
+        rows_dropped=table.rows_dropped,
+        dropped={part.reason: part.rows for part in table.dropped},
+        predictors=table.predictors,
+        left_out={part.column: part.reason for part in table.left_out},
+        folds=prepared.folds_in_words,
+        best=names[decision.best],
+        recommended=names[decision.recommended],
+        indistinguishable=tuple(names[index] for index in decision.tied),
+        recommendation=recommendation(decision, names),
+        models=models,
+        delta=options.delta,
+        tolerance=options.tolerance,
+        seed=seed,
+        notes=(*table.notes, *remarks.notes(table.rows_used, models)),
+        warnings=(*table.warnings, *remarks.warnings(trials, explanations, decision)),
+    )
+
+
+def _excess_errors(trials: Sequence[Trial], weights: np.ndarray, options: Options) -> list[Mean]:
+    rows = len(trials[0].losses)
+    sample = sampled_rows(rows, options.seed)
+    errors = predictive.excess_errors(
+        trials[0].problem.likelihood,
+        np.stack([trial.outputs[:, sample] for trial in trials]),
+        np.stack([trial.noises[sample] for trial in trials]),
+        weights,
+        options.delta,
+    )
+    return [sample_mean(each, rows) for each in errors]
+
+
+def _model(
+    trial: Trial,
+    explanation: Explanation,
+    target: Target,
+    decision: Decision,
+    index: int,
+    excess: Mean,
+    weight: float,
+) -> ModelFindings:
+    likelihood, kind, capacity = target.likelihood, trial.candidate.kind, explanation.capacity
+    accuracy = rmse = None
+    if isinstance(likelihood, Categorical):
+        accuracy = float(np.mean((likelihood.contrasts @ trial.outputs).argmax(axis=0) == trial.y))
+    else:
+        means = np.exp(trial.outputs[0]) if likelihood.name == "poisson" else trial.outputs[0]
+        rmse = target.spread * math.sqrt(np.mean((means - trial.y) ** 2))
+    usual = "rough" if kind == "network" else "reliable"
+    return ModelFindings(
+        name=trial.candidate.name,
+        kind=kind,
+        parameters=trial.parameters,
+        log_loss=float(trial.losses.mean()) + math.log(target.spread),
+        difference=float(decision.differences[index]),
+        standard_error=float(decision.standard_errors[index]),
+        accuracy=accuracy,
+        rmse=rmse,
+        effective_dimension=capacity.dimension,
+        resolved=capacity.resolved,
+        gamma=capacity.gamma,
+        curve=capacity.curve,
+        delta_error=explanation.delta_error,
+        excess_error=excess,
+        mixture_weight=weight,
+        penalty=float(trial.fits.penalties[-1]) if trial.design.names else 0.0,
+        noise_variance=(
+            explanation.noise * target.spread**2 if likelihood.name == "gaussian" else None
+        ),
+        converged=bool(trial.fits.converged.all()),
+        laplace_loss_increase=explanation.laplace_loss_increase,
+        forecast=capacity.forecast,
+        reliability="unreliable" if explanation.doubts else usual,
+        doubts=explanation.doubts,
+        identifiability=explanation.identifiability,
+    )

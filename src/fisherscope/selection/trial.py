@@ -1,0 +1,70 @@
+"""One candidate, fitted to the shared folds and scored on the rows that it has not seen."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fisherscope.selection.architecture import Architecture
+from fisherscope.selection.candidates import Candidate
+from fisherscope.selection.design import Design
+from fisherscope.selection.folds import Folds
+from fisherscope.selection.learners import learner_for
+from fisherscope.selection.posterior import LEAST_NOISE
+from fisherscope.selection.problem import Problem
+from fisherscope.selection.targets import Target
+from fisherscope.selection.validation import Validated, validate
+
+# A held-out rate is scored as at most e to this power, so that its loss can still be squared.
+LARGEST_LOG_RATE = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """The arrays cover the held-out rows of each fold in turn, which are the problem's last.
+
+    Attributes:
+        outputs: Shape (outputs, rows).
+        noises: The variance that each Gaussian prediction claims: the held-out error inside its
+            fold's training rows. Training residuals would flatter a flexible model.
+        losses: In nats, for the target as the likelihood takes it.
+    """
+
+    candidate: Candidate
+    design: Design
+    problem: Problem
+    fits: Validated
+    outputs: np.ndarray
+    noises: np.ndarray
+    losses: np.ndarray
+
+    @property
+    def parameters(self) -> int:
+        return Architecture((len(self.design.names), *self.problem.architecture.widths[1:])).d
+
+    @property
+    def y(self) -> np.ndarray:
+        return self.problem.y[-len(self.losses) :]
+
+
+def architecture_of(candidate: Candidate, design: Design, target: Target) -> Architecture:
+    return Architecture((design.features.shape[1], *candidate.hidden, target.likelihood.outputs))
+
+
+def run_trial(
+    candidate: Candidate, design: Design, target: Target, folds: Folds, seed: int
+) -> Trial:
+    """Cross-validate a candidate. The rows of `design` and `target` are sorted by block."""
+    network, sizes = architecture_of(candidate, design, target), np.bincount(folds.blocks)
+    edges = np.concatenate([[0], np.cumsum(sizes)])
+    problem = Problem(network, target.likelihood, design.features, target.y, edges)
+    fits = validate(learner_for(problem, seed), folds)
+
+    held_out = [design.features[edges[block] : edges[block + 1]] for block in folds.tests]
+    outputs = np.hstack(list(map(network.predict, fits.thetas, held_out)))
+    if target.likelihood.name == "poisson":
+        outputs = np.minimum(outputs, LARGEST_LOG_RATE)
+    noises = np.ones(outputs.shape[1])
+    if target.likelihood.name == "gaussian":
+        noises = np.repeat(np.maximum(2 * fits.inner_losses[:-1], LEAST_NOISE), sizes[folds.tests])
+    losses = target.likelihood.log_loss(outputs, target.y[-len(noises) :], noises)
+    return Trial(candidate, design, problem, fits, outputs, noises, losses)
