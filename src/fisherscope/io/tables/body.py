@@ -15,9 +15,11 @@ from fisherscope.io.tables.phrases import counted, quoted
 
 _TAIL_ROWS = 300
 _TOTAL = re.compile(
-    r"(?:grand |sub)?(?:totals?|sum|summe|gesamt|mean|average|avg|median|std|sd|std\.? ?dev)"
+    r"(?:grand |sub)?(?:totals?|sum|summe|gesamt|mean|average|avg|median|std\.? ?dev)"
     r"(?: ?\(.*\))?:?"
 )
+# Alone, these could be data: SD is also South Dakota.
+_AFTER_A_TOTAL = ("sd", "std", "se", "n", "count", "min", "max")
 
 
 def stray_rows(frame: pd.DataFrame, header: Header, notes: list[str]) -> np.ndarray:
@@ -26,7 +28,7 @@ def stray_rows(frame: pd.DataFrame, header: Header, notes: list[str]) -> np.ndar
     repeats = _repeated_headers(frame, header.cells)
     comments = _comment_rows(frame)
     stray = blank | repeats | comments
-    footer = _footer(frame, stray)
+    footer = _footer(frame, stray) or _bare_totals(frame, stray)
     stray[list(footer)] = True
     last_data = np.flatnonzero(~stray).max(initial=0)
     if gaps := int(blank[:last_data].sum()):
@@ -140,7 +142,9 @@ def _footer(frame: pd.DataFrame, stray: np.ndarray) -> dict[int, str]:
             break
         has_values = any(valued[j] and _is_value(cell) for j, cell in filled)
         sparse = len(filled) <= max(1, usual_fill / 2)
-        is_total = _TOTAL.fullmatch(words[0][1]) is not None
+        is_total = _TOTAL.fullmatch(words[0][1]) is not None or (
+            words[0][1] in _AFTER_A_TOTAL and _TOTAL.fullmatch(folded(rows[i - 1][words[0][0]]))
+        )
         is_prose = not has_values and (sparse or any(valued[j] for j, _ in words))
         is_detail = words[0][0] == filled[0][0] and (
             words[0][1].endswith(":") or (i > last_gap and len(filled) < usual_fill)
@@ -152,6 +156,21 @@ def _footer(frame: pd.DataFrame, stray: np.ndarray) -> dict[int, str]:
             break
         footer[int(positions[i])] = " ".join(cell for _, cell in filled)
     return footer
+
+
+def _bare_totals(frame: pd.DataFrame, stray: np.ndarray) -> dict[int, str]:
+    """Return a last row that has no label, but whose numbers add up their columns."""
+    positions = np.flatnonzero(~stray)
+    if len(positions) < 6:
+        return {}
+    last, totals = positions[-1], []
+    for j in frame.columns[:100]:
+        if frame[j].dtype.kind in "iuf" and np.isfinite(total := frame[j].iloc[last]):
+            with np.errstate(all="ignore"):
+                if not total or not abs(np.nansum(frame[j].to_numpy()[:last]) / total - 1) < 1e-9:
+                    return {}
+            totals.append(text_of(total))
+    return {int(last): " ".join(totals)} if len(totals) > 1 else {}
 
 
 def _is_value(cell: str) -> bool:

@@ -17,6 +17,7 @@ from fisherscope.io.tables.dates import parse_dates
 from fisherscope.io.tables.gaps import complete_rows, costly_columns, suspected_codes
 from fisherscope.io.tables.inference import typed_columns
 from fisherscope.io.tables.names import find_column, matching_columns, unique_names
+from fisherscope.io.tables.numerals import decimal_mark
 from fisherscope.io.tables.phrases import counted, quoted
 from fisherscope.io.tables.records import CleanTable, LeftOut, RawTable
 from fisherscope.io.tables.screening import CONSTANT, numbers_are_codes, why_left_out
@@ -32,6 +33,7 @@ def clean_table(
     use: Iterable[str] = (),
     categorical: Iterable[str] = (),
     date_order: str | None = None,
+    decimal: str | None = None,
 ) -> CleanTable:
     """Type the columns, leave out those that are no predictors, and drop incomplete rows.
 
@@ -49,6 +51,7 @@ def clean_table(
             or are mostly empty. Dates become days since 1970.
         categorical: Columns to read as labels exactly as written, even if they are numbers.
         date_order: "dmy" or "mdy", for a kept or used column of dates such as 01/02/2024.
+        decimal: The decimal mark of numbers that a data frame holds as text, "." or ",".
 
     Examples:
         >>> frame = pd.DataFrame(
@@ -59,6 +62,8 @@ def clean_table(
         ('Cured', ('Dose',), [1.5, 2.0, 3.0], 1)
     """
     raw = _as_raw(table)
+    if decimal is not None:
+        raw = replace(raw, decimal=decimal_mark(decimal))
     names = list(raw.frame.columns)
     if date_order is not None:
         one_of("--date-order", date_order, ("dmy", "mdy"))

@@ -47,11 +47,11 @@ def read_delimited(
     require_memory(16 * rows * found.width, job="Reading the table", remedy=limits.FEWER_ROWS)
 
     sample = [cell.strip() for row in head[found.rows_above_data :] for cell in row[:100]]
-    numerals = [numeral(cell) for cell in sample if is_number(cell)]
-    decimal = decimal or shown_mark(numerals)
+    decimal = decimal or shown_mark(numeral(cell) for cell in sample if is_number(cell))
+    if decimal == ",":
+        notes.append("Numbers are read with a decimal comma; --decimal changes that.")
     # With no sign of the mark yet, 1.234 and 1,234 both stay text, for the whole table to settle.
-    unsettled = decimal is None and any(n is not None and n.is_ambiguous for n in numerals)
-    mark = decimal or (_NO_MARK if unsettled and dialect.delimiter != "," else ".")
+    mark = decimal or ("." if dialect.delimiter == "," else _NO_MARK)
     frame = _Parser(data, dialect, found, mark).data_rows(notes)
     return RawTable(
         named_columns(frame, found, notes),

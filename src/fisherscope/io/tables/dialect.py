@@ -11,6 +11,7 @@ from fisherscope.core.errors import FileError, InputError
 from fisherscope.io.tables.numerals import is_number
 
 _NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "space": " "}
+_SAMPLE_BYTES = 2**21
 _SAMPLE_ROWS = 200
 _SAMPLE_CELLS = 50
 
@@ -28,7 +29,7 @@ class Dialect:
 
     def rows(self, data: bytes) -> Iterator[list[str]]:
         """Yield each row's cells."""
-        lines: Iterator[str] = io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="\n")
+        lines: Iterator[str] = io.TextIOWrapper(io.BytesIO(data), "utf-8", "replace", newline="\n")
         if self.aligned:
             lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
         reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=self.skips_spaces)
@@ -51,12 +52,20 @@ def find_dialect(data: bytes, delimiter: str | None) -> Dialect:
         dialects += [Dialect(" ", aligned=True), Dialect(" ")]
     if len(dialects) == 1:
         return dialects[0]
-    scores = {dialect: _score(dialect, data) for dialect in dialects}
+    scores = {dialect: _score(dialect, data[:_SAMPLE_BYTES]) for dialect in dialects}
     most_even = max(even for even, _ in scores.values())
     if most_even == 0:
         return Dialect(",") if delimiter is None else dialects[0]
-    # Decimal commas split rows as evenly as the true delimiter does, but into fewer numbers.
     contenders = [dialect for dialect in dialects if scores[dialect][0] >= 0.8 * most_even]
+    # Spaces occur inside cells too, so they need the header's vote and no plainer rival.
+    if rivals := [dialect for dialect in contenders if dialect.delimiter != " "]:
+        only_comma = rivals == [Dialect(",")]
+        contenders = rivals + [
+            dialect
+            for dialect in contenders
+            if dialect not in rivals and only_comma and scores[dialect] > scores[rivals[0]]
+        ]
+    # Decimal commas split rows as evenly as the true delimiter does, but into fewer numbers.
     return max(contenders, key=lambda dialect: scores[dialect][::-1])
 
 

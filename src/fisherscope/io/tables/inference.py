@@ -17,6 +17,7 @@ from fisherscope.io.tables.numerals import (
     ambiguous_number,
     grouping_implies,
     numeral,
+    plain_values,
     shown_mark,
 )
 from fisherscope.io.tables.phrases import counted, listed, quoted
@@ -37,6 +38,8 @@ def typed_columns(
     for name, series in table.frame.items():
         if name not in categorical and _holds_plain_numbers(series):
             columns[name] = _number_column(name, _floats(series), codes)
+        elif name not in categorical and (bulk := _Cells.of_numbers(series, codes, table.decimal)):
+            texts[name] = bulk
         elif series.dtype.kind == "c" or (cells := _Cells.of(series, codes)) is None:
             columns[name] = Column(name, "other", np.full(len(series), -1))
         elif name in categorical or isinstance(series.dtype, pd.CategoricalDtype):
@@ -106,6 +109,7 @@ class _Cells:
         self.present = np.array([k not in MISSING and k not in MISSING_OR_LABEL for k in self.keys])
         self.numerals: list[Numeral | None] = []
         self.unit = ""
+        self.bulk: np.ndarray | None = None
 
     @classmethod
     def of(cls, series: pd.Series, codes: _Codes) -> "_Cells | None":
@@ -116,6 +120,29 @@ class _Cells:
         if series.dtype.kind == "m":
             cells = cells.total_seconds()
         return cls(positions, cells.tolist(), codes)
+
+    @classmethod
+    def of_numbers(cls, series: pd.Series, codes: _Codes, decimal: str | None) -> "_Cells | None":
+        """Return a long column that is nearly all plain numbers, of which only the first are judged.
+
+        One of those stands in for the later ones, whose values are kept in `bulk`.
+        """
+        if len(series) < 4 * _PROBES or isinstance(series.dtype, pd.CategoricalDtype):
+            return None
+        first = plain_values(series.iloc[:_PROBES].tolist(), decimal)
+        if len(np.unique(first[np.isfinite(first)])) <= _PROBES / 2:
+            return None
+        cells = series.to_numpy(object, copy=True)
+        bulk = plain_values(cells.tolist(), decimal)
+        bulk[:_PROBES] = np.nan
+        cells[np.isfinite(bulk)] = cells[np.isfinite(first).argmax()]
+        found = cls.of(pd.Series(cells, dtype=object), codes)
+        if found is None or not found.are_numbers():
+            return None
+        if shown_mark(found.numerals) not in (None, decimal or "."):
+            return None
+        found.bulk = bulk
+        return found
 
     def _probes(self) -> list[int]:
         present = np.flatnonzero(self.present)
@@ -169,15 +196,15 @@ class _Cells:
         mark = shown_mark(self.numerals) or decimal or grouping_implies(texts)
         unsure = [t for t, n in zip(self.texts, self.numerals, strict=True) if n and n.is_ambiguous]
         values = np.array([np.nan if n is None else n.value(mark or ".") for n in self.numerals])
-        column = _number_column(name, values[self.positions], codes)
+        by_row = values[self.positions]
+        if self.bulk is not None:
+            by_row = np.where(np.isfinite(self.bulk), self.bulk, by_row)
+        column = _number_column(name, by_row, codes)
         if mark is None and unsure and (expects_comma or "," in unsure[0]):
             column.doubt = ambiguous_number(name, unsure[0])
-        elif unsure and ("," in unsure[0]) != (mark == ","):
-            example = numeral(unsure[0])
-            assert example is not None
+        elif (i := self._least_plain(mark or ".")) is not None:
             column.notes.append(
-                f"In {name!r}, {quoted(unsure[0])} is read as {example.value(mark or '.'):g}; "
-                "--decimal changes that."
+                f"In {name!r}, {quoted(self.texts[i])} is read as {text_of(values[i])}."
             )
         if self.unit:
             column.notes.append(f"{name!r} is read as numbers, without the unit {self.unit!r}.")
@@ -189,6 +216,14 @@ class _Cells:
                 f"({listed(column.stray_texts)}) as missing; --categorical reads it as labels."
             )
         return column
+
+    def _least_plain(self, mark: str) -> int | None:
+        """Return a number with the other decimal mark, or else one that is respelt, if any."""
+        numbers = [(i, n) for i, n in enumerate(self.numerals) if n is not None]
+        odd = (i for i, n in numbers if math.isnan(n.point if mark == "." else n.comma))
+        signs = set(",' (" if mark == "." else ".,' (")
+        respelt = (i for i, n in numbers if not n.unit and signs & set(self.texts[i]))
+        return next(odd, next(respelt, None))
 
     def are_dates(self) -> bool:
         probes = self._probes()

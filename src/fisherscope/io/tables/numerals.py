@@ -6,7 +6,9 @@ import unicodedata
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from fisherscope.core.errors import FileError
+import numpy as np
+
+from fisherscope.core.errors import FileError, InputError
 from fisherscope.io.tables.phrases import quoted
 
 _CURRENCY = "[$€£¥₹₩₽]"
@@ -21,6 +23,16 @@ _DIGITS = {
         r"(?:\d*|[1-9]\d{0,2}([,' ])\d{3}(?:\1\d{3})*|[1-9]\d?(?:,\d\d)+,\d{3})(?:\.\d*)?"
     ),
     ",": re.compile(r"(?:\d*|[1-9]\d{0,2}([.' ])\d{3}(?:\1\d{3})*)(?:,\d+)?"),
+}
+# Numbers that need no judgement, given the table's mark or none.
+_PLAIN = {
+    ".": re.compile(
+        r" ?-?(?:\d{1,15}|[1-9]\d{0,2}(?:,\d{3})+)(?:\.\d+)?(?:[eE][+-]?\d\d?)? ?", re.A
+    ),
+    ",": re.compile(
+        r" ?-?(?:\d{1,15}|[1-9]\d{0,2}(?:\.\d{3})+)(?:,\d+)?(?:[eE][+-]?\d\d?)? ?", re.A
+    ),
+    None: re.compile(r"-?\d{1,15}(?:\.(?:\d\d?|\d{4,}))?", re.A),
 }
 _LOOKALIKES = str.maketrans("−–’", "--'")
 _BARE_DIGITS = {".": str.maketrans("", "", ",' "), ",": str.maketrans(",", ".", ".' ")}
@@ -41,6 +53,14 @@ class Numeral(NamedTuple):
     @property
     def is_ambiguous(self) -> bool:
         return self.point != self.comma and not math.isnan(self.point - self.comma)
+
+
+def decimal_mark(decimal: object) -> str:
+    """Return the mark that the --decimal flag names."""
+    mark = {".": ".", "point": ".", ",": ",", "comma": ","}.get(str(decimal))
+    if mark is None:
+        raise InputError(f"--decimal {decimal!r} is not a decimal mark. Pass point or comma.")
+    return mark
 
 
 def numeral(text: str) -> Numeral | None:
@@ -65,6 +85,17 @@ def numeral(text: str) -> Numeral | None:
     if math.isnan(point) and math.isnan(comma):
         return None
     return Numeral(point, comma, parts["currency"] + (parts["unit"] or ""))
+
+
+def plain_values(cells: list[object], decimal: str | None) -> np.ndarray:
+    """Return the cells that are plainly numbers, and NaN for the rest, far faster than `numeral`."""
+    matches = _PLAIN[decimal].fullmatch
+    values = np.array([cell if type(cell) is float else math.nan for cell in cells])
+    written = [i for i, cell in enumerate(cells) if type(cell) is str and matches(cell)]
+    if written:
+        texts = ";".join([str(cells[i]) for i in written])
+        values[written] = list(map(float, texts.translate(_BARE_DIGITS[decimal or "."]).split(";")))
+    return values
 
 
 def is_number(text: str) -> bool:

@@ -4,16 +4,16 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from fisherscope.core.arguments import one_of, whole_number
+from fisherscope.core.arguments import whole_number
 from fisherscope.core.errors import FileError, InputError
 from fisherscope.execution.memory import require_memory
 from fisherscope.io.tables import limits
 from fisherscope.io.tables.delimited import read_delimited
+from fisherscope.io.tables.numerals import decimal_mark
 from fisherscope.io.tables.parquet import read_parquet
 from fisherscope.io.tables.records import RawTable
 from fisherscope.io.tables.workbook import read_workbook
 
-_DECIMALS = {".": ".", ",": ",", "point": ".", "comma": ","}
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _OTHER_FILES = {
     b"\x1f\x8b": "compressed",
@@ -55,7 +55,7 @@ def read_table(
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"The table is a {type(path).__name__}. Pass a path or a data frame.")
     if decimal is not None:
-        decimal = _DECIMALS[one_of("--decimal", decimal, _DECIMALS)]
+        decimal = decimal_mark(decimal)
     if header is not None:
         header = whole_number("--header", header, least=0)
     try:

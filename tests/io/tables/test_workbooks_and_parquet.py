@@ -1,0 +1,97 @@
+import datetime
+import decimal
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+from fisherscope.core.errors import FileError, TooLargeError
+from fisherscope.io.tables import clean_table, read_table
+from tests.io.tables.samples import assert_holds, cleaned, grid, save_workbook, truth
+
+
+def cells_of(frame):
+    return [list(frame.columns), *frame.to_numpy().tolist()]
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "book.xlsx"
+
+
+def test_a_sheet_with_titles_margins_and_totals_gives_the_clean_table(path):
+    header, *rows = cells_of(truth())
+    cells = [["Survey"], [], header, *rows[:9], [], header, *rows[9:], ["Total", 1, 2, 3], ["End"]]
+    table = cleaned(save_workbook(path, data=[[None, *row] for row in cells]))
+    assert_holds(table, truth())
+    assert len(table.notes) == 5
+
+
+def test_numbers_stored_as_text_are_numbers(path):
+    assert_holds(cleaned(save_workbook(path, data=grid(truth(), ",", "."))), truth())
+
+
+def test_typed_dates_and_booleans_are_recognised(path):
+    days = [datetime.date(2024, 1, 1) + datetime.timedelta(i) for i in range(40)]
+    frame = truth().assign(when=days, flag=np.arange(40) % 3 == 0)
+    table = cleaned(save_workbook(path, data=cells_of(frame)))
+    assert [(item.column, item.reason) for item in table.left_out] == [("when", "dates or times")]
+    assert table.frame["flag"].cat.categories.tolist() == ["False", "True"]
+
+
+def test_the_only_sheet_that_can_be_meant_is_read_and_named(path):
+    glossary = [["column", "meaning"], ["town", "where"], ["price", "how much"], ["sold", "if"]]
+    save_workbook(path, empty=[], about=[["Read me"]], glossary=glossary, data=cells_of(truth()))
+    for target in (None, "SOLD"):
+        raw = read_table(path, target=target)
+        assert "Read sheet 'data'" in raw.notes[0]
+        assert_holds(clean_table(raw, target="sold"), truth())
+
+
+def test_two_tables_need_the_sheet_flag(path):
+    save_workbook(path, Spring=cells_of(truth()), Autumn=cells_of(truth(seed=1)))
+    with pytest.raises(FileError, match=r"'Spring', 'Autumn'.*--sheet"):
+        read_table(path, target="sold")
+    for sheet in ("autumn ", 2, "2"):
+        assert_holds(cleaned(path, sheet=sheet), truth(seed=1))
+    with pytest.raises(FileError, match="--sheet 'Winter'"):
+        read_table(path, sheet="Winter")
+
+
+def test_an_empty_workbook_is_refused(path):
+    with pytest.raises(FileError, match="empty"):
+        read_table(save_workbook(path, one=[]))
+    with pytest.raises(FileError, match="None of the sheets"):
+        read_table(save_workbook(path, one=[], two=[]))
+
+
+def test_a_cell_in_the_far_corner_is_refused_before_it_is_allocated(path):
+    book = openpyxl.Workbook()
+    book.active["A1"] = book.active["XFD1048576"] = 1
+    book.save(path)
+    with pytest.raises(TooLargeError):
+        read_table(path)
+
+
+def test_a_file_is_told_by_its_content_not_its_name(tmp_path):
+    assert_holds(cleaned(save_workbook(tmp_path / "a.csv", data=cells_of(truth()))), truth())
+    truth().to_csv(tmp_path / "b.xlsx", index=False)
+    assert_holds(cleaned(tmp_path / "b.xlsx"), truth())
+
+
+def test_parquet_types_and_indexes_are_understood(tmp_path):
+    expected, path = truth(), tmp_path / "table.parquet"
+    stored = expected.assign(
+        town=expected["town"].astype("category"),
+        price=[decimal.Decimal(str(price)) for price in expected["price"]],
+        income=expected["income"].astype("Int64"),
+        tags=[[1, 2]] * 40,
+        seen=pd.date_range("2024-01-01", periods=40, tz="Europe/Oslo"),
+    )
+    stored.set_axis(np.arange(40) ** 2).to_parquet(path)
+    table = cleaned(path)
+    assert_holds(table, expected)
+    assert [item.column for item in table.left_out] == ["tags", "seen"]
+    expected.set_index("sold").to_parquet(path)
+    assert_holds(cleaned(path), expected)
