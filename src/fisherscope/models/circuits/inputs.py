@@ -1,0 +1,56 @@
+"""The inputs of a circuit, as one tensor."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from fisherscope.core.errors import InputError
+
+
+def real_tensor(name: str, values: Any) -> Tensor:
+    """Return a float64 copy of an array, tensor, data frame or nested list of finite numbers."""
+    try:
+        if isinstance(values, Tensor):
+            values = values.detach().cpu()
+            values = values.numpy() if values.is_complex() else values.double().numpy()
+        array = np.asarray(values)
+        if array.dtype.kind not in "biufO":
+            raise TypeError(f"its type is {array.dtype}")
+        array = array.astype(np.float64, order="C")
+    except (TypeError, ValueError, RuntimeError, OverflowError) as error:
+        raise InputError(f"{name} is not an array of real numbers ({error}). Pass one.") from error
+    if not np.isfinite(array).all():
+        raise InputError(f"{name} holds missing or infinite values. Drop or fill them.")
+    return torch.from_numpy(array)
+
+
+def input_rows(X: Any) -> Tensor:
+    """Return the values of a circuit's one input argument, with one input a row."""
+    if isinstance(X, DataLoader):
+        # Even an unshuffled loader draws from the global generator.
+        with torch.random.fork_rng(devices=[]):
+            batches = [input_rows(_without_labels(batch)) for batch in X]
+        if len({batch.shape[1:] for batch in batches}) != 1:
+            raise InputError("X yields no batches, or batches of different widths. Pass an array.")
+        return torch.cat(batches)
+    if isinstance(X, tuple | Mapping):
+        named = X if isinstance(X, Mapping) else dict(enumerate(X))
+        arguments = [value for key, value in named.items() if key != "labels"]
+        if len(arguments) != 1:
+            raise InputError(
+                f"X holds {len(arguments)} arguments, and the circuit takes one. Pass one array, "
+                "with a row for each input."
+            )
+        X = arguments[0]
+    rows = torch.atleast_1d(real_tensor("X", X))
+    if not len(rows):
+        raise InputError("X has no rows. Pass at least one input.")
+    return rows
+
+
+def _without_labels(batch: Any) -> Any:
+    return batch[0] if isinstance(batch, tuple | list) else batch
