@@ -1,0 +1,169 @@
+"""Which arguments of a QNode are inputs and which are weights, and their shapes."""
+
+import inspect
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pennylane as qml
+import torch
+from torch import Tensor
+
+from fisherscope.adapters.pennylane.shapes import ShapeProbe
+from fisherscope.core.errors import InputError
+from fisherscope.models.circuits.inputs import input_rows, real_tensor
+
+Shapes = dict[str, tuple[int, ...]]
+_INPUT_NAME = re.compile(r"(x|inputs?|data|features?|samples?)(_\w+|\d*)", re.IGNORECASE)
+_WEIGHT_NAME = re.compile(r"(\w+_)?(w|weights?|params?|parameters|thetas?|phis?)(_\w+|\d*)", re.I)
+_GIVE_WEIGHTS = (
+    "Pass the QNode's arguments in place of X, as in (X, weights), with weights of the right "
+    "shape that have requires_grad=True; or pass a qml.qnn.TorchLayer."
+)
+
+
+@dataclass(frozen=True)
+class Call:
+    """How to call a QNode with one flat vector of weights and one flat input."""
+
+    qnode: Any
+    inputs: Shapes
+    weights: Shapes
+    constants: dict[str, Any]
+
+    @property
+    def d(self) -> int:
+        return sum(map(math.prod, self.weights.values()))
+
+    def tape(self, theta: Any, x: Any) -> Any:
+        """Return the circuit, after the QNode's own transforms, without running it."""
+        named = {**self.constants, **_split(x, self.inputs), **_split(theta, self.weights)}
+        bound = inspect.signature(self.qnode.func).bind(**named)
+        return qml.workflow.construct_tape(self.qnode, level="user")(*bound.args, **bound.kwargs)
+
+
+def _split(vector: Any, shapes: Shapes) -> dict[str, Any]:
+    parts, start = {}, 0
+    for name, shape in shapes.items():
+        size = math.prod(shape)
+        parts[name] = vector[start : start + size].reshape(shape) if shape else vector[start]
+        start += size
+    return parts
+
+
+def read_call(model: Any, X: Any) -> tuple[Call, Tensor | None, Tensor | None]:
+    """Return how to call `model`, its inputs (inputs, width), and its weights if it has any."""
+    if isinstance(model, qml.QNode):
+        qnode = model
+        rows, weights, constants = _qnode_arguments(qnode, X)
+    elif isinstance(model, qml.qnn.TorchLayer):
+        qnode = model.qnode
+        rows = {} if X is None else {model.input_arg: input_rows(X)}
+        named = {name: real_tensor(name, value) for name, value in model.qnode_weights.items()}
+        weights = {name: named[name] for name in named if model.qnode_weights[name].requires_grad}
+        constants = {name: named[name] for name in named if name not in weights}
+        constants |= {} if rows else {model.input_arg: torch.zeros(0, dtype=torch.float64)}
+    else:
+        raise InputError(
+            f"{type(model).__name__} is not a model. Pass a QNode or a qml.qnn.TorchLayer."
+        )
+    if len({len(values) for values in rows.values()}) > 1:
+        sizes = ", ".join(f"{name} has {len(values)}" for name, values in rows.items())
+        raise InputError(f"The inputs differ in their number of rows: {sizes}. {_GIVE_WEIGHTS}")
+
+    shapes = {name: tuple(value.shape) for name, value in weights.items() if value is not None}
+    theta = None
+    if len(shapes) < len(weights):
+        first = {name: values[0] for name, values in rows.items()}
+        shapes = _probed(qnode, weights, {**constants, **first})
+    elif weights:
+        theta = torch.cat([value.ravel() for value in weights.values()])
+    call = Call(qnode, {name: tuple(v.shape[1:]) for name, v in rows.items()}, shapes, constants)
+    if not call.d:
+        raise InputError(f"The QNode has no argument left for trainable weights. {_GIVE_WEIGHTS}")
+    flat = [values.reshape(len(values), math.prod(values.shape[1:])) for values in rows.values()]
+    return call, torch.cat(flat, dim=1) if flat else None, theta
+
+
+def _qnode_arguments(qnode: Any, X: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+    """Return the inputs, the weights (None for those not given) and the other arguments."""
+    signature = inspect.signature(qnode.func)
+    named = {
+        name: one.default
+        for name, one in signature.parameters.items()
+        if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)
+    }
+    given = _given(X, named)
+    values = named | given
+    missing = {name for name, value in values.items() if value is inspect.Parameter.empty}
+    marked = {name for name, value in values.items() if getattr(value, "requires_grad", False)}
+    by_name = {n for n in values if _WEIGHT_NAME.fullmatch(n) and values[n] is not None}
+    trainable = missing | marked | by_name
+    # PennyLane's arrays require a gradient by default, so the mark alone does not make weights.
+    data = {name for name in given if _INPUT_NAME.fullmatch(name) and name not in by_name}
+    if trainable - data:
+        trainable -= data
+    if not isinstance(X, tuple | Mapping):
+        trainable -= set(given)
+
+    rows, weights, constants = {}, {}, {}
+    for name, value in values.items():
+        if name in trainable:
+            weights[name] = None if name in missing else real_tensor(name, value)
+        elif name in given and isinstance(X, tuple | Mapping) and _is_setting(value):
+            constants[name] = value
+        elif name in given:
+            rows[name] = input_rows(value)
+    return rows, weights, constants
+
+
+def _is_setting(value: Any) -> bool:
+    return value is None or isinstance(value, str | int | float)
+
+
+def _given(X: Any, defaults: dict[str, Any]) -> dict[str, Any]:
+    """Return X by argument name."""
+    listed = f"({', '.join(defaults)})"
+    if X is None:
+        return {}
+    if isinstance(X, Mapping):
+        given = {name: value for name, value in X.items() if name != "labels" or name in defaults}
+        if unknown := [name for name in given if name not in defaults]:
+            raise InputError(f"The QNode has no argument {unknown[0]!r}. Use the names {listed}.")
+        return given
+    if isinstance(X, tuple):
+        if len(X) > len(defaults):
+            raise InputError(
+                f"X holds {len(X)} arguments, and the QNode takes {listed}. Pass those."
+            )
+        return dict(zip(defaults, X, strict=False))
+    others = [name for name in defaults if not _WEIGHT_NAME.fullmatch(name)]
+    required = [name for name in others if defaults[name] is inspect.Parameter.empty]
+    for names in ([name for name in others if _INPUT_NAME.fullmatch(name)], required):
+        if len(names) == 1:
+            return {names[0]: X}
+    raise InputError(
+        f"It is not clear which of the QNode's arguments {listed} takes X. Name that one x or "
+        f"inputs; pass X=None if there is none. Or: {_GIVE_WEIGHTS}"
+    )
+
+
+def _probed(qnode: Any, weights: dict[str, Any], others: dict[str, Any]) -> Shapes:
+    """Return the weights' shapes, finding those that are None by one trial call."""
+    probes = {name: ShapeProbe() for name, value in weights.items() if value is None}
+    arguments = {**others, **{name: v for name, v in weights.items() if v is not None}}
+    try:
+        qml.tape.make_qscript(qnode.func)(**arguments, **probes)
+    except Exception as error:
+        widths = [f"{n} of shape {tuple(v.shape)}" for n, v in others.items() if torch.is_tensor(v)]
+        raise InputError(
+            f"The shape of {', '.join(probes)} cannot be told from a trial call of the QNode"
+            f"{''.join(f' with {text}' for text in widths)} ({type(error).__name__}: {error}). "
+            f"Check the width of X. {_GIVE_WEIGHTS}"
+        ) from error
+    return {
+        name: tuple(probes[name].extents if value is None else value.shape)
+        for name, value in weights.items()
+    }

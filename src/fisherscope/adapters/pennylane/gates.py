@@ -1,0 +1,109 @@
+"""PennyLane's operations and measurements in the terms of a `Circuit`."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pennylane as qml
+
+from fisherscope.adapters.pennylane.terms import UntraceableError, expression, is_traced
+from fisherscope.core.errors import UnsupportedError
+from fisherscope.models.circuits.circuit import Fixed, Measurement, Rotation, rotation
+from fisherscope.models.circuits.observables import (
+    MAX_DENSE_QUBITS,
+    measure_matrix,
+    measure_paulis,
+    require_dense,
+)
+
+_MATRIX_QUBITS = 4
+
+
+def gates(operations: Iterable[Any], wire_of: Mapping[Any, int]) -> Iterator[Fixed | Rotation]:
+    """Return the gates of operations whose parameters are numbers or terms.
+
+    Raises:
+        UntraceableError: For an operation that is not a product of such gates.
+    """
+    return (gate for gate in _with_phases(operations, wire_of) if gate.wires)
+
+
+def _with_phases(
+    operations: Iterable[Any], wire_of: Mapping[Any, int]
+) -> Iterator[Fixed | Rotation]:
+    """Yield gates, with global phases as gates on no wires: under a control they matter."""
+    for operation in operations:
+        if isinstance(operation, qml.operation.Channel | qml.ops.Conditional):
+            raise UntraceableError(operation.name)
+        wires = tuple(wire_of[wire] for wire in operation.wires)
+        traced = any(map(is_traced, operation.data))
+        small = len(wires) <= (_MATRIX_QUBITS if operation.has_decomposition else MAX_DENSE_QUBITS)
+        if isinstance(operation, qml.GlobalPhase):
+            yield rotation((), np.ones((1, 1), complex), expression(operation.data[0]))
+        elif not wires or isinstance(operation, qml.Barrier | qml.Snapshot | qml.WireCut):
+            continue
+        elif small and not traced and operation.has_matrix:
+            yield Fixed(wires, _unitary(operation))
+        elif small and traced and isinstance(operation, qml.ops.Exp):
+            generator = _matrix(operation.base, operation.wires)
+            yield rotation(wires, generator, expression(operation.coeff * 1j))
+        elif small and traced and len(operation.data) == 1 and operation.has_generator:
+            generator = _matrix(operation.generator(), operation.wires)
+            yield rotation(wires, -generator, expression(operation.data[0]))
+        elif small and isinstance(operation, qml.ops.Controlled):
+            controls = tuple(wire_of[wire] for wire in operation.control_wires)
+            for gate in _with_phases([operation.base], wire_of):
+                yield _controlled(gate, controls, operation.control_values)
+        elif operation.has_decomposition:
+            yield from _with_phases(operation.decomposition(), wire_of)
+        else:
+            raise UntraceableError(operation.name)
+
+
+def _controlled(gate: Fixed | Rotation, controls: tuple[int, ...], values: Any) -> Fixed | Rotation:
+    on = np.diag(reduce(np.kron, [np.eye(2)[int(value)] for value in values]))
+    if isinstance(gate, Rotation):
+        return Rotation(controls + gate.wires, np.kron(on, gate.generator), gate.angle)
+    off = np.kron(np.eye(len(on)) - on, np.eye(len(gate.matrix)))
+    return Fixed(controls + gate.wires, np.kron(on, gate.matrix) + off)
+
+
+def _matrix(operator: Any, wires: Any) -> np.ndarray:
+    return np.array(qml.math.unwrap([qml.matrix(operator, wire_order=wires)])[0], dtype=complex)
+
+
+def _unitary(operation: Any) -> np.ndarray:
+    matrix = _matrix(operation, operation.wires)
+    if matrix.ndim != 2 or not abs(matrix @ matrix.conj().T - np.eye(len(matrix))).max() < 1e-6:
+        raise UntraceableError(operation.name)
+    return matrix
+
+
+def measurement(process: Any, wire_of: Mapping[Any, int]) -> Measurement:
+    """Return the experiment behind `qml.probs` or `qml.expval`."""
+    probabilities = isinstance(process, qml.measurements.ProbabilityMP)
+    observable = process.obs
+    expectation = isinstance(process, qml.measurements.ExpectationMP) and observable is not None
+    if not (probabilities or expectation) or process.mv is not None:
+        raise UnsupportedError(
+            f"The QNode returns {process}, which does not declare outcomes on its wires. Return "
+            "qml.probs of wires, or qml.expval of an observable."
+        )
+    if probabilities:
+        wires = tuple(wire_of[wire] for wire in process.wires or wire_of)
+        turns = [] if observable is None else observable.diagonalizing_gates()
+        basis = [gate for gate in gates(turns, wire_of) if isinstance(gate, Fixed)]
+        return Measurement(tuple(basis), wires, np.arange(2 ** len(wires)))
+    if observable.pauli_rep is not None:
+        return measure_paulis(
+            [
+                (complex(qml.math.unwrap([value])[0]), {wire_of[w]: p for w, p in word.items()})
+                for word, value in observable.pauli_rep.items()
+            ]
+        )
+    require_dense(len(observable.wires), f"The observable {observable.name!r}")
+    wires = tuple(wire_of[wire] for wire in observable.wires)
+    if isinstance(observable, qml.SparseHamiltonian):
+        return measure_matrix(observable.sparse_matrix().toarray().astype(complex), wires)
+    return measure_matrix(_matrix(observable, observable.wires), wires)

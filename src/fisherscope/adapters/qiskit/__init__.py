@@ -1,0 +1,9 @@
+"""Qiskit Machine Learning's `SamplerQNN` and `EstimatorQNN`."""
+
+from fisherscope.core.extras import import_extra
+
+import_extra("qiskit_machine_learning", extra="qiskit")
+
+from fisherscope.adapters.qiskit.networks import adapt  # noqa: E402
+
+__all__ = ["adapt"]

@@ -1,0 +1,170 @@
+"""A quantum neural network of Qiskit's as a `CircuitModel`."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from qiskit import QuantumCircuit
+from qiskit.exceptions import QiskitError
+from qiskit.primitives import StatevectorEstimator
+from qiskit.quantum_info import Statevector
+from qiskit_machine_learning.neural_networks import EstimatorQNN, SamplerQNN
+from scipy.sparse import SparseEfficiencyWarning
+from torch import Tensor
+
+from fisherscope.adapters.adapted import Adapted
+from fisherscope.adapters.qiskit import measurements
+from fisherscope.adapters.qiskit.gates import Translation
+from fisherscope.core.errors import InputError, UnsupportedError
+from fisherscope.models.circuits.circuit import Circuit, require_states
+from fisherscope.models.circuits.inputs import input_rows
+from fisherscope.models.circuits.model import CircuitModel
+from fisherscope.models.circuits.verification import same_state
+
+
+@dataclass(frozen=True)
+class Network:
+    """A translated network.
+
+    Attributes:
+        columns: For a sampler, each outcome's place in the flattened output. Else None.
+    """
+
+    model: CircuitModel
+    inputs: Tensor | None
+    columns: np.ndarray | None
+    warnings: tuple[str, ...]
+
+
+def adapt(model: Any, X: Any) -> Adapted:
+    """Translate a `SamplerQNN` or an `EstimatorQNN`. Its weights follow `weight_params`."""
+    network = translate(model, X)
+    return Adapted(network.model, network.inputs, warnings=network.warnings)
+
+
+def translate(qnn: Any, X: Any) -> Network:
+    """Translate a network, and check the result against Qiskit's own state vector."""
+    _require_network(qnn)
+    inputs = _inputs(X, qnn.num_inputs)
+    # What the network runs: a copy made when it was built, with its parameters put in order.
+    source = qnn._circuit
+    symbols = _symbols(qnn, source)
+    parts = measurements.Parts(source)
+
+    if isinstance(qnn, SamplerQNN):
+        bits = measurements.sampled_qubits(qnn, parts)
+        observed = {qubit for qubit in bits if qubit is not None}
+    else:
+        if parts.measured:
+            raise UnsupportedError(
+                "The circuit of an EstimatorQNN has a 'measure' before its observables. Call its "
+                "remove_final_measurements() before you build the network."
+            )
+        sums = [measurements.observable_terms(one, source.num_qubits) for one in qnn.observables]
+        observed = {qubit for terms in sums for qubit in measurements.observed_qubits(terms)}
+    qubits = sorted(parts.used | observed)
+    require_states(len(qubits))
+    wire_of = {qubit: wire for wire, qubit in enumerate(reversed(qubits))}
+    if isinstance(qnn, SamplerQNN):
+        sampled, columns = measurements.sampler_measurement(qnn, bits, wire_of)
+        measured = [sampled]
+    else:
+        measured = [measurements.estimator_measurement(terms, wire_of) for terms in sums]
+        columns = None
+
+    unitary = parts.unitary(qubits)
+    try:
+        found = Translation(unitary, symbols)
+        gates, loads = tuple(found.gates), tuple(found.loads)
+        circuit = Circuit(len(qubits), qnn.num_weights, gates, tuple(measured), loads)
+        model = CircuitModel(circuit, inputs)
+    except RecursionError:
+        raise UnsupportedError(
+            "An angle's formula, or a block, is nested hundreds deep. Split it over several gates."
+        ) from None
+    _check(model, inputs, unitary, list(symbols))
+    return Network(model, inputs, columns, (*found.warnings, *_inexact_primitive(qnn)))
+
+
+def _require_network(qnn: Any) -> None:
+    if isinstance(qnn, QuantumCircuit):
+        names = [parameter.name for parameter in qnn.parameters]
+        listed = ", ".join(names[:6]) + (", …" if len(names) > 6 else "")
+        raise InputError(
+            f"A QuantumCircuit does not say what is measured, or which of its unbound parameters "
+            f"({listed or 'it has none'}) are weights. Pass SamplerQNN(circuit=..., "
+            "input_params=..., weight_params=...) or an EstimatorQNN."
+        )
+    if not isinstance(qnn, SamplerQNN | EstimatorQNN):
+        raise InputError(
+            f"{type(qnn).__name__} is not a network that can be read. Pass a SamplerQNN or an "
+            "EstimatorQNN, such as a model's neural_network, with its weights in fs.Draws."
+        )
+    if not qnn.num_weights:
+        raise InputError("The network has no weights. List them in its weight_params.")
+
+
+def _inputs(X: Any, width: int) -> Tensor | None:
+    if X is None:
+        if width:
+            raise InputError(f"The network takes inputs. Pass X with shape (inputs, {width}).")
+        return None
+    rows = input_rows(X)
+    if rows.ndim == 1 and width == 1:
+        return rows[:, None]
+    if rows.shape[-1] != width:
+        raise InputError(
+            f"X has shape {tuple(rows.shape)}, and the network has {width} input parameters. "
+            + (f"Pass X with shape (inputs, {width})." if width else "Pass X=None.")
+        )
+    if width and not rows.numel():
+        raise InputError("X has no rows. Pass at least one input.")
+    return rows.reshape(-1, width) if width else None
+
+
+def _symbols(qnn: Any, circuit: Any) -> dict[Any, tuple[str, int]]:
+    """Map the circuit's parameters to leaves of formulas: the inputs, then the weights."""
+    by_name = {parameter.name: parameter for parameter in circuit.parameters}
+    leaves = [("input", i) for i in range(qnn.num_inputs)]
+    leaves += [("weight", j) for j in range(qnn.num_weights)]
+    names = [f"{kind}s[{index}]" for kind, index in leaves]
+    if unbound := sorted(set(by_name).symmetric_difference(names)):
+        raise InputError(
+            f"The circuit has unbound or repeated parameters: {', '.join(unbound)}. Assign them, "
+            "or list each once in the network's input_params or weight_params."
+        )
+    return {by_name[name]: leaf for name, leaf in zip(names, leaves, strict=True)}
+
+
+def _check(model: CircuitModel, inputs: Tensor | None, unitary: Any, parameters: list[Any]) -> None:
+    def reference(theta: Tensor, x: Tensor | None) -> np.ndarray:
+        values = [*([] if x is None else x.tolist()), *theta.tolist()]
+        bound = unitary.assign_parameters(dict(zip(parameters, values, strict=True)), strict=False)
+        with warnings.catch_warnings(action="ignore", category=SparseEfficiencyWarning):
+            return Statevector(bound).data
+
+    try:
+        agrees = same_state(model, inputs, reference)
+    except QiskitError as error:
+        raise UnsupportedError(
+            f"Qiskit cannot give this circuit's state vector to check against ({error}). "
+            "Transpile the circuit to standard gates first."
+        ) from error
+    if not agrees:
+        raise UnsupportedError(
+            "The translated circuit does not give Qiskit's own state vector, so some gate's matrix "
+            "differs from its definition. Transpile the circuit to standard gates first. Its gates "
+            f"are: {', '.join(unitary.count_ops())}."
+        )
+
+
+def _inexact_primitive(qnn: Any) -> tuple[str, ...]:
+    primitive = qnn.sampler if isinstance(qnn, SamplerQNN) else qnn.estimator
+    exact = getattr(primitive, "_exact_mode", False)
+    if exact or (isinstance(primitive, StatevectorEstimator) and not qnn.default_precision):
+        return ()
+    return (
+        f"The network's {type(primitive).__name__} is set up with shots or noise. They are left "
+        "out: this is the Fisher matrix of the ideal circuit, from exact state vectors.",
+    )

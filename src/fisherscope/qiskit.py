@@ -1,0 +1,219 @@
+"""Drop-in replacements for Qiskit Machine Learning's effective dimension.
+
+They take the same arguments and have the same methods. `fs.effective_dimension` with
+`scale="abbas"` gives the same number, with its spectrum, warnings and other domains.
+"""
+
+import math
+import numbers
+import warnings
+from typing import Any
+
+import numpy as np
+from scipy.special import logsumexp
+
+from fisherscope.adapters.qiskit.networks import translate
+from fisherscope.adapters.qiskit.outputs import SampleError, is_circuit, monte_carlo, random_source
+from fisherscope.api.dimension import effective_dimension
+from fisherscope.core.arguments import whole_number
+from fisherscope.core.errors import InputError, UnsupportedError
+from fisherscope.dimension.formula import log_cube_counts
+from fisherscope.dimension.scales import Scale, sample_sizes
+from fisherscope.domains.draws import Draws
+from fisherscope.execution.memory import require_memory
+from fisherscope.models.circuits.inputs import real_tensor
+
+__all__ = ["EffectiveDimension", "LocalEffectiveDimension"]
+
+_STEPS = ("run_monte_carlo", "get_fisher_information", "get_normalized_fisher")
+
+
+class EffectiveDimension:
+    """The effective dimension of Abbas et al. (2021), over samples of the weights.
+
+        d_eff = 2 log(mean over the samples of sqrt det(I + κF̂)) / log κ,  κ = n/(2π ln n)
+
+    Args:
+        qnn: A `SamplerQNN` or `EstimatorQNN`, which is simulated exactly. Any other
+            `NeuralNetwork` that outputs probabilities runs through its `forward` and `backward`.
+        weight_samples: Shape (M, num_weights), or how many to draw uniformly from [0, 1).
+        input_samples: Shape (N, num_inputs), or how many to draw from a standard normal.
+            Both are drawn from Qiskit's `algorithm_globals.random`.
+
+    Examples:
+        >>> from qiskit_machine_learning.circuit.library import qnn_circuit
+        >>> from qiskit_machine_learning.neural_networks import SamplerQNN
+        >>> from fisherscope.qiskit import EffectiveDimension
+        >>> circuit, inputs, weights = qnn_circuit(2)
+        >>> qnn = SamplerQNN(circuit=circuit, input_params=inputs, weight_params=weights)
+        >>> EffectiveDimension(qnn, 10, 20).get_effective_dimension([5000, 10**6]).shape
+        (2,)
+    """
+
+    def __init__(
+        self, qnn: Any, weight_samples: np.ndarray | int = 1, input_samples: np.ndarray | int = 1
+    ) -> None:
+        self._circuit_based = is_circuit(qnn)
+        self._model = qnn
+        self.weight_samples = weight_samples
+        self.input_samples = input_samples
+
+    @property
+    def weight_samples(self) -> Any:
+        """The weights, shape (M, num_weights). Set an array, or a number of them to draw."""
+        return self._weight_samples
+
+    @weight_samples.setter
+    def weight_samples(self, samples: Any) -> None:
+        self._weight_samples = self._weights(samples)
+
+    def _weights(self, samples: Any) -> np.ndarray:
+        return _samples("weight_samples", samples, self._model.num_weights, "uniform")
+
+    @property
+    def input_samples(self) -> Any:
+        """The inputs, shape (N, num_inputs). Set an array, or a number of them to draw."""
+        return self._input_samples
+
+    @input_samples.setter
+    def input_samples(self, samples: Any) -> None:
+        self._input_samples = _samples("input_samples", samples, self._model.num_inputs, "normal")
+
+    def run_monte_carlo(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the outcomes' gradients (M·N, outcomes, num_weights) and probabilities.
+
+        An `EstimatorQNN` has a column for each eigenvalue of each observable: first the largest
+        of every observable, then the second largest, and so on.
+        """
+        gradients, outputs, notes = monte_carlo(
+            self._model, self.weight_samples, self.input_samples
+        )
+        _warn(notes)
+        return gradients, outputs
+
+    def get_fisher_information(self, gradients: Any, model_outputs: Any) -> np.ndarray:
+        """Return Σ ∂p ∂pᵀ / p for each pair of samples, shape (M·N, num_weights, num_weights)."""
+        slopes = real_tensor("gradients", gradients).numpy()
+        outputs = real_tensor("model_outputs", model_outputs).numpy()
+        if slopes.ndim != 3 or outputs.shape not in (slopes.shape[:2], (*slopes.shape[:2], 1)):
+            raise InputError(
+                f"gradients has shape {slopes.shape} and model_outputs {outputs.shape}. Pass "
+                "(pairs, outcomes, weights) and (pairs, outcomes), as run_monte_carlo returns."
+            )
+        if outputs.min(initial=0) < -1e-12:
+            raise InputError("model_outputs has negative entries. Pass probabilities.")
+        require_memory(
+            8 * len(slopes) * slopes.shape[2] ** 2,
+            job=f"A Fisher matrix for each of {len(slopes):,} pairs of samples",
+            remedy="Call get_effective_dimension, which does not store them.",
+        )
+        outputs = outputs.reshape(*slopes.shape[:2], 1)
+        rows = slopes / np.sqrt(np.where(outputs > 0, outputs, np.inf))
+        return rows.transpose(0, 2, 1) @ rows
+
+    def get_normalized_fisher(self, normalized_fisher: Any) -> tuple[np.ndarray, float]:
+        """Return F̂ for each weight sample, shape (M, num_weights, num_weights), and mean tr F.
+
+        Args:
+            normalized_fisher: What `get_fisher_information` returns. The name is Qiskit's.
+        """
+        fishers = real_tensor("normalized_fisher", normalized_fisher).numpy()
+        draws, d = self.weight_samples.shape
+        expected = (draws * len(self.input_samples), d, d)
+        if fishers.shape != expected:
+            raise InputError(
+                f"normalized_fisher has shape {fishers.shape}. Pass {expected}, as "
+                "get_fisher_information returns."
+            )
+        means = fishers.reshape(draws, -1, d, d).mean(axis=1)
+        trace = np.trace(means.mean(axis=0))
+        if trace <= 1e-28:
+            raise UnsupportedError(
+                "The Fisher matrix is zero: the weights do not change the outcomes, so they have "
+                "no effective dimension. Check the circuit and what it measures."
+            )
+        return d * means / trace, trace
+
+    def get_effective_dimension(self, dataset_size: Any) -> Any:
+        """Return the effective dimension at one dataset size, or an array of it at several."""
+        sizes = sample_sizes(dataset_size)
+        resolutions = [Scale("abbas").resolution(n) for n in sizes.ravel()]
+        overridden = any(
+            getattr(getattr(self, step), "__func__", None) is not getattr(EffectiveDimension, step)
+            for step in _STEPS
+        )
+        if self._circuit_based and not overridden:
+            network = translate(self._model, self.input_samples)
+            domain = Draws(self.weight_samples)
+            values = effective_dimension(
+                network.model, network.inputs, n=sizes, domain=domain, scale="abbas"
+            ).value
+            _warn((*network.warnings, *network.model.warnings))
+            return np.squeeze(values)[()]
+
+        fishers, _ = self.get_normalized_fisher(
+            self.get_fisher_information(*self.run_monte_carlo())
+        )
+        eigenvalues = np.linalg.eigvalsh(fishers)
+        rounding = eigenvalues.shape[1] * np.finfo(float).eps * eigenvalues[:, -1:]
+        eigenvalues[eigenvalues < rounding] = 0
+        values = [
+            2 * logsumexp(log_cube_counts(eigenvalues, kappa), b=1 / len(fishers)) / math.log(kappa)
+            for kappa in resolutions
+        ]
+        return np.squeeze(values)[()]
+
+
+class LocalEffectiveDimension(EffectiveDimension):
+    """The effective dimension at one vector of weights, such as a trained one.
+
+    `weight_samples` has shape (num_weights,) or (1, num_weights); any number draws one vector.
+    The rest is as for `EffectiveDimension`.
+
+    Examples:
+        >>> from qiskit import QuantumCircuit
+        >>> from qiskit.circuit import Parameter
+        >>> from qiskit_machine_learning.neural_networks import EstimatorQNN
+        >>> from fisherscope.qiskit import LocalEffectiveDimension
+        >>> circuit = QuantumCircuit(1)
+        >>> _ = circuit.ry(Parameter("θ"), 0)
+        >>> qnn = EstimatorQNN(circuit=circuit, weight_params=circuit.parameters)
+        >>> print(f"{LocalEffectiveDimension(qnn, [2.0]).get_effective_dimension(5000):.4f}")
+        1.0023
+    """
+
+    def _weights(self, samples: Any) -> np.ndarray:
+        if isinstance(samples, numbers.Integral):
+            return super()._weights(1)
+        weights = super()._weights(np.atleast_2d(_array("weight_samples", samples)))
+        if len(weights) != 1:
+            raise SampleError(
+                f"weight_samples has shape {weights.shape}, and the local effective dimension is "
+                f"at one point. Pass shape ({weights.shape[1]},), or use EffectiveDimension."
+            )
+        return weights
+
+
+def _array(name: str, samples: Any) -> np.ndarray:
+    try:
+        return real_tensor(name, samples).numpy()
+    except InputError as error:
+        raise SampleError(str(error)) from error
+
+
+def _samples(name: str, samples: Any, width: int, distribution: str) -> np.ndarray:
+    if isinstance(samples, numbers.Integral):
+        count = whole_number(name, samples)
+        require_memory(8 * count * width, job=f"{name}={count}", remedy="Draw fewer.")
+        return getattr(random_source(), distribution)(0, 1, size=(count, width))
+    array = _array(name, samples)
+    if array.ndim != 2 or array.shape[1] != width or not len(array):
+        raise SampleError(
+            f"{name} has shape {array.shape}. Pass an array (samples, {width}), or a whole number."
+        )
+    return array
+
+
+def _warn(notes: tuple[str, ...]) -> None:
+    for note in notes:
+        warnings.warn(note, stacklevel=3)

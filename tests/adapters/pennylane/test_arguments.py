@@ -1,0 +1,152 @@
+import numpy as np
+import pennylane as qml
+import pytest
+import torch
+from pennylane import numpy as pnp
+
+import fisherscope as fs
+from fisherscope.adapters.pennylane import adapt
+from tests.models.circuits.oracle import assert_close, fisher, oracle
+
+X = np.array([[0.3, -0.6]])
+THETA = np.array([0.4, 0.9, -0.7, 1.3])
+on_qubits = qml.qnode(qml.device("default.qubit"))
+
+
+def gates(x, angles):
+    qml.AngleEmbedding(x, [0, 1], rotation="Y")
+    qml.RY(angles[0], 0)
+    qml.RX(angles[1], 1)
+    qml.CRY(angles[2], [0, 1])
+    qml.RY(angles[3], 0)
+    return qml.probs([0, 1])
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return oracle(lambda w: on_qubits(gates)(X[0], w), THETA)
+
+
+def nested(w):
+    return [w[0][0], w[0][1], w[1, 0], w[1, 1]]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, w: gates(x, w),
+        lambda params, inputs: gates(inputs, params),
+        lambda theta, image: gates(image, theta),
+        lambda x, w: gates(x, nested(w)),
+        lambda x, w: gates(x, [*w[:2], *w[2:4]]),
+        lambda x, w: gates(x, w.reshape(2, 2).ravel()),
+        lambda a, x, b, unused=3: gates(x, [a, b[0], b[1], b[2]]),
+    ],
+    ids=range(7),
+)
+def test_the_weights_shape_follows_from_their_use(function, expected):
+    assert adapt(on_qubits(function), X).model.theta is None
+    assert_close(fisher(on_qubits(function), X, THETA), expected)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, w: gates(x, list(w)),
+        lambda x, w: gates(x, [w[0], w[1], w[2], w[-1]]),
+        lambda x, w: gates(x, [w[i] for i in range(len(w))]),
+        lambda x, w: gates(x, w[0:]),
+        lambda x, w: (qml.BasicEntanglerLayers(w, [0, 1]), qml.probs(0))[1],
+    ],
+    ids=range(5),
+)
+def test_a_shape_that_is_open_is_never_guessed(function):
+    with pytest.raises(fs.FisherscopeError, match=r"shape of w cannot be told.*\(X, weights\)"):
+        adapt(on_qubits(function), X)
+
+
+def test_two_weight_arguments_give_one_matrix_with_its_cross_block(expected):
+    qnode = on_qubits(lambda first, x, second: gates(x, [*first, *second]))
+    arguments = (pnp.array(THETA[:1]), pnp.array(X), torch.tensor(THETA[1:], requires_grad=True))
+    np.testing.assert_array_equal(adapt(qnode, arguments).model.theta, THETA)
+    assert abs(expected[0, 3]) > 0.1
+    assert_close(fisher(qnode, arguments, THETA), expected)
+
+
+def test_arguments_go_by_name_too_with_several_inputs_and_settings(expected):
+    @on_qubits
+    def circuit(u, v, weights, flip):
+        return gates([u, v], weights[::-1] if flip else weights)
+
+    arguments = {"weights": THETA, "v": X[:, 1], "u": X[:, 0], "flip": False}
+    assert_close(fisher(circuit, arguments, THETA), expected)
+
+
+def test_a_torch_layer_gives_its_trainable_weights_and_is_left_as_found(expected):
+    qnode = on_qubits(lambda inputs, a, b, c: gates(inputs, [*a, b, c]))
+    values = {"b": torch.tensor(-0.7, dtype=torch.float64), "a": torch.tensor(THETA[:2])}
+    values["c"] = torch.tensor(1.3, dtype=torch.float64)
+    layer = qml.qnn.TorchLayer(qnode, {"b": (), "a": (2,), "c": ()}, init_method=values)
+    layer.qnode_weights["c"].requires_grad_(False)
+    order = [2, 0, 1]
+
+    np.testing.assert_array_equal(adapt(layer, X).model.theta, THETA[order])
+    assert_close(fisher(layer, X, THETA[order]), expected[np.ix_(order, order)])
+    assert all(one.grad is None for one in layer.parameters())
+    assert qnode._tape is None
+
+
+@pytest.mark.parametrize("width", [1, 3])
+@pytest.mark.parametrize("given", [False, True])
+def test_an_input_of_the_wrong_width_is_refused_by_size(width, given):
+    qnode = on_qubits(lambda x, w: gates([x[0], x[1]], w))
+    inputs = np.ones((5, width))
+    with pytest.raises(fs.FisherscopeError, match=rf"\({width},\)|{width} columns"):
+        adapt(qnode, (inputs, THETA) if given else inputs)
+
+
+@pytest.mark.parametrize(
+    ("function", "inputs", "message"),
+    [
+        (lambda a, b: gates(a, b), X, "which of the QNode's arguments"),
+        (lambda x: gates(x, THETA), X, "no argument left"),
+        (lambda x, w: gates(x, w), {"y": X}, "no argument 'y'"),
+        (lambda x, w: gates(x, w), (X, THETA, 1), "3 arguments"),
+        (lambda x, w: gates(x, w), (X, THETA * np.nan), "w holds missing"),
+        (lambda x, y, w: gates(x, w), (X, THETA, THETA), "number of rows"),
+    ],
+)
+def test_unclear_arguments_are_refused(function, inputs, message):
+    with pytest.raises(fs.FisherscopeError, match=message):
+        adapt(on_qubits(function), inputs)
+
+
+def test_shots_are_left_out_and_said_to_be(expected):
+    qnode = on_qubits(lambda x, w: gates(x, w))
+    assert not adapt(qnode, X).warnings
+    assert "shots" in adapt(qml.set_shots(qnode, shots=10), X).warnings[0]
+    assert_close(fisher(qml.set_shots(qnode, shots=10), X, THETA), expected)
+
+
+@pytest.mark.parametrize(("device", "qubits"), [("default.qubit", 50), ("default.mixed", 19)])
+def test_too_many_qubits_are_refused_by_number(device, qubits):
+    @qml.qnode(qml.device(device))
+    def wide(theta):
+        for wire in range(qubits):
+            qml.RY(theta, wire)
+        if device == "default.mixed":
+            qml.BitFlip(0.1, 0)
+        return qml.probs(0)
+
+    with pytest.raises(fs.FisherscopeError, match=f"Simulating {qubits} "):
+        adapt(wide, None)
+
+
+def test_a_device_without_qubits_is_refused():
+    @qml.qnode(qml.device("default.qutrit", wires=1))
+    def qutrit(theta):
+        qml.TRX(theta, 0)
+        return qml.probs(0)
+
+    with pytest.raises(fs.FisherscopeError, match="does not hold qubits"):
+        adapt(qutrit, None)
