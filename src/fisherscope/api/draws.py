@@ -21,7 +21,6 @@ from fisherscope.numerics.real_arrays import (
     Origin,
     as_float64,
     check_measure,
-    common_shape,
     extremes,
     finite_tensor,
     real_array,
@@ -53,15 +52,7 @@ def draws_posterior(
         kept = _weights(weights, array.shape[:2], len(order) == 2, origin.device)
         return MeasureDraws(array, FINITE_FORMS[family], kept), origin, _doubts(array, family)
 
-    spread = None if sd is None else finite_tensor("sd", sd, positive=True).to(origin.device)
-    if spread is not None and spread.ndim:
-        if spread.ndim != array.ndim or common_shape(sd=spread.shape, means=array.shape) != tuple(
-            array.shape
-        ):
-            raise InputError(
-                f"sd has shape {tuple(spread.shape)} and the means {tuple(array.shape)}. Pass one "
-                "number, or give sd every axis of the means, with length 1 where it is shared."
-            )
+    spread = None if sd is None else _spread(sd, tuple(array.shape)).to(origin.device)
     law = checked("the ensemble", output_law(as_float64(array, origin.device), family, spread))
     return law_posterior(law, (None, *order)[-2:], weights), origin, ()
 
@@ -80,6 +71,23 @@ def law_posterior(law: Law, axes: Axes, weights: Any) -> MeasureDraws | LawDraws
             "Bernoulli, normal or Poisson ones."
         )
     return LawDraws(arranged.mapped(lambda tensor, _: tensor.flatten(0, 1).movedim(0, -1)), kept)
+
+
+def scalar_family(family: str | None, other_axes: int) -> str | None:
+    """Read one probability a draw as that of success, as a model's single output is read."""
+    alone = other_axes == 0 and family in (None, "probabilities")
+    return "bernoulli_probabilities" if alone else family
+
+
+def _spread(sd: Any, shape: tuple[int, ...]) -> Tensor:
+    spread = finite_tensor("sd", sd, positive=True)
+    fits = all(own in (1, other) for own, other in zip(spread.shape, shape, strict=False))
+    if spread.ndim not in (0, len(shape)) or not fits:
+        raise InputError(
+            f"sd has shape {tuple(spread.shape)} and the means {shape}. Pass one number, or give "
+            "sd every axis of the means, with length 1 where it is shared."
+        )
+    return spread
 
 
 def _axis_order(axes: Axes, shape: tuple[int, ...], has_outcomes: bool) -> list[int]:

@@ -50,6 +50,51 @@ class Ensemble(Posterior):
             probabilities, (chain_axis, draw_axis), weights, family, sd
         )
 
+    @classmethod
+    @showing_progress()
+    def from_models(
+        cls, models: Iterable[Any], X: Any, *, family: Any = None, weights: Any = None
+    ) -> "Ensemble":
+        """Return the predictions of torch models at the inputs X. The models are left as found.
+
+        Args:
+            models: `torch.nn.Module`s, which are run in eval mode.
+            X: An array, a tensor, a tuple or dict of them, a `DataLoader`, or None.
+            family: What their outputs mean, unless they return a distribution.
+            weights: One for each model.
+        """
+        ensemble = cls.__new__(cls)
+        law, ensemble._notes = stacked_predictions(models, X, family)
+        ensemble._draws = law_posterior(law, (None, 0), weights)
+        ensemble._origin = origin_of_inputs(X, law)
+        return ensemble
+
+    @classmethod
+    def from_arviz(
+        cls,
+        data: Any,
+        variable: str | None = None,
+        *,
+        family: str | None = None,
+        sd: Any = None,
+        group: str = "posterior",
+    ) -> "Ensemble":
+        """Return the Markov chains of one variable of an ArviZ `DataTree`, or of a `Dataset`.
+
+        The dimensions "chain" and "draw" are found by name, and the others keep their order.
+
+        Args:
+            data: The output of a sampler.
+            variable: The name of the variable that holds the predictions.
+            family: As for `Ensemble`. By default a scalar variable is a probability of success.
+            sd: For "gaussian": a number, or the name of another variable.
+            group: The group that holds them.
+        """
+        draws, sd = arviz_draws(data, variable, sd, group)
+        return cls(
+            draws, chain_axis=0, draw_axis=1, family=scalar_family(family, draws.ndim - 2), sd=sd
+        )
+
     def __repr__(self) -> str:
         weights = self._draws.weights
         chains = f", chains={weights.chains}" if weights.chains else ""

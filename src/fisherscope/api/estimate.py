@@ -77,7 +77,7 @@ def generalization_error(
     posterior, delta = as_posterior(posterior), real_number("delta", delta)
     given, origin = (None, Origin()) if q is None else as_prediction("q", q)
     if given is not None and normalized:
-        check_normalised(given, origin)
+        check_normalised("q", given, origin)
     average = delta_average(posterior, delta)
     if given is not None:
         check_comparable("q", given.law, average.law.support, average.law.shape)

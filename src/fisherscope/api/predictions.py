@@ -73,13 +73,13 @@ def check_comparable(name: str, law: Law, support: str, shape: tuple[int, ...]) 
         )
 
 
-def check_normalised(q: Measure, origin: Origin) -> None:
+def check_normalised(name: str, q: Measure, origin: Origin) -> None:
     masses = q.log_mass.detach().exp()
     if isinstance(q.law, Finite) and q.law.form in (Form.MEASURE, Form.LOG_MEASURE):
         masses = log_measure(q).detach().logsumexp(-1).exp()
     worst = float(masses.flatten()[(masses - 1).abs().argmax()])
     if abs(worst - 1) > max(_SUM_TOLERANCE, 2 * torch.finfo(origin.dtype or torch.float64).eps):
         raise InputError(
-            f"q has mass {worst:.6g}, so it is not a distribution. Normalise it, or pass "
+            f"{name} has mass {worst:.6g}, so it is not a distribution. Normalise it, or pass "
             "normalized=False to score a positive measure."
         )

@@ -55,7 +55,7 @@ def grids(
     parts = torch.arange(math.prod(shape), device=device).split(max(1, 4096 // _depth(laws)))
     for part in track(parts, label, len(parts)):
         index = torch.unravel_index(part, shape)
-        yield _grid(log_integrand, [_indexed(law, index) for law in laws], floor)
+        yield _grid(log_integrand, [law.indexed(index) for law in laws], floor)
 
 
 def log_mass(law: ScalarLaw) -> Tensor:
@@ -93,12 +93,8 @@ def _depth(laws: Sequence[ScalarLaw]) -> int:
     return max(law.depth for law in laws)
 
 
-def _indexed(law: ScalarLaw, index: Tensor | tuple[Tensor, ...]) -> ScalarLaw:
-    return law.mapped(lambda tensor, axes: tensor[index])
-
-
 def _owned(laws: Sequence[ScalarLaw], owners: Tensor) -> list[ScalarLaw]:
-    return [_indexed(law, owners[:, None]) for law in laws]
+    return [law.mapped(lambda tensor, _: tensor[owners[:, None]]) for law in laws]
 
 
 def _grid(log_integrand: Integrand, laws: list[ScalarLaw], floor: float) -> Grid:

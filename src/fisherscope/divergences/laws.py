@@ -3,9 +3,9 @@
 import dataclasses
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -47,21 +47,32 @@ class Law:
 
     def tensors(self) -> list[tuple[Tensor, int]]:
         """Return each batched tensor with its number of event axes."""
-        found = []
-
-        def note(tensor: Tensor, axes: int) -> Tensor:
-            found.append((tensor, axes))
-            return tensor
-
-        self.mapped(note)
-        return found
+        fields = vars(self).items()
+        return [(v, self.event_axes.get(name, 0)) for name, v in fields if isinstance(v, Tensor)]
 
     def expanded(self, shape: Sequence[int]) -> Self:
         """Return a view with a batch of this shape."""
         return self.mapped(lambda t, axes: t.expand((*shape, *t.shape[t.ndim - axes :])))
 
+    def indexed(self, index: Any) -> Self:
+        """Return some of the batch, picked along its leading axes."""
+        return self.expanded(self.shape).mapped(lambda t, axes: t[index])
+
+    @property
+    def layout(self) -> Hashable:
+        """Equal for laws that differ only in the values of their tensors."""
+        fields = vars(self).values()
+        return type(self), *(v.shape if isinstance(v, Tensor) else v for v in fields)
+
     def to(self, device: torch.device) -> Self:
         return self.mapped(lambda t, axes: t.to(device))
+
+
+def joined(laws: Sequence[Law], join: Callable[[list[Tensor]], Tensor] = torch.stack) -> Law:
+    """Return laws of one layout as one, stacked along a new first axis unless `join` says else."""
+    columns = zip(*(law.expanded(law.shape).tensors() for law in laws), strict=True)
+    tensors = iter([join([tensor for tensor, _ in column]) for column in columns])
+    return laws[0].mapped(lambda t, axes: next(tensors))
 
 
 class ScalarLaw(Law, ABC):

@@ -30,7 +30,7 @@ class PoweredCounts(ScalarLaw):
         return 4
 
     def log_marginal(self, y: Tensor) -> Tensor:
-        """Return the negative binomial's log p(y) = log p(y|λ)p(λ)/p(λ|y), at λ's posterior mean."""
+        """Return the negative binomial's log p(y|λ)p(λ)/p(λ|y), with λ its posterior mean."""
         a, b = self.concentration, self.rate
         mean = (a + y) / (b + 1)
         prior = outcome_shares(a, b * mean, 1.0) + remainder(a)

@@ -35,6 +35,16 @@ class PowerMean(ScalarLaw):
         members = self.members.mapped(lambda tensor, axes: change(tensor, axes + 1))
         return dataclasses.replace(self, members=members, log_mass=change(self.log_mass, 0))
 
+    def tensors(self) -> list[tuple[Tensor, int]]:
+        return [
+            *((tensor, axes + 1) for tensor, axes in self.members.tensors()),
+            (self.log_mass, 0),
+        ]
+
+    def to(self, device: torch.device) -> Self:
+        weights = Weights(self.weights.values.to(device), self.weights.chains)
+        return dataclasses.replace(super().to(device), weights=weights)
+
     def shifted(self, origin: Tensor) -> Self:
         return dataclasses.replace(self, members=self.members.shifted(origin[..., None]))
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from fisherscope.numerics.autocorrelation import chain_error
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Weights:
     """One weight a draw, chain after chain.
 

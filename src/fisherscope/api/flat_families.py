@@ -1,0 +1,107 @@
+"""The restricted families that `project` knows by name."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fisherscope.core.arguments import one_of, whole_number
+from fisherscope.core.errors import InputError
+from fisherscope.divergences.finite import Finite
+from fisherscope.divergences.laws import Law, Normal, Poisson, ScalarLaw, StudentT
+from fisherscope.generalization import projection
+from fisherscope.generalization.posterior import Measure
+
+_SUPPORTS = {
+    "constant": "finitely many outcomes",
+    "tied": "finitely many outcomes",
+    "independent": "finitely many outcomes",
+    "gaussian": "the real line",
+    "poisson": "the counts",
+}
+
+
+@dataclass(frozen=True)
+class Search:
+    """A projection with no closed form: `law()` at the best `offsets` from a good start."""
+
+    offsets: list[Tensor]
+    law: Callable[[], Law]
+
+
+def named_projection(
+    name: str, average: Measure, delta: float, groups: Any, levels: Any
+) -> Law | Search:
+    """Return the projection, or if the family is not flat for this δ, how to search for it."""
+    law = average.law
+    support = _SUPPORTS["tied"] if isinstance(law, Finite) else law.support
+    if _SUPPORTS[one_of("model", name, _SUPPORTS)] != support:
+        raise InputError(
+            f"The model {name!r} lives on {_SUPPORTS[name]}, and the posterior on {law.support}. "
+            "Name a model with the same support."
+        )
+    if isinstance(law, ScalarLaw):
+        return _scalar_projection(law, delta)
+    assert isinstance(law, Finite)
+    if name == "constant":
+        return projection.constant_projection(average, delta)
+    if name == "tied":
+        return projection.tied_projection(average, _groups(groups, law.outcomes), delta)
+    marginals = projection.log_marginals(law, _levels(levels, law.outcomes))
+    if delta == 1:
+        return projection.product_law(marginals)
+    offsets = [torch.zeros_like(marginal, requires_grad=True) for marginal in marginals]
+    return Search(
+        offsets,
+        lambda: projection.product_law([m + o for m, o in zip(marginals, offsets, strict=True)]),
+    )
+
+
+def _scalar_projection(law: ScalarLaw, delta: float) -> Law | Search:
+    if isinstance(law, Normal | Poisson):
+        return law
+    # A t may have no variance, and still a projection for δ < 1.
+    heavy = isinstance(law, StudentT) and delta < 1
+    start = (
+        Normal(*(part[..., 0] for part in law.bumps()))
+        if heavy
+        else projection.matched_moments(law)
+    )
+    if delta == 1:
+        return start
+    shift, stretch = (
+        start.tensors()[0][0].new_zeros(law.shape, requires_grad=True) for _ in range(2)
+    )
+    if isinstance(start, Poisson):
+        rate = start.rate
+        return Search([shift], lambda: Poisson(rate * (shift / (1 + rate).sqrt()).exp()))
+    location, scale = start.location, start.scale
+    return Search([shift, stretch], lambda: Normal(location + scale * shift, scale * stretch.exp()))
+
+
+def _groups(groups: Any, outcomes: int) -> np.ndarray:
+    labels = groups.tolist() if hasattr(groups, "tolist") else groups
+    usable = isinstance(labels, list | tuple) and all(
+        isinstance(x, int | str | np.integer) for x in labels
+    )
+    if not usable or len(labels) != outcomes:
+        raise InputError(
+            f'The model "tied" needs groups=, with one label for each of the {outcomes} outcomes. '
+            "Outcomes with the same label share one probability."
+        )
+    return np.array([str(label) for label in labels])
+
+
+def _levels(levels: Any, outcomes: int) -> list[int]:
+    given = levels if isinstance(levels, list | tuple) else []
+    counts = [whole_number("levels", count) for count in given]
+    if not counts or math.prod(counts) != outcomes:
+        raise InputError(
+            f'The model "independent" needs levels=, the number of values of each variable. Pass '
+            f"a list whose product is the {outcomes} outcomes."
+        )
+    return counts

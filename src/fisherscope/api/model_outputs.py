@@ -1,0 +1,122 @@
+"""What a torch model predicts at its inputs, as laws."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.data import DataLoader
+
+from fisherscope.adapters.distributions import checked, converted
+from fisherscope.core.errors import InputError, UnsupportedError
+from fisherscope.divergences.laws import Law, joined
+from fisherscope.divergences.outputs import USES_LAST_AXIS, output_law
+from fisherscope.execution.progress import track
+from fisherscope.families import Family, Gaussian
+from fisherscope.families.names import FAMILIES, as_family
+from fisherscope.generalization.forward import as_module, evaluating, forward
+from fisherscope.models.batch import Batch
+from fisherscope.models.inputs import Inputs
+from fisherscope.models.readout import Readout
+from fisherscope.numerics.real_arrays import Origin
+
+_ROWS_AT_ONCE = 2048
+
+
+class Predictor:
+    """Inputs and a family, through which any number of models can be run.
+
+    Every law has the inputs along its first axis; a model with no inputs counts as having one.
+
+    Attributes:
+        warnings: Doubts about the outputs seen so far.
+    """
+
+    def __init__(self, X: Any, family: Any) -> None:
+        self.inputs = Inputs(X)
+        self.family = None if family is None else as_family(family)
+        if self.family is not None and type(self.family) not in map(type, FAMILIES.values()):
+            raise UnsupportedError(
+                f"The family {self.family.name} gives a Fisher matrix but no divergence. Name one "
+                f"of {', '.join(FAMILIES)}, or return a torch distribution from the model."
+            )
+        self.has_inputs = X is not None
+        self.warnings: dict[str, None] = {}
+
+    def parts(self, module: nn.Module) -> Iterator[tuple[Tensor, Law]]:
+        """Yield input indices and the law at those inputs. Call it under `evaluating`."""
+        for whole in self.inputs:
+            for start in range(0, len(whole), _ROWS_AT_ONCE):
+                batch = whole.take(slice(start, start + _ROWS_AT_ONCE))
+                yield batch.index, self._law(forward(module, batch), batch)
+
+    def predictions(self, module: nn.Module) -> Law:
+        """Return the law at every input, detached."""
+        with evaluating(module), torch.no_grad():
+            laws = [law for _, law in self.parts(module)]
+        if len({(law.support, law.shape[1:]) for law in laws}) > 1:
+            raise InputError("The model's outputs differ in shape between batches. Pad the inputs.")
+        return joined(laws, torch.cat)
+
+    def _law(self, returned: Any, batch: Batch) -> Law:
+        while isinstance(returned, torch.distributions.Independent):
+            returned = returned.base_dist
+        if isinstance(returned, torch.distributions.Distribution):
+            law = converted("the model's output", returned).law
+        else:
+            outputs, family = Readout().read(returned, self.family)
+            if outputs.ndim == 0 or (outputs.shape == (len(batch),) and self.has_inputs):
+                outputs = outputs[..., None]
+            law = self._described(outputs.double(), family)
+        if not self.has_inputs or (len(batch) == 1 and law.shape[:1] != (1,)):
+            return law.indexed(None)
+        if law.shape[:1] != (len(batch),):
+            raise InputError(
+                f"The model predicts with shape {law.shape} for {len(batch)} inputs. Return one "
+                "output an input, along the first axis."
+            )
+        return law.expanded(law.shape)
+
+    def _described(self, outputs: Tensor, family: Family) -> Law:
+        if not outputs.numel():
+            raise InputError(f"The model's output is empty: its shape is {tuple(outputs.shape)}.")
+        name, single = family.name, outputs.shape[-1] == 1
+        if name == "categorical" and single:
+            raise InputError('The model gives one logit. Use family="bernoulli" for that.')
+        if name == "probabilities" and single:
+            name = "bernoulli_probabilities"
+        sd = outputs.new_tensor(family.variance**0.5) if isinstance(family, Gaussian) else None
+        values = outputs if name in USES_LAST_AXIS else outputs.squeeze(-1)
+        law = checked("the model's output", output_law(values, name, sd))
+        doubts = family.check(outputs.detach())
+        if family.name != "probabilities":  # Its one doubt concerns the Fisher matrix alone.
+            self.warnings.update(dict.fromkeys(doubts))
+        return law
+
+
+def stacked_predictions(models: Any, X: Any, family: Any) -> tuple[Law, tuple[str, ...]]:
+    """Return the models' predictions, with the models along the first axis, and warnings."""
+    if isinstance(models, nn.Sequential | Mapping) or not isinstance(models, Iterable):
+        raise InputError(f"models is a {type(models).__name__}. Pass a list of torch models.")
+    modules = [as_module(f"Model {index}", model) for index, model in enumerate(models)]
+    if not modules:
+        raise InputError("models is empty. Pass at least one torch model.")
+    predictor = Predictor(X, family)
+    laws = [predictor.predictions(m) for m in track(modules, "Running the models", len(modules))]
+    for index, law in enumerate(laws):
+        if law.layout != laws[0].layout:
+            raise InputError(
+                f"Model {index} predicts {law.support} with shape {law.shape}, and model 0 "
+                f"{laws[0].support} with shape {laws[0].shape}. Give them outputs of one form."
+            )
+    device = laws[0].tensors()[0][0].device
+    stacked = joined([(law if X is not None else law.indexed(0)).to(device) for law in laws])
+    return stacked, tuple(predictor.warnings)
+
+
+def origin_of_inputs(X: Any, law: Law) -> Origin:
+    """Return tensors for tensor inputs, in float64: rounding would lose a small excess error."""
+    parts = X.values() if isinstance(X, Mapping) else X if isinstance(X, tuple) else [X]
+    if any(isinstance(part, Tensor | DataLoader) for part in parts):
+        return Origin(torch.float64, law.tensors()[0][0].device)
+    return Origin()

@@ -1,0 +1,146 @@
+"""δ-projections (Theorems 4 and 8): the member q of a family that minimises D_δ(p̂, q)."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fisherscope.core.errors import InputError
+from fisherscope.divergences import integrals
+from fisherscope.divergences.finite import Finite, Form
+from fisherscope.divergences.laws import Law, Normal, Poisson, ScalarLaw
+from fisherscope.execution.progress import task
+from fisherscope.generalization.errors import excess_error, log_measure
+from fisherscope.generalization.posterior import Measure
+from fisherscope.numerics.descent import Descent, descend
+from fisherscope.numerics.powers import log_power_mean
+
+
+def constant_projection(average: Measure, delta: float) -> Law:
+    """Return the best single distribution for all inputs: the δ-average over them."""
+    logs = log_measure(average)
+    return _distribution(_equal_power_mean(logs.reshape(-1, logs.shape[-1]), delta), delta)
+
+
+def tied_projection(average: Measure, groups: np.ndarray, delta: float) -> Law:
+    """Return the best distribution that is equal within each group: the δ-average there."""
+    logs = log_measure(average).movedim(-1, 0)
+    tied = torch.empty_like(logs)
+    for group in np.unique(groups):
+        members = torch.from_numpy(np.flatnonzero(groups == group))
+        tied[members] = _equal_power_mean(logs[members], delta)
+    return _distribution(tied.movedim(0, -1), delta)
+
+
+def log_marginals(law: Finite, levels: Sequence[int]) -> list[Tensor]:
+    """Return each variable's marginal, whose product is the 1-projection on independence."""
+    logs = law.logs().unflatten(-1, tuple(levels))
+    first = logs.ndim - len(levels)
+    return [
+        logs.movedim(first + i, first).reshape(*law.shape, count, -1).logsumexp(-1)
+        for i, count in enumerate(levels)
+    ]
+
+
+def product_law(logits: Sequence[Tensor]) -> Law:
+    """Return the joint law of independent variables, with the last varying fastest."""
+    joint = logits[0]
+    for more in logits[1:]:
+        joint = (joint[..., None] + more[..., None, :]).flatten(-2)
+    return Finite(joint, Form.LOGITS)
+
+
+def matched_moments(law: ScalarLaw) -> Normal | Poisson:
+    """Return the 1-projection on the Gaussians, or for counts on the Poisson distributions."""
+    mean, variance = integrals.moments(law)
+    if not variance.isfinite().all():
+        raise InputError(
+            "The estimate has infinite variance, so its KL divergence from every Gaussian is "
+            "infinite. Use a δ between 0 and 1, or more data."
+        )
+    return Poisson(mean) if law.discrete else Normal(mean, variance.sqrt())
+
+
+def fit(
+    parameters: Sequence[Tensor],
+    pairs: Callable[[], Iterable[tuple[Measure, Law]]],
+    delta: float,
+    *,
+    scale: float,
+    tolerance: float,
+    max_steps: int,
+) -> Descent:
+    """Minimise the excess error in place, over leaf tensors that the caller owns.
+
+    Args:
+        parameters: What the laws depend on.
+        pairs: Yields p̂ and q for each part of the inputs. It may raise `InputError` at a trial
+            point whose outputs describe no distribution.
+        delta: Which divergence.
+        scale: The objective is this times the sum of the inputs' excess errors.
+        tolerance: For the largest entry of its gradient.
+        max_steps: The most passes over the inputs.
+    """
+    sizes = [parameter.numel() for parameter in parameters]
+    start = torch.cat([p.detach().flatten().cpu().double() for p in parameters]).numpy()
+
+    def move_to(point: np.ndarray) -> None:
+        with torch.no_grad():
+            for parameter, piece in zip(parameters, torch.tensor(point).split(sizes), strict=True):
+                parameter.copy_(piece.view_as(parameter))
+
+    def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
+        move_to(point)
+        advance(1)
+        value, gradient = 0.0, np.zeros_like(point)
+        try:
+            for average, law in pairs():
+                q = Measure(law, average.log_mass.new_zeros(()))
+                part = scale * excess_error(average, q, delta, normalized=True).sum()
+                value += part.item()
+                gradient += flat_gradient(part, parameters)
+        except InputError:
+            if np.array_equal(point, start):
+                raise
+            return math.inf, gradient
+        return value, gradient
+
+    with task("Projecting", max_steps) as advance, torch.enable_grad(), np.errstate(all="ignore"):
+        descent = descend(objective, start, tolerance=tolerance, max_steps=max_steps)
+    if descent.gradient == math.inf:
+        raise InputError(
+            f"At δ = {delta:g} the model's error or its gradient is infinite, so it cannot be "
+            "fitted: the model and the estimate differ too much in their zeros or tails. Use a "
+            "δ strictly between 0 and 1, or start from a wider prediction."
+        )
+    move_to(descent.point)
+    return descent
+
+
+def flat_gradient(value: Tensor, parameters: Sequence[Tensor]) -> np.ndarray:
+    """Return the gradient as one float64 vector, leaving each `.grad` untouched."""
+    found = torch.autograd.grad(value, parameters, allow_unused=True) if value.requires_grad else ()
+    if all(gradient is None for gradient in found):
+        raise InputError(
+            "The model's outputs do not depend on its parameters. Check that it does not detach "
+            "them, and reaches them through its own attributes."
+        )
+    pieces = (
+        torch.zeros_like(p) if g is None else g for p, g in zip(parameters, found, strict=True)
+    )
+    return torch.cat([piece.to_dense().flatten().cpu().double() for piece in pieces]).numpy()
+
+
+def _equal_power_mean(logs: Tensor, delta: float) -> Tensor:
+    return log_power_mean(logs, logs.new_full((len(logs),), 1 / len(logs)), delta)
+
+
+def _distribution(logs: Tensor, delta: float) -> Law:
+    if (logs == -math.inf).all(-1).any():
+        raise InputError(
+            f"No projection exists for δ = {delta:g}: every member of this family has infinite "
+            "error, because the estimate rules outcomes out. Use a δ above 0."
+        )
+    return Finite(logs, Form.LOGITS)
