@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
+from fisherscope.models.readout import Readout
+
 # Keyed by the package that defines the model's class, so that nothing is imported to find out.
 _ADAPTERS = {
     "qiskit_machine_learning": "qiskit",
@@ -25,12 +27,14 @@ class Adapted:
         X: The inputs, as that model takes them.
         family: The name or the `Family` of its outputs, where the framework knows it.
         warnings: What the result should say about the translation.
+        readout: How to call a module and read its outputs, if not in the usual way.
     """
 
     model: Any
     X: Any
     family: Any = None
     warnings: tuple[str, ...] = ()
+    readout: Readout | None = None
 
 
 def adapt(model: Any, X: Any) -> Adapted:

@@ -1,0 +1,50 @@
+"""From the arguments that every verb shares to an engine."""
+
+from typing import Any
+
+from fisherscope.adapters.adapted import adapt
+from fisherscope.core.errors import InputError
+from fisherscope.families.names import as_family
+from fisherscope.fisher.automatic import AutomaticEngine
+from fisherscope.fisher.build import build_engine
+from fisherscope.fisher.engine import MAX_RANK
+from fisherscope.models.rows import RowModel
+
+
+def prepare(
+    model: Any,
+    X: Any = None,
+    *,
+    family: Any = None,
+    params: Any = None,
+    device: Any = None,
+    max_rank: int = MAX_RANK,
+    seed: int = 0,
+) -> AutomaticEngine:
+    """Translate another framework's model if need be, and return its engine."""
+    asked = None if family is None else as_family(family)
+    adapted = adapt(model, X)
+    known = adapted.family
+    if isinstance(adapted.model, RowModel):
+        known = known or "probabilities"
+    if asked is not None and known is not None and adapted.model is not model:
+        # The outputs are the adapter's, so the user cannot know what they mean.
+        name = known if isinstance(known, str) else known.name
+        if asked.name != name:
+            raise InputError(
+                f"family={asked.name!r} does not fit this model, whose own family is {name!r}. "
+                "Leave family= out."
+            )
+        family = None if isinstance(family, str) else family
+    engine = build_engine(
+        adapted.model,
+        adapted.X,
+        family=known if family is None else family,
+        params=params,
+        device=device,
+        max_rank=max_rank,
+        seed=seed,
+        readout=adapted.readout,
+    )
+    engine.source.warnings[:0] = adapted.warnings
+    return engine

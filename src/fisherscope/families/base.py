@@ -1,0 +1,79 @@
+"""The interface of a family."""
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor
+
+from fisherscope.core.errors import InputError
+from fisherscope.families.roots import DenseRoot, Root
+
+
+class Family(ABC):
+    """The distribution that a model's outputs describe.
+
+    The last axis of the outputs describes one distribution. Any axes between the inputs and
+    that one hold independent observations, whose information adds.
+
+    Examples:
+        Waiting times with the log rate as output carry one unit of information each:
+
+        >>> import torch, fisherscope as fs
+        >>> class Exponential(fs.families.Family):
+        ...     def root(self, outputs):
+        ...         return torch.diag_embed(torch.ones_like(outputs))
+        >>> net = torch.nn.Linear(2, 1, bias=False)
+        >>> result = fs.effective_dimension(net, torch.eye(2), n=1e6, family=Exponential())
+        >>> round(result.value, 3)
+        2.0
+    """
+
+    @property
+    def name(self) -> str:
+        """What results call this family."""
+        return type(self).__name__
+
+    @abstractmethod
+    def root(self, outputs: Tensor) -> Tensor:
+        """Return S such that SᵀS is the Fisher matrix of the distribution in its outputs.
+
+        Args:
+            outputs: Float64, shape (..., k).
+
+        Returns:
+            Shape (..., rows, k). Fewer rows mean less work.
+        """
+
+    def check(self, outputs: Tensor) -> list[str]:
+        """Raise for outputs that describe no distribution, and return warnings for doubtful ones."""
+        return []
+
+
+class MatrixFreeFamily(Family):
+    """A family whose root is applied in time linear in the number of outputs."""
+
+    # Final operations of a model which show that it has already applied the inverse link.
+    inverse_links: tuple[str, ...] = ()
+
+    @abstractmethod
+    def operator(self, outputs: Tensor) -> Root: ...
+
+    def root(self, outputs: Tensor) -> Tensor:
+        operator = self.operator(outputs)
+        units = torch.eye(operator.rows, dtype=outputs.dtype, device=outputs.device)
+        units = units.expand(*outputs.shape[:-1], -1, -1).movedim(-2, 0)
+        return operator.pull(units).movedim(0, -2)
+
+
+def root_operator(family: Family, outputs: Tensor) -> Root:
+    """Return the family's root at float64 outputs of shape (..., k)."""
+    if isinstance(family, MatrixFreeFamily) and type(family).root is MatrixFreeFamily.root:
+        return family.operator(outputs)
+    matrices = family.root(outputs)
+    shape = tuple(getattr(matrices, "shape", ()))
+    if not isinstance(matrices, Tensor) or shape[:-2] + shape[-1:] != outputs.shape:
+        raise InputError(
+            f"{family.name}.root gave shape {shape} for outputs of shape {tuple(outputs.shape)}. "
+            "Return a tensor of shape (..., rows, k) for outputs of shape (..., k)."
+        )
+    return DenseRoot(matrices.to(outputs))

@@ -1,0 +1,43 @@
+"""Families of real-valued observations."""
+
+import torch
+from torch import Tensor
+
+from fisherscope.core.arguments import real_number
+from fisherscope.core.errors import InputError
+from fisherscope.families.base import MatrixFreeFamily
+from fisherscope.families.roots import DiagonalRoot, Root
+
+
+class Gaussian(MatrixFreeFamily):
+    """`"gaussian"`: means of independent observations, each with information 1/variance.
+
+    The variance scales the Fisher matrix, so it has no effect on the effective dimension.
+    """
+
+    name = "gaussian"
+
+    def __init__(self, *, variance: float = 1.0) -> None:
+        self.variance = real_number("variance", variance, above=0)
+
+    def operator(self, outputs: Tensor) -> Root:
+        return DiagonalRoot(torch.full_like(outputs, self.variance**-0.5))
+
+
+class GaussianLogVariance(MatrixFreeFamily):
+    """`"gaussian_logvar"`: means and log variances, with information 1/variance and ½.
+
+    The model returns the pair, or one tensor whose last axis has the means in its first half.
+    """
+
+    name = "gaussian_logvar"
+
+    def operator(self, outputs: Tensor) -> Root:
+        if outputs.shape[-1] % 2:
+            raise InputError(
+                f'The family "gaussian_logvar" needs a log variance for each mean, and the last '
+                f"axis has {outputs.shape[-1]} entries. Return the means, then the log variances."
+            )
+        log_variance = outputs.chunk(2, dim=-1)[1]
+        halves = [(-log_variance / 2).exp(), torch.full_like(log_variance, 0.5**0.5)]
+        return DiagonalRoot(torch.cat(halves, dim=-1))

@@ -1,0 +1,96 @@
+"""Families of classes and counts."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid
+
+from fisherscope.core.errors import InputError
+from fisherscope.families.base import MatrixFreeFamily
+from fisherscope.families.roots import DiagonalRoot, Root, SimplexRoot, SoftmaxRoot
+
+# Well above what float32 rounding does to a sum of probabilities.
+_SUM_TOLERANCE = 1e-4
+
+
+class Categorical(MatrixFreeFamily):
+    """`"categorical"`: logits of C classes, with Fisher matrix diag(p) - ppᵀ."""
+
+    name = "categorical"
+    inverse_links = ("Softmax",)
+
+    def operator(self, outputs: Tensor) -> Root:
+        if outputs.shape[-1] < 2:
+            raise InputError(
+                'The family "categorical" needs two or more logits on the last axis, and the '
+                'model gives one. Use family="bernoulli" for a single logit.'
+            )
+        return SoftmaxRoot(outputs)
+
+    def check(self, outputs: Tensor) -> list[str]:
+        if outputs.min() >= 0 and (outputs.sum(dim=-1) - 1).abs().max() < _SUM_TOLERANCE:
+            return [already_linked(self.name)]
+        return []
+
+
+class Bernoulli(MatrixFreeFamily):
+    """`"bernoulli"`: logits of independent labels, each with information p(1 - p)."""
+
+    name = "bernoulli"
+    inverse_links = ("Sigmoid", "Softmax")
+
+    def operator(self, outputs: Tensor) -> Root:
+        return DiagonalRoot(((logsigmoid(outputs) + logsigmoid(-outputs)) / 2).exp())
+
+
+class Probabilities(MatrixFreeFamily):
+    """`"probabilities"`: C probabilities that sum to 1, with F = Σ ∂p ∂pᵀ / p.
+
+    A single output is the probability of one of two outcomes.
+    """
+
+    name = "probabilities"
+
+    def operator(self, outputs: Tensor) -> Root:
+        if outputs.shape[-1] > 1:
+            return SimplexRoot(outputs)
+        variance = outputs * (1 - outputs)
+        return DiagonalRoot((variance > 0) * torch.where(variance > 0, variance, 1).rsqrt())
+
+    def check(self, outputs: Tensor) -> list[str]:
+        if outputs.shape[-1] == 1:
+            outputs = torch.cat([outputs, 1 - outputs], dim=-1)
+        least, miss = float(outputs.min()), float((outputs.sum(dim=-1) - 1).abs().max())
+        # One minus a sum can round to just under zero.
+        if least < -1e-7 or not miss <= _SUM_TOLERANCE:
+            fault = f"one is {least:.3g}" if least < -1e-7 else f"a sum misses 1 by {miss:.3g}"
+            raise InputError(
+                f"The outputs are not probabilities: {fault}. For logits use "
+                'family="categorical" or "bernoulli"; over a domain, keep to valid parameters.'
+            )
+        if least > 0:
+            return []
+        return [
+            "An outcome has probability exactly 0, and is left out of the Fisher matrix. If that "
+            "probability depends on the parameters, the limit of its term need not be 0: return "
+            "logits, or move off the boundary."
+        ]
+
+
+class Poisson(MatrixFreeFamily):
+    """`"poisson"`: log rates of independent counts, each with information equal to its rate."""
+
+    name = "poisson"
+    inverse_links = ("Exp", "Softplus")
+
+    def operator(self, outputs: Tensor) -> Root:
+        return DiagonalRoot((outputs / 2).exp())
+
+
+def already_linked(name: str) -> str:
+    """Return the warning for probabilities or rates that were declared as their logarithms."""
+    if name == "poisson":
+        return 'The outputs look like rates, and family="poisson" takes log rates. Return those.'
+    return (
+        f'The outputs look like probabilities, and family="{name}" takes logits. Return the '
+        'logits, or use family="probabilities".'
+    )

@@ -1,0 +1,1 @@
+"""Jacobian rows of any torch module, each route checked against plain autograd."""

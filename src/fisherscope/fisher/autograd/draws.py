@@ -1,0 +1,215 @@
+"""Jacobians of a small module at many draws at once."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from fisherscope.fisher.autograd.general import per_input_outputs
+from fisherscope.fisher.autograd.guard import gradients
+from fisherscope.fisher.autograd.measurement import Measurement
+from fisherscope.fisher.blocks import Block, Outer
+from fisherscope.fisher.combine import added
+from fisherscope.fisher.exact import all_warnings, matrix_sums, noise_trace
+from fisherscope.fisher.layerwise.recorder import Recorder
+from fisherscope.fisher.layerwise.taps import Tap
+from fisherscope.fisher.many_draws import chunked_matrices
+from fisherscope.fisher.passes import Passes
+from fisherscope.fisher.source import Columns, DrawBatches, Source
+from fisherscope.models.batch import Batch
+from fisherscope.models.session import Session, TorchModel
+
+
+class _Draws:
+    """Maps the forward pass over draws, and differentiates it with plain autograd."""
+
+    def __init__(self, model: TorchModel, measurement: Measurement, tapped: bool) -> None:
+        self.model, self.measurement, self.tapped = model, measurement, tapped
+        self.warnings: list[str] = []
+        self._tap_shapes: dict[tuple[str, int], list[torch.Size]] = {}
+
+    @contextmanager
+    def opened(self) -> Iterator[Columns]:
+        with self.model.session() as session:
+            yield partial(self._from_taps if self.tapped else self._from_views, session)
+
+    def _values(self, thetas: Tensor) -> dict[int, Tensor]:
+        shapes = self.model.shapes
+        split = thetas.to(self.model.device, self.model.dtype).split([s.numel() for s in shapes], 1)
+        return {i: split[i].reshape(len(thetas), *shape) for i, shape in enumerate(shapes)}
+
+    def _cotangents(self, outputs: Tensor, batch: Batch, differentiable: bool) -> Iterator[Tensor]:
+        for warning in self.measurement.check(outputs):
+            if warning not in self.warnings:
+                self.warnings.append(warning)
+        root = self.measurement.root(outputs if differentiable else outputs.detach(), batch)
+        shape = (*outputs.shape[:-1], root.rows)
+        for unit in torch.eye(shape[-2] * shape[-1], dtype=torch.float64, device=outputs.device):
+            yield root.pull(unit.view(shape[-2:]).expand(shape)).to(outputs.dtype)
+
+    def _from_views(self, session: Session, thetas: Tensor, batch: Batch) -> Tensor:
+        differentiable = thetas.requires_grad
+        views = {
+            index: value.unsqueeze(1).expand(-1, len(batch), *value.shape[1:]).requires_grad_()
+            for index, value in self._values(thetas).items()
+        }
+        one_draw = partial(per_input_outputs, session, self.measurement, session.arguments(batch))
+        outputs = torch.vmap(one_draw)(views)
+        rows = []
+        for cotangent in self._cotangents(outputs, batch, differentiable):
+            found = gradients(outputs, list(views.values()), cotangent, create_graph=differentiable)
+            whole = (torch.zeros_like(views[i]) if g is None else g for i, g in enumerate(found))
+            rows.append(torch.cat([g.reshape(len(thetas), len(batch), -1) for g in whole], dim=2))
+        return torch.cat(rows, dim=1).double().mT
+
+    def _from_taps(self, session: Session, thetas: Tensor, batch: Batch) -> Tensor:
+        differentiable, draws = thetas.requires_grad, len(thetas)
+        zero = torch.zeros((), dtype=self.model.dtype, device=self.model.device)
+        # Tensors inside vmap cannot be asked for their gradient, but a zero added to them can.
+        shifts = [zero.expand(draws, *s).requires_grad_() for s in self._shapes(session, batch)]
+        arguments = session.arguments(batch)
+        taps: list[Tap] = []
+
+        def one_draw(
+            values: dict[int, Tensor], shifts: list[Tensor]
+        ) -> tuple[Tensor, dict[int, Tensor]]:
+            remaining = iter(shifts)
+            recorder = Recorder(
+                values, lambda t: t + next(remaining), differentiable=differentiable
+            )
+            with session.replacing(values), recorder:
+                outputs = self.measurement.outputs(session, arguments)
+            taps.extend(recorder.taps)
+            return outputs, {
+                i: t.use.operand for i, t in enumerate(taps) if t.use.operand is not None
+            }
+
+        outputs, operands = torch.vmap(one_draw)(self._values(thetas), shifts)
+        found = [
+            gradients(outputs, shifts, cotangent, create_graph=differentiable)
+            for cotangent in self._cotangents(outputs, batch, differentiable)
+        ]
+        rows = [None if each[0] is None else torch.stack(each) for each in zip(*found, strict=True)]
+        uses: dict[int, list[Block]] = {}
+        with torch.set_grad_enabled(differentiable):
+            for place, tap in enumerate(taps):
+                if (gradient := rows[tap.point]) is not None:
+                    layout = tap.layouts(len(batch))[0]
+                    g = tap.arranged(gradient.flatten(0, 1), layout).unflatten(
+                        0, (len(found), draws)
+                    )
+                    a = (
+                        tap.arranged(operands[place], layout).flatten(0, 1)
+                        if place in operands
+                        else None
+                    )
+                    block = tap.block(g.flatten(1, 2).transpose(0, 1), a)
+                    uses.setdefault(tap.parameter, []).append(block)
+            blocks = {index: added(blocks) for index, blocks in uses.items()}
+            return self._assembled(blocks, (draws, len(found), len(batch)), differentiable)
+
+    def _shapes(self, session: Session, batch: Batch) -> list[torch.Size]:
+        key = (batch.layout, len(batch))
+        if key not in self._tap_shapes:
+            kept: list[Tensor] = []
+
+            def keep(output: Tensor) -> Tensor:
+                kept.append(output)
+                return output
+
+            with Recorder(session.leaves, keep):
+                self.measurement.outputs(session, session.arguments(batch))
+            self._tap_shapes[key] = [output.shape for output in kept]
+        return self._tap_shapes[key]
+
+    def _assembled(
+        self, blocks: dict[int, Block], sizes: tuple[int, int, int], differentiable: bool
+    ) -> Tensor:
+        """Return Jᵀ with the inputs innermost, since that axis is long enough to vectorise."""
+        draws, rows, inputs = sizes
+        whole = torch.empty(
+            draws, self.model.d, rows, inputs, dtype=torch.float64, device=self.model.device
+        )
+        places = whole.split([shape.numel() for shape in self.model.shapes], dim=1)
+
+        def inputs_last(values: Tensor) -> Tensor:
+            moved = values.unflatten(0, (draws, inputs)).permute(0, 3, 2, 1)
+            return moved.to(torch.float64, memory_format=torch.contiguous_format, copy=True)
+
+        parts = []
+        for index, place in enumerate(places):
+            block = blocks.get(index)
+            if isinstance(block, Outer) and block.positions == 1:
+                g, a = inputs_last(block.gradients[:, :, 0]), inputs_last(block.activations)
+                left, right = (a, g) if block.transposed else (g, a)
+                target = None if differentiable else place.unflatten(1, block.shape)
+                parts.append(torch.mul(left[:, :, None], right[:, None], out=target).flatten(1, 2))
+            elif block is None:
+                parts.append(place.zero_())
+            else:
+                values = block.dense().view(draws, inputs, rows, -1).permute(0, 3, 2, 1)
+                parts.append(values.double() if differentiable else place.copy_(values))
+        return (torch.cat(parts, dim=1) if differentiable else whole).flatten(2)
+
+
+def checked_draw_batches(
+    source: Source,
+    model: TorchModel,
+    measurement: Measurement,
+    batches: Callable[[int], Iterator[Batch]],
+    thetas: Tensor,
+    *,
+    tapped: bool,
+    pair_bytes: int,
+) -> tuple[DrawBatches | None, bool]:
+    """Return the fastest batched route that reproduces the guarded F at the first draw.
+
+    The flag is false if that draw's F is zero, and so can tell nothing.
+    """
+    theta = thetas[:1].detach()
+    sums = matrix_sums(Passes.local(source, theta[0]), fisher_side=True)
+    expected = sums["matrix"].tril()
+    share = float(noise_trace(source, sums, expected.trace()) / expected.trace().cpu())
+    if not share < 1e-6:
+        return None, False
+    for route in (True, False) if tapped else (False,):
+        draws = _Draws(model, measurement, route)
+        draws.warnings += all_warnings(source, sums)
+        candidate = DrawBatches(
+            engine=f"batched draws ({'layer-wise' if route else 'vmap'})",
+            opened=draws.opened,
+            batches=batches,
+            pair_bytes=pair_bytes,
+            noise=partial(torch.mul, other=4 * share),
+            warnings=draws.warnings,
+        )
+        try:
+            (found,) = chunked_matrices(source, candidate, theta, Tensor.tril, fisher_side=True)
+        except Exception:  # Whatever vmap cannot do is done one draw at a time.
+            continue
+        # Entry by entry, so that a parameter with small gradients is checked too.
+        scales = expected.diagonal().sqrt()
+        slack = 1e3 * source.rounding * scales[
+            :, None
+        ] * scales + 30 * share**0.5 * scales.max() * scales.add(
+            scales[:, None] + share**0.5 * scales.max()
+        )
+        if ((found[0] - expected).abs() <= slack).all():
+            return replace(
+                candidate, differentiable=_passes_gradients(source, candidate, theta)
+            ), True
+    return None, True
+
+
+def _passes_gradients(source: Source, candidate: DrawBatches, theta: Tensor) -> bool:
+    first = replace(candidate, batches=lambda size: iter([next(candidate.batches(2))]))
+    with torch.inference_mode(False), torch.enable_grad():
+        theta = theta.clone().requires_grad_()
+        try:
+            (total,) = chunked_matrices(source, first, theta, Tensor.sum, fisher_side=True)
+            return total.requires_grad and torch.autograd.grad(total, theta)[0] is not None
+        except Exception:  # An operation with no second derivative.
+            return False

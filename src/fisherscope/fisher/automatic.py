@@ -1,0 +1,85 @@
+"""The engine that picks a method from the sizes of the problem."""
+
+import torch
+from torch import Tensor
+
+from fisherscope.core.errors import FisherscopeError, InputError
+from fisherscope.core.spectra import Spectra
+from fisherscope.execution import progress
+from fisherscope.execution.runner import Runner
+from fisherscope.fisher.bounds.bracket import bounded_spectrum
+from fisherscope.fisher.engine import Engine
+from fisherscope.fisher.exact import exact_spectrum, matrix_sums
+from fisherscope.fisher.many_draws import batched_spectra, chunked_matrices, concatenated
+from fisherscope.fisher.passes import Passes
+from fisherscope.fisher.source import DrawBatches, Source
+from fisherscope.numerics.symmetric import mirrored
+
+
+class AutomaticEngine(Engine):
+    """Exact up to `max_rank` and bounded beyond it, with draws batched for small models."""
+
+    def __init__(self, source: Source, *, max_rank: int, seed: int) -> None:
+        self.source, self.max_rank, self.seed = source, max_rank, seed
+        self.d, self.rows, self.device = source.d, source.rows, source.device
+        self.inputs, self.observations = source.inputs, source.observations
+        self.family_name, self.sampled = source.family_name, source.sampled
+
+    @property
+    def differentiable(self) -> bool:  # type: ignore[override]
+        try:
+            draws = self._batched(self.current()[None])
+        except FisherscopeError:
+            return False
+        return draws is not None and draws.differentiable
+
+    def current(self) -> Tensor:
+        return self.source.current()
+
+    def fingerprint(self) -> str:
+        return self.source.fingerprint()
+
+    def spectra(
+        self, thetas: Tensor | None = None, *, layers: bool = False, runner: Runner | None = None
+    ) -> Spectra:
+        draws = None if thetas is None else self._batched(thetas)
+        if thetas is not None and draws and not layers:
+            return batched_spectra(self.source, draws, thetas)
+        found = []
+        each = self._each(thetas, runner)
+        for passes in progress.track(each, "Draws", len(each)) if len(each) > 1 else each:
+            if self.side <= self.max_rank:
+                found.append(exact_spectrum(passes, layers=layers))
+            else:
+                found.append(bounded_spectrum(passes, self.max_rank, self.seed, layers=layers))
+        return concatenated(found)
+
+    def matrices(self, thetas: Tensor | None = None) -> Tensor:
+        return self._matrices(thetas, fisher_side=self.d <= self.rows)
+
+    def fisher_matrices(self, thetas: Tensor | None = None) -> Tensor:
+        return self._matrices(thetas, fisher_side=True)
+
+    def _matrices(self, thetas: Tensor | None, *, fisher_side: bool) -> Tensor:
+        if thetas is not None and (draws := self._batched(thetas)):
+            found = chunked_matrices(
+                self.source, draws, thetas, Tensor.contiguous, fisher_side=fisher_side
+            )
+        else:
+            sums = (matrix_sums(passes, fisher_side=fisher_side) for passes in self._each(thetas))
+            found = [mirrored(one["matrix"])[None] for one in sums]
+        return found[0] if len(found) == 1 else torch.cat(found)
+
+    def _batched(self, thetas: Tensor) -> DrawBatches | None:
+        if thetas.ndim != 2 or thetas.shape[1] != self.d or not len(thetas):
+            raise InputError(
+                f"The draws have shape {tuple(thetas.shape)}, and the model has {self.d} "
+                f"parameters. Pass shape (draws, {self.d})."
+            )
+        return self.source.across_draws(thetas) if self.side <= self.max_rank else None
+
+    def _each(self, thetas: Tensor | None, runner: Runner | None = None) -> list[Passes]:
+        runner = runner or Runner()
+        if thetas is None:
+            return [Passes(self, None, runner)]
+        return [Passes(self, theta, runner, f"draw {i}: ") for i, theta in enumerate(thetas)]

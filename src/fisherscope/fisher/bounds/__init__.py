@@ -1,0 +1,1 @@
+"""Guaranteed bounds on a spectrum that is too large to decompose."""

@@ -1,0 +1,86 @@
+"""A spectrum below F's and several ceilings above it, which bracket log det(I + cF) for all c."""
+
+import math
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from fisherscope.core.spectra import Ceilings, Layer, Spectra
+from fisherscope.fisher.bounds import minorants
+from fisherscope.fisher.bounds.kronecker import diagonals
+from fisherscope.fisher.decompose import floored
+from fisherscope.fisher.exact import all_warnings, exact_spectrum, noise_trace, parameters_by_layer
+from fisherscope.fisher.notes import routes_of
+from fisherscope.fisher.passes import Passes
+from fisherscope.fisher.restricted import Restricted
+
+# The most entries of a dense basis.
+_DENSE_ENTRIES = 2**25
+# Bins of equal ratio, over this many powers of e below the largest value.
+_BINS, _SPAN = 2048, 48.0
+
+
+def bounded_spectrum(passes: Passes, max_rank: int, seed: int, *, layers: bool) -> Spectra:
+    source = passes.source
+    diagonal = diagonals(passes, max_rank)
+    if max_rank * source.d <= _DENSE_ENTRIES:
+        method, (eigenvalues, remainder) = (
+            "Nyström",
+            minorants.nystrom(passes, diagonal, max_rank, seed),
+        )
+    elif source.rows <= source.d:
+        method, (eigenvalues, remainder) = (
+            "kept rows",
+            minorants.kept_rows(passes, diagonal, max_rank),
+        )
+    else:
+        method, (eigenvalues, remainder) = (
+            "Kronecker directions",
+            minorants.compression(passes, diagonal, max_rank),
+        )
+    eigenvalues = torch.nn.functional.pad(
+        eigenvalues.clamp(min=0), (0, max_rank - len(eigenvalues))
+    )
+    # Hadamard's inequality makes each diagonal a ceiling of its own.
+    bounds = [_binned(values) for values in (remainder, diagonal.columns, diagonal.rows)]
+    exact = torch.zeros(len(bounds), max_rank, dtype=torch.float64)
+    exact[0] = eigenvalues
+    values, counts = (torch.stack(part).cpu() for part in zip(*bounds, strict=True))
+    ceilings = Ceilings(
+        torch.cat([exact, values], dim=1)[None].numpy(),
+        torch.cat([(exact > 0).double(), counts], dim=1)[None].numpy(),
+    )
+    trace, notes = diagonal.rows.sum(), diagonal.notes
+    engine = f"{routes_of(notes)}, bounds from {method}"
+    noise = noise_trace(source, notes, trace)
+    whole = floored(
+        eigenvalues[None], trace[None], noise, engine, all_warnings(source, notes), ceilings
+    )
+    return replace(whole, layers=_layers(passes, max_rank, seed) if layers else ())
+
+
+def _binned(values: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the mean and count of each bin. log(1 + cv) is concave, so means keep a ceiling."""
+    totals, counts = values.new_zeros(2, _BINS)
+    largest = float(values.max()) if len(values) else 0.0
+    for some in values.split(2**22):
+        if len(some := some[some > 0]):
+            bins = ((math.log(largest) - some.log()) * (_BINS / _SPAN)).long().clamp(0, _BINS - 1)
+            totals += bins.bincount(some, _BINS)
+            counts += bins.bincount(minlength=_BINS)
+    return totals / counts.clamp(min=1), counts
+
+
+def _layers(passes: Passes, max_rank: int, seed: int) -> tuple[Layer, ...]:
+    """Measure each layer on its own, so that those that fit are exact."""
+    found = []
+    for name, members in parameters_by_layer(passes.source).items():
+        source = Restricted(passes.source, members)
+        own = Passes.local(source, passes.theta)
+        if min(source.d, source.rows) <= max_rank:
+            spectra = exact_spectrum(own, layers=False)
+        else:
+            spectra = bounded_spectrum(own, max_rank, seed, layers=False)
+        found.append(Layer(name, source.d, replace(spectra, warnings=())))
+    return tuple(found)

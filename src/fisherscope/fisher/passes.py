@@ -1,0 +1,109 @@
+"""Sums over all the rows of the Jacobian at one θ."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from fisherscope.execution import progress
+from fisherscope.execution.runner import Runner, Sums, add_into
+from fisherscope.fisher.source import Jacobian, Piece, Source
+
+# A part is what a checkpoint can lose and a worker is sent. It ends at the first of these.
+_PART_INPUTS, _PART_PIECES = 4096, 16
+
+Accumulate = Callable[[Source, Jacobian, Sums], None]
+
+
+class Owner(Protocol):
+    """The object that a runner sends to its workers once."""
+
+    source: Source
+
+
+@dataclass
+class _Local:
+    source: Source
+
+
+@dataclass(frozen=True)
+class Passes:
+    owner: Owner
+    theta: Tensor | None
+    runner: Runner
+    name: str = ""
+
+    @classmethod
+    def local(cls, source: Source, theta: Tensor | None) -> "Passes":
+        return cls(_Local(source), theta, Runner())
+
+    @property
+    def source(self) -> Source:
+        return self.owner.source
+
+    def total(self, stage: str, job: Callable[[Any, Any], Sums], parts: Any) -> Sums:
+        return self.runner.total(self.name + stage, job, self.owner, parts)
+
+    def over_rows(self, stage: str, accumulate: Accumulate) -> Sums:
+        """Return what `accumulate` adds up over every piece, with the pieces' notes."""
+        with progress.task(stage.capitalize(), self.source.rows) as advance:
+            job = partial(_over_part, accumulate, self.theta)
+            return self.total(stage, job, _parts(self.source, advance))
+
+
+def numbered(source: Source) -> Iterator[Piece]:
+    start = 0
+    for piece in source.pieces():
+        yield replace(piece, start=start)
+        start += piece.rows.numel()
+
+
+def _parts(source: Source, advance: progress.Advance) -> Iterator[range | list[Piece]]:
+    start = 0
+    for group in _grouped(numbered(source)):
+        # Workers hold stored inputs already, so they need only be told which.
+        yield list(map(_trimmed, group)) if source.streamed else range(start, start + len(group))
+        start += len(group)
+        advance(sum(int((piece.rows >= 0).sum()) for piece in group))
+
+
+def _grouped(pieces: Iterator[Piece]) -> Iterator[list[Piece]]:
+    group: list[Piece] = []
+    for piece in pieces:
+        group.append(piece)
+        if len(group) == _PART_PIECES or sum(len(p.members) for p in group) >= _PART_INPUTS:
+            yield group
+            group = []
+    if group:
+        yield group
+
+
+def _trimmed(piece: Piece) -> Piece:
+    return replace(piece, whole=piece.batch, members=torch.arange(len(piece.members)))
+
+
+def _over_part(
+    accumulate: Accumulate, theta: Tensor | None, owner: Owner, part: range | list[Piece]
+) -> Sums:
+    source = owner.source
+    pieces = list(
+        islice(numbered(source), part.start, part.stop) if isinstance(part, range) else part
+    )
+    sums: Sums = {}
+    with source.linearizer(theta) as linearize:
+        for piece in progress.track(pieces, "Batches", len(pieces)):
+            jacobian = linearize(piece)
+            add_into(sums, jacobian.notes)
+            accumulate(source, jacobian, sums)
+    return sums
+
+
+def zeros_in(sums: Sums, key: str, source: Source, *shape: int) -> Tensor:
+    """Return the running float64 sum under `key`, which starts at zero."""
+    if key not in sums:
+        sums[key] = torch.zeros(shape, dtype=torch.float64, device=source.device)
+    return sums[key]

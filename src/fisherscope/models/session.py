@@ -1,0 +1,167 @@
+"""A module as a function of explicit parameters."""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from fisherscope.core.errors import InputError, UnsupportedError
+from fisherscope.models.batch import Batch
+from fisherscope.models.isolation import borrowed, exact_kernels
+from fisherscope.models.parameters import select_parameters
+
+# A forward pass may write to its weights, so they are copied unless that would cost this much.
+_COPY_BYTES = 2**27
+
+
+class TorchModel:
+    """A user's module, and the parameters of it that count.
+
+    Attributes:
+        names, shapes: Of the selected parameters.
+        dtype: The precision of the derivatives. Half precisions are widened to float32.
+        aliased: Whether the module also reaches parameters by references of its own.
+        floats_only: Whether integer inputs are to be read as real numbers.
+    """
+
+    def __init__(self, module: nn.Module, *, params: Any = None, device: Any = None) -> None:
+        if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
+            raise UnsupportedError(
+                "The model contains TorchScript, whose parameters cannot be replaced. Pass the "
+                "module as it was before torch.jit."
+            )
+        self.module = module
+        self.names = select_parameters(module, params)
+        parameters = self.parameters()
+        self.shapes = [parameter.shape for parameter in parameters]
+        self.d = sum(shape.numel() for shape in self.shapes)
+        doubles = all(parameter.dtype == torch.float64 for parameter in parameters)
+        self.dtype = torch.float64 if doubles else torch.float32
+        self.device = usable_device(parameters[0].device if device is None else device)
+        self.aliased = False
+        self.floats_only = False
+
+    def parameters(self) -> list[Tensor]:
+        named = dict(self.module.named_parameters())
+        return [named[name] for name in self.names]
+
+    def current(self) -> Tensor:
+        return torch.cat([p.detach().flatten().cpu().double() for p in self.parameters()])
+
+    @contextmanager
+    def session(
+        self, theta: Tensor | None = None, active: Collection[int] | None = None
+    ) -> Iterator["Session"]:
+        """Run at `theta`, tracking the gradients of the `active` parameters, or of all selected."""
+        recurrent = any(isinstance(part, nn.RNNBase) for part in self.module.modules())
+        with exact_kernels(self.device, recurrent=recurrent):
+            parameters = self.parameters()
+            with borrowed(self.module):
+                yield Session(self, parameters, theta, active)
+
+
+class Session:
+    """A module whose tensors are stand-ins for the user's, for as long as the session lasts.
+
+    Attributes:
+        leaves: The stand-ins of the active parameters, by their index among the selected ones.
+    """
+
+    def __init__(
+        self,
+        model: TorchModel,
+        selected: list[Tensor],
+        theta: Tensor | None,
+        active: Collection[int] | None,
+    ) -> None:
+        self.model = model
+        self._selected = selected
+        parts = list(model.module.modules())
+        small = sum(p.nbytes for p in model.module.parameters()) <= _COPY_BYTES
+        self._slots: dict[int, list[tuple[dict[str, Any], str]]] = {}
+        self._standins: dict[int, Tensor] = {}
+        for part in parts:
+            renormalises = getattr(part, "max_norm", None) is not None
+            for table, copy in ((part._parameters, small or renormalises), (part._buffers, True)):
+                for name, tensor in table.items():
+                    if tensor is not None:
+                        self._slots.setdefault(id(tensor), []).append((table, name))
+                        self._standins[id(tensor)] = self._standin(tensor, copy)
+        if theta is not None:
+            pieces = theta.detach().split([parameter.numel() for parameter in selected])
+            for parameter, piece in zip(selected, pieces, strict=True):
+                like = self._standins[id(parameter)]
+                self._standins[id(parameter)] = piece.reshape(like.shape).to(like, copy=True)
+        self.leaves = {
+            index: self._standins[id(selected[index])].requires_grad_()
+            for index in (range(len(selected)) if active is None else active)
+        }
+        for key, standin in list(self._standins.items()):
+            self._install(key, standin)
+
+    def arguments(self, batch: Batch) -> Batch:
+        """Return copies of the inputs, on the model's device and in its precision."""
+
+        def copied(tensor: Tensor) -> Tensor:
+            real = tensor.is_floating_point() or self.model.floats_only
+            return tensor.to(self.model.device, self.model.dtype if real else None, copy=True)
+
+        return batch.map(copied)
+
+    def call(self, arguments: Batch) -> Any:
+        with _Redirection(self._standins) if self.model.aliased else nullcontext():
+            return self.model.module(*arguments.args, **arguments.kwargs)
+
+    @contextmanager
+    def replacing(self, values: Mapping[int, Tensor]) -> Iterator[None]:
+        """Use other tensors for some of the selected parameters."""
+        keys = {index: id(self._selected[index]) for index in values}
+        found = {key: self._standins[key] for key in keys.values()}
+        try:
+            for index, value in values.items():
+                self._install(keys[index], value)
+            yield
+        finally:
+            for key, value in found.items():
+                self._install(key, value)
+
+    def _standin(self, tensor: Tensor, copy: bool) -> Tensor:
+        narrow = tensor.is_floating_point() and tensor.element_size() < 4
+        dtype = torch.float32 if narrow else tensor.dtype
+        return tensor.detach().to(self.model.device, dtype, copy=copy or tensor.is_inference())
+
+    def _install(self, key: int, value: Tensor) -> None:
+        self._standins[key] = value
+        for table, name in self._slots[key]:
+            table[name] = value
+
+
+class _Redirection(TorchFunctionMode):
+    """Swaps in the stand-ins where a model reaches its parameters through a list or a closure."""
+
+    def __init__(self, standins: dict[int, Tensor]) -> None:
+        super().__init__()
+        self._standins = standins
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        named = {key: self._swapped(value) for key, value in (kwargs or {}).items()}
+        return func(*self._swapped(args), **named)
+
+    def _swapped(self, value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return type(value)(map(self._swapped, value))
+        return self._standins.get(id(value), value)
+
+
+def usable_device(device: Any) -> torch.device:
+    """Return `device` if it exists and has float64, which every sum needs."""
+    try:
+        return torch.empty(0, dtype=torch.float64, device=device).device
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(
+            f'The device {device!r} is not usable ({cause}). Pass device="cpu".'
+        ) from error

@@ -1,0 +1,58 @@
+"""Symmetric float64 matrices of which only the lower triangle is kept."""
+
+import scipy.linalg
+import torch
+from torch import Tensor
+
+# Below this side, torch's own kernels win by having no hand-over between thread pools.
+_LARGE = 768
+_STRIP = 512
+
+
+def add_row_products(lower: Tensor, rows: Tensor) -> None:
+    """Add `rows @ rows.T` to a lower triangle, in about half the operations of the product."""
+    side = len(rows)
+    strip = min(_STRIP, max(64, side // 8 // 32 * 32))
+    for start in range(0, side, strip):
+        stop = min(side, start + strip)
+        lower[start:stop, :stop].addmm_(rows[start:stop], rows[:stop].T)
+
+
+def mirrored(lower: Tensor) -> Tensor:
+    """Fill the upper triangle in place, and return the matrix."""
+    for start in range(0, len(lower), _STRIP):
+        stop = start + _STRIP
+        corner = lower[start:stop, start:stop]
+        corner.copy_(corner.tril() + corner.tril(-1).T)
+        lower[start:stop, stop:] = lower[stop:, start:stop].T
+    return lower
+
+
+def descending_eigenvalues(lower: Tensor) -> Tensor:
+    """Return the eigenvalues of semi-definite matrices (..., side, side), which it may destroy."""
+    side = lower.shape[-1]
+    if side < _LARGE:
+        return torch.linalg.eigvalsh(lower).flip(-1)
+    if lower.ndim > 2:
+        return torch.stack([descending_eigenvalues(matrix) for matrix in lower])
+    lower = _without_zero_rows(lower.contiguous())
+    if lower.is_cpu and len(lower):
+        # LAPACK works in place on the transpose, where torch would take a copy.
+        found = scipy.linalg.eigvalsh(
+            lower.numpy().T, lower=False, overwrite_a=True, check_finite=False, driver="evd"
+        )
+        values = torch.from_numpy(found)
+    else:
+        values = torch.linalg.eigvalsh(lower)
+    return torch.nn.functional.pad(values.flip(-1), (0, side - len(values)))
+
+
+def _without_zero_rows(lower: Tensor) -> Tensor:
+    """Pack the rows and columns whose diagonal entry is not zero into the front of the storage."""
+    live = lower.diagonal().nonzero()[:, 0]
+    if len(live) == len(lower):
+        return lower
+    packed = lower.view(-1)[: len(live) ** 2].view(len(live), len(live))
+    for start in range(0, len(live), _STRIP):
+        packed[start : start + _STRIP] = lower[live[start : start + _STRIP]][:, live]
+    return packed
