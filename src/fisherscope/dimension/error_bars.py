@@ -118,8 +118,9 @@ def _among_replicates(integrand: Integrand) -> Bar:
     skew = means.var(ddof=1)
     error = _student(count) * math.sqrt(variance / count + skew**2 / (2 * (count - 1)))
     error += _ROUNDING * value
-    centre = float(means.mean() + skew / 2)
-    return Bar(value, min(value, centre) - error, max(value, centre) + error)
+    # The right tail is longer than log-normal, so the upper end takes twice Cox's correction.
+    low, high = float(means.mean() + skew / 2), float(means.mean() + skew)
+    return Bar(value, min(value, low) - error, max(value, high) + error)
 
 
 def _from_below(integrand: Integrand) -> Bar:

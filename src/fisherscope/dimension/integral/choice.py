@@ -9,13 +9,13 @@ from fisherscope.dimension.integral import quadrature
 from fisherscope.dimension.integral.normaliser import has_rare_traces
 from fisherscope.dimension.integral.problem import Problem, relative_error
 from fisherscope.dimension.integral.smc import least_cost, sample_by_smc
-from fisherscope.dimension.integral.uniform import JUDGED_FROM, UniformDraws
+from fisherscope.dimension.integral.uniform import UniformDraws
 from fisherscope.fisher.engine import Engine
 
 # A few minutes on one core.
 _DEFAULT_OPERATIONS = 6e12
 # Uniform draws lose to the sampler once they waste this much, and their tail is then unseen.
-_LEAST_EFFICIENCY = 0.1
+_LEAST_EFFICIENCY = 0.01
 
 
 def default_evaluations(engine: Engine) -> int:
@@ -65,7 +65,7 @@ def _by_drawing(problem: Problem, method: str) -> Sample:
 def _wants_smc(problem: Problem, uniform: Sample) -> bool:
     count = len(uniform.log_weights)
     size = min(reading.effective_sample_size for reading in problem.readings(uniform))
-    dominated = size < _LEAST_EFFICIENCY * max(count, min(JUDGED_FROM, 2 * count))
+    dominated = size < max(4, _LEAST_EFFICIENCY * count)
     affordable = least_cost(problem, uniform) <= problem.budget.affordable()
     return (dominated or has_rare_traces(uniform)) and affordable
 

@@ -78,16 +78,16 @@ def move_block(engine: Engine, block: Block) -> Sums:
     """Make the rung's moves.
 
     Returns:
-        The packed spectra and `normals` of the moved particles, and for each move the sums over
-        particles of its `acceptance` probability and expected squared `jump`.
+        The packed spectra and `normals` of the moved particles, and `scores`, shape (moves, 3):
+        sums over particles of the chance of acceptance, and of half the expected squared change
+        in position and in log density.
     """
     walker = _Walker(engine, block)
-    scores = np.array([walker.step(move) for move in block.rung.moves]).reshape(-1, 2)
+    scores = np.array([walker.step(move) for move in block.rung.moves])
     normals = torch.from_numpy(walker.normals)
     return packed(engine.spectra(block.region.place(normals))) | {
         "normals": normals,
-        "acceptance": torch.tensor(scores[:, 0]),
-        "jump": torch.tensor(scores[:, 1]),
+        "scores": torch.from_numpy(scores),
     }
 
 
@@ -97,7 +97,7 @@ class _Walker:
         self._random = generator(*block.key)
         self.normals, self._logs = block.normals.copy(), block.logs.copy()
 
-    def step(self, move: Move) -> tuple[float, float]:
+    def step(self, move: Move) -> tuple[float, float, float]:
         centre, spread = self._rung.centre, self._rung.spread
         start = position = (self.normals - centre) / spread
         velocity = self._random.standard_normal(position.shape)
@@ -114,10 +114,11 @@ class _Walker:
         logs = self._log_densities(proposed)
         gain = energy - (_half_square(proposed) + _half_square(velocity) - logs)
         chance = np.exp(np.minimum(gain, 0))
+        jumps = np.minimum(np.square(position - start).mean(axis=1), 8)
+        changes = np.square(np.where(chance > 0, logs - self._logs, 0))
         accepted = self._random.random(len(chance)) < chance
         self.normals[accepted], self._logs[accepted] = proposed[accepted], logs[accepted]
-        # Half the mean squared jump is 1 for an independent draw.
-        return chance.sum(), chance @ np.minimum(np.square(position - start).mean(axis=1) / 2, 4)
+        return chance.sum(), chance @ jumps / 2, chance @ changes / 2
 
     def _angles(self, move: Move) -> np.ndarray:
         count, d = self.normals.shape

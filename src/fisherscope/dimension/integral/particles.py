@@ -27,10 +27,17 @@ class Particles:
 
 @dataclass(frozen=True)
 class Scores:
-    """For each move of a rung, its mean acceptance and the share of an independent draw it gave."""
+    """Means over the particles, for each move of a rung.
+
+    Attributes:
+        acceptance: The probability of accepting.
+        jump: Half the squared standardised step, which is 1 for an independent draw.
+        change: Half the squared change of the log density.
+    """
 
     acceptance: np.ndarray
     jump: np.ndarray
+    change: np.ndarray
 
 
 def scattered(problem: Problem, key: Key, count: int) -> Particles:
@@ -75,12 +82,9 @@ def moved(
         problem.budget.require(0)
         problem.budget.charge(rung.cost * len(part["normals"]))
         parts.append(part)
-    acceptance, jump = (
-        np.sum([part[name].numpy() for part in parts], axis=0) / len(normals)
-        for name in ("acceptance", "jump")
-    )
+    scores = np.sum([part["scores"].numpy() for part in parts], axis=0) / len(normals)
     particles = Particles(
         np.concatenate([part["normals"].numpy() for part in parts]),
         joined([unpacked(part) for part in parts]),
     )
-    return particles, Scores(acceptance, jump)
+    return particles, Scores(*scores.T)

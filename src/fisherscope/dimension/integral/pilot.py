@@ -17,12 +17,16 @@ from fisherscope.dimension.integral.targets import Target, TracePower
 from fisherscope.numerics.log_means import effective_size, log_sum, shares
 
 PILOT_PARTICLES = 32
-# Each step keeps this share of the effective sample size: log weights spread by about 0.6.
-_KEPT = 0.7
-# The moves of a rung add up to this share of an independent draw.
-_MIXING = 0.5
+# Each step keeps this share of the effective sample size: log weights spread by about 0.5.
+_KEPT = 0.8
+# The moves of a rung add up to this many independent draws. With less, a lucky lineage keeps its
+# lead over many rungs, and islands' estimates grow a long right tail that eight of them miss.
+_MIXING = 1.1
 _MOST_MOVES = 60
 _BEST_ACCEPTANCE = {TURN: 0.3, REDRAW: 0.3, HAMILTONIAN: 0.65}
+# Larger moves are nearly independent draws from the fitted Gaussian. Those drag every island to
+# where that Gaussian is typical, and are well accepted there: all islands then agree, too low.
+_LARGEST = {TURN: 0.45, REDRAW: 0.3, HAMILTONIAN: 0.45}
 # Φ(-5) is 3e-7: particles out here are pressed against a face of the box.
 _AT_A_FACE = 5.0
 
@@ -124,10 +128,10 @@ class _Tuner:
 
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
-        self._sizes = {TURN: 0.8, REDRAW: 0.7}
+        self._sizes = dict(_LARGEST)
         # A trajectory could stray outside a constraint, where the model may be undefined.
-        if problem.engine.differentiable and not problem.region.constrained:
-            self._sizes[HAMILTONIAN] = 0.9
+        if problem.region.constrained or not problem.engine.differentiable:
+            del self._sizes[HAMILTONIAN]
 
     def tune(
         self, key: Key, rung: Rung, normals: np.ndarray, logs: np.ndarray
@@ -140,17 +144,19 @@ class _Tuner:
             normals, logs = particles.normals, rung.target.of_spectra(particles.spectra)
             for move, acceptance in zip(trial, scores.acceptance, strict=True):
                 change = math.exp(1.5 * (acceptance - _BEST_ACCEPTANCE[move.kind]))
-                self._sizes[move.kind] = min(1.0, max(1e-4, move.size * change))
+                self._sizes[move.kind] = min(_LARGEST[move.kind], max(1e-4, move.size * change))
             if scores.acceptance.max() > 0.1:
                 break
-        jumps = np.maximum(scores.jump, 1e-6)
+        # Position has slow directions that do not matter; the density can hide some that do.
+        changes = np.minimum(scores.change / max(logs.var(), 1e-12), 1)
+        jumps = np.maximum(np.sqrt(scores.jump * np.maximum(changes, scores.jump / 4)), 1e-6)
         speeds = jumps / [move.cost for move in trial]
         chosen = [i for i in np.argsort(-speeds) if speeds[i] >= 0.7 * speeds.max()]
         order: list[int] = []
         while jumps[order].sum() < _MIXING and len(order) < _MOST_MOVES:
             order.append(chosen[len(order) % len(chosen)])
         rung = replace(rung, moves=tuple(trial[i] for i in order))
-        if jumps.sum() < _MIXING:
+        if jumps.sum() < _MIXING / 2:
             particles, _ = moved(self._problem, (*key, 4), rung, normals, logs)
         return rung, particles, float(jumps[order].sum())
 
