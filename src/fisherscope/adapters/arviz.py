@@ -1,12 +1,15 @@
 """Draws from an ArviZ `DataTree` or `InferenceData`, or from an xarray `Dataset`."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fisherscope.core.arguments import one_of
-from fisherscope.core.errors import InputError
+from fisherscope.core.errors import FileError, FisherscopeError, InputError
+from fisherscope.core.extras import import_extra
+from fisherscope.execution.memory import require_memory
 
 _SAMPLE_DIMENSIONS = ("chain", "draw")
 
@@ -32,6 +35,27 @@ def arviz_draws(data: Any, variable: str | None, sd: Any, group: str) -> tuple[n
         )
     shared = [name for name in values.dims if name not in spread.dims]
     return values.to_numpy(), spread.expand_dims(shared).transpose(*values.dims).to_numpy()
+
+
+def netcdf_draws(path: Path, variable: str | None, sd: str | None) -> tuple[np.ndarray, Any]:
+    """Return `arviz_draws` of a file's posterior group, or of its only variable if none is named."""
+    for backend in ("h5py", "h5netcdf"):
+        import_extra(backend, extra="arviz")
+    xarray = import_extra("xarray", extra="arviz")
+    try:
+        with xarray.open_datatree(path, engine="h5netcdf", decode_times=False) as tree:
+            variables = _variables(tree, "posterior")
+            if variable is None and len(variables.keys() - {sd}) == 1:
+                (variable,) = variables.keys() - {sd}
+            size = 8 * _named(variables, variable).size
+            require_memory(size, job=f"Reading {variable}", remedy="Thin the draws.")
+            return arviz_draws(tree, variable, sd, "posterior")
+    except FisherscopeError:
+        raise
+    except Exception as error:  # HDF5 reports damage under many names.
+        raise FileError(
+            f"It is damaged, or is not ArviZ netCDF ({error}). Save it again."
+        ) from None
 
 
 def _variables(data: Any, group: str) -> Mapping[str, Any]:

@@ -1,11 +1,15 @@
 """A posterior given as draws."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from torch import Tensor
 
-from fisherscope.api.draws import draws_posterior
+from fisherscope.adapters.arviz import arviz_draws
+from fisherscope.api.draws import draws_posterior, law_posterior, scalar_family
+from fisherscope.api.model_outputs import origin_of_inputs, stacked_predictions
 from fisherscope.generalization.posterior import Measure, Posterior
+from fisherscope.render.progress import showing_progress
 
 
 class Ensemble(Posterior):

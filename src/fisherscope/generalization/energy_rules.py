@@ -5,6 +5,7 @@ correlation that is much shorter than a run.
 """
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ class Mean(NamedTuple):
 
 def runs(count: int) -> list[slice]:
     ends = np.linspace(0, count, min(_RUNS, count) + 1).astype(int)
-    return [slice(start, stop) for start, stop in zip(ends[:-1], ends[1:], strict=True)]
+    return [slice(start, stop) for start, stop in pairwise(ends)]
 
 
 def mean_gradient(pull: Pull, count: int) -> Mean:

@@ -1,0 +1,157 @@
+"""From files of draws to the estimate and its error, for the command line."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fisherscope.adapters.arviz import netcdf_draws
+from fisherscope.api.draws import scalar_family
+from fisherscope.api.ensemble import Ensemble
+from fisherscope.api.error_result import GeneralizationError
+from fisherscope.api.estimate import delta_estimate, error_split
+from fisherscope.api.estimate_result import Estimate
+from fisherscope.api.predictions import as_prediction, check_comparable, check_normalised
+from fisherscope.api.result import Result
+from fisherscope.core.errors import InputError
+from fisherscope.generalization.posterior import Measure
+from fisherscope.io.draws.read import read_draws
+from fisherscope.io.draws.record import Draws
+from fisherscope.io.draws.write import write_estimate
+from fisherscope.numerics.real_arrays import Origin
+from fisherscope.render.summary import Summary
+
+# Stan prints six digits of each probability.
+_SUM_TOLERANCE = 1e-3
+_KEYWORD = re.compile(r"\b(draw_axis|chain_axis|family|sd)=")
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Combined(Result):
+    """The estimate from some files of draws, and the error split."""
+
+    estimate: Estimate
+    error: GeneralizationError
+    draws: int
+    chains: int | None
+    warnings: tuple[str, ...]
+
+    def save(self, path: Path) -> None:
+        fields = self.estimate._fields()
+        arrays = {key: value for key, value in fields.items() if hasattr(value, "shape")}
+        if "distribution" in arrays:
+            table = arrays["distribution"]
+            columns = [f"outcome_{index}" for index in range(table.shape[-1])]
+        else:
+            columns = ["mean", "variance"]
+            table = np.stack([arrays[name] for name in columns], -1)
+        write_estimate(
+            path, table, columns, arrays, self.to_json() if path.suffix == ".json" else ""
+        )
+
+    def _fields(self) -> dict[str, Any]:
+        counts = {"draws": self.draws, "chains": self.chains}
+        error = {key: value for key, value in self.error._fields().items() if key != "warnings"}
+        return counts | self.estimate._fields() | {"error": error, "warnings": self.warnings}
+
+    def _summary(self) -> Summary:
+        summary = self.estimate._summary()
+        chains = f" in {self.chains} chain{'s' * (self.chains > 1)}" if self.chains else ""
+        title = f"{summary.title}, from {self.draws:,} draws{chains}"
+        return replace(summary, title=title, warnings=())
+
+    def __repr__(self) -> str:
+        error = replace(self.error._summary(), warnings=self.warnings)
+        return f"{self._summary().text()}\n\n{error.text()}"
+
+
+def combine_files(
+    paths: Sequence[Path],
+    *,
+    delta: float,
+    variable: str | None,
+    family: str | None,
+    draw_axis: int | None,
+    chain_axis: int | None,
+    sd: str | None,
+    prediction: Path | None,
+) -> Combined:
+    """Do what `fisherscope estimate` does. The keywords are its flags."""
+    sd_number = _number(sd)
+    draws = read_draws(paths, variable, sd if sd_number is None else None, netcdf=_netcdf)
+    chain_axis, draw_axis = _axes(draws, len(paths), chain_axis, draw_axis)
+    family = scalar_family(family, draws.values.ndim - 1 - (chain_axis is not None))
+    try:
+        spread = draws.sd if sd_number is None else sd_number
+        ensemble = Ensemble(
+            draws.values, draw_axis=draw_axis, chain_axis=chain_axis, family=family, sd=spread
+        )
+    except InputError as error:
+        message = _KEYWORD.sub(lambda found: f"--{found[1].replace('_', '-')} ", str(error))
+        raise InputError(re.sub(r" +([ ,.])", r"\1", message)) from None
+    estimate = delta_estimate(ensemble, delta)
+    q = None if prediction is None else _prediction(prediction, estimate._average)
+    split = error_split(ensemble, estimate._average, q, estimate.delta, Origin())
+    warnings = (*draws.warnings, *_unnormalised(draws.values, family), *split.warnings)
+    weights = ensemble._draws.weights
+    return Combined(estimate, split, len(weights.values), weights.chains, warnings)
+
+
+def _number(text: str | None) -> float | None:
+    try:
+        return None if text is None else float(text)
+    except ValueError:
+        return None
+
+
+def _netcdf(path: Path, variable: str | None, sd: str | None) -> Draws:
+    return Draws(*netcdf_draws(path, variable, sd), chained=True)
+
+
+def _axes(
+    draws: Draws, files: int, chain_axis: int | None, draw_axis: int | None
+) -> tuple[int | None, int]:
+    if draws.chained:
+        # Within one such file the draws run down the rows, so 0 says nothing new.
+        if chain_axis is not None or draw_axis not in (None, 0):
+            raise InputError("The file names its own axes. Drop --chain-axis and --draw-axis.")
+        return 0, 1
+    shape = draws.values.shape[files > 1 :]
+    if draw_axis is None:
+        raise InputError(
+            f"The draws have shape {shape}, and the draw axis is never guessed. Pass --draw-axis "
+            "0 if each row is a draw."
+        )
+    if files == 1:
+        return chain_axis, draw_axis
+    if chain_axis is not None or draw_axis not in range(-len(shape), len(shape)):
+        raise InputError(
+            f"Each file is one chain, of shape {shape}. Pass one of its axes as --draw-axis, and "
+            "no --chain-axis."
+        )
+    return 0, draw_axis % len(shape) + 1
+
+
+def _prediction(path: Path, average: Measure) -> Measure:
+    values = read_draws([path], None, None, netcdf=_netcdf).values
+    shape = average.law.shape
+    if values.ndim == 2 and len(values) == np.prod(shape):
+        values = values.reshape(*shape, -1)
+    q, origin = as_prediction(str(path), values)
+    check_comparable(str(path), q.law, average.law.support, shape)
+    check_normalised(str(path), q, origin)
+    return q
+
+
+def _unnormalised(values: np.ndarray, family: str | None) -> tuple[str, ...]:
+    if family not in (None, "probabilities"):
+        return ()
+    if np.abs(values.sum(-1, dtype=np.float64) - 1).max() <= _SUM_TOLERANCE:
+        return ()
+    return (
+        "The values do not sum to 1 along their last axis, so they are taken as positive "
+        "measures. If each is a probability of success, pass --family bernoulli_probabilities.",
+    )

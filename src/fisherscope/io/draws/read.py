@@ -1,0 +1,79 @@
+"""Reading draws from files, whose kind is told by their content."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from fisherscope.core.errors import FileError, InputError
+from fisherscope.execution.memory import require_memory
+from fisherscope.execution.progress import track
+from fisherscope.io.draws.arrays import read_npy, read_npz
+from fisherscope.io.draws.delimited import read_csv
+from fisherscope.io.draws.record import Draws
+
+Reader = Callable[[Path, str | None, str | None], Draws]
+
+_PICKLES = tuple(bytes([0x80, protocol]) for protocol in range(2, 6))
+
+
+def read_draws(
+    paths: Sequence[Path], variable: str | None, sd: str | None, *, netcdf: Reader
+) -> Draws:
+    """Return one variable. Several files are several chains.
+
+    Args:
+        paths: .npy, .npz, CSV, CmdStan CSV or netCDF files.
+        variable: Its name, which may be left out if there is no choice.
+        sd: The name of a second variable, for a standard deviation.
+        netcdf: Reads an ArviZ file, which takes that framework's adapter.
+    """
+    if not paths:
+        raise InputError("No file of draws is named. Pass one, or one for each chain.")
+    parts = [_read(path, variable, sd, netcdf) for path in track(paths, "Reading", len(paths))]
+    if len(parts) == 1:
+        return parts[0]
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise InputError("One file is named twice, which would count its draws twice. Drop one.")
+
+    def form(part: Draws) -> tuple[object, ...]:
+        return part.chained, part.values.shape[part.chained :], np.shape(part.sd)[part.chained :]  # type: ignore[arg-type]
+
+    for path, part in zip(paths, parts, strict=True):
+        if form(part) != form(parts[0]):
+            raise FileError(
+                f"{path} has draws of shape {form(part)[1]}, and {paths[0]} of shape "
+                f"{form(parts[0])[1]}. Pass chains of one kind and length."
+            )
+    size = sum(part.values.nbytes for part in parts)
+    require_memory(size, job="Joining the files", remedy="Save all chains in one .npy file.")
+    join = np.concatenate if parts[0].chained else np.stack
+    spreads = [part.sd for part in parts if part.sd is not None]
+    warnings = tuple(warning for part in parts for warning in part.warnings)
+    values = join([part.values for part in parts])
+    return Draws(values, join(spreads) if spreads else None, parts[0].chained, warnings)
+
+
+def _read(path: Path, variable: str | None, sd: str | None, netcdf: Reader) -> Draws:
+    try:
+        if not path.is_file():
+            raise FileError(
+                f"It is {'not a file' if path.exists() else 'missing'}. Check the path."
+            )
+        with path.open("rb") as file:
+            start = file.read(8)
+        if start.startswith(_PICKLES):
+            raise FileError("It is a pickle, which is never loaded. Save the draws with np.save.")
+        readers: dict[bytes, Reader] = {b"\x93NUMPY": read_npy, b"PK": read_npz, b"\x89HDF": netcdf}
+        reader = next((r for magic, r in readers.items() if start.startswith(magic)), read_csv)
+        draws = reader(path, variable, sd)
+        if any(a is not None and a.dtype.kind not in "biuf" for a in (draws.values, draws.sd)):
+            raise FileError("It does not hold real numbers. Save an array of them.")
+    except OSError as error:
+        raise FileError(
+            f"{path}: It cannot be read ({error.strerror or error}). Check it."
+        ) from None
+    except (FileError, InputError) as error:
+        raise type(error)(f"{path}: {error}") from None
+    return replace(draws, warnings=tuple(f"{path}: {warning}" for warning in draws.warnings))
