@@ -32,6 +32,8 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 _ALIAS = re.compile(r"column(\d+)_")
+# A second ~, or a | outside quotes, would make several models of one formula.
+_PARTS = re.compile(r"""(?:[^"'~|]|"[^"]*"|'[^']*')*[~|]""")
 _MOST_PRODUCTS = 200_000
 
 
@@ -73,12 +75,17 @@ def parse_formula(text: str) -> Formula:
         return f"column{columns.index(name)}_"
 
     left, _, right = _TOKEN.sub(alias, text).partition("~")
-    if left.strip() not in ("", "column0_") or not right.strip() or "~" in right:
+    if left.strip() not in ("", "column0_") or not right.strip() or _PARTS.match(right):
         raise InputError(
             f"Cannot read the formula {text!r}. Write the target's name alone, then ~, then the "
             "terms, as in 'y ~ a * b'. Put a name with spaces or signs between backticks."
         )
-    return Formula(text, columns[0] if left.strip() else "", tuple(columns), right)
+    formula = Formula(text, columns[0] if left.strip() else "", tuple(columns), right)
+    if not (formula.predictors or formula.uses_all):
+        raise InputError(
+            f"The formula {text!r} is the baseline, which is always there. Add a term."
+        )
+    return formula
 
 
 def formula_terms(formula: Formula, predictors: pd.DataFrame) -> list[Term]:
@@ -160,11 +167,6 @@ def _check_terms(formula: Formula, terms: Any, data: pd.DataFrame) -> None:
         raise InputError(
             f"The formula {formula.text!r} has no intercept, and every candidate needs one. "
             "Remove the - 1 or 0 +."
-        )
-
-    if len(terms) == 1:
-        raise InputError(
-            f"The formula {formula.text!r} is the baseline, which is always there. Add a term."
         )
 
     def most_columns(factor: str) -> int:

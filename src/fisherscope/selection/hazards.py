@@ -9,6 +9,7 @@ from fisherscope.selection.targets import Target
 
 _COPY = 1 - 1e-10
 _NEAR_COPY = 0.999
+_SCREENED_ROWS = 1_000
 # The share of a class that may lie on the wrong side, for it still to be nearly separated.
 _NEARLY = 0.02
 # Chance explains a pure level that would be this likely if the column told nothing.
@@ -17,19 +18,31 @@ _CHANCE = 1e-4
 
 def likeness(column: pd.Series, target: Target) -> str | None:
     """Return "copy" if the column is the target under other names or units, or "near"."""
-    if target.classes or not is_numeric(column):
-        return "copy" if _same_partition(column, target.y) else None
-    pair, _ = standardize(np.array([column.to_numpy(float), target.y]).T)
-    correlation = abs(np.mean(pair[:, 0] * pair[:, 1]))
-    return "copy" if correlation > _COPY else "near" if correlation > _NEAR_COPY else None
+    measure = _label_likeness if target.classes or not is_numeric(column) else _number_likeness
+    # Nearly every column is cleared by a few of its rows.
+    few = slice(None, None, max(1, len(column) // _SCREENED_ROWS))
+    return measure(column.iloc[few], target.y[few]) and measure(column, target.y)
 
 
-def _same_partition(column: pd.Series, y: np.ndarray) -> bool:
-    # Numbered by first appearance, two copies agree; most others differ within a few rows.
-    return all(
-        np.array_equal(pd.factorize(column.iloc[:rows])[0], pd.factorize(y[:rows])[0])
-        for rows in (50, len(y))
-    )
+def _number_likeness(column: pd.Series, y: np.ndarray) -> str | None:
+    pair = np.array([column.to_numpy(float), y]).T
+    values, ranks = (standardize(each)[0] for each in (pair, pd.DataFrame(pair).rank().to_numpy()))
+    if not values.any():
+        # The rows screened are all alike, and so clear nothing.
+        return "near"
+    linear, monotone = (abs(np.mean(each.prod(axis=1))) for each in (values, ranks))
+    return "copy" if linear > _COPY else "near" if max(linear, monotone) > _NEAR_COPY else None
+
+
+def _label_likeness(column: pd.Series, y: np.ndarray) -> str | None:
+    codes, outcomes = pd.factorize(column)[0], pd.factorize(y)[0]
+    if np.array_equal(codes, outcomes):
+        return "copy"
+    levels = codes.max() + 1
+    outcome_of = np.zeros(levels, int)
+    outcome_of[codes] = outcomes
+    # A column of few values, each of which settles the target, is a finer copy of it.
+    return "near" if levels <= len(y) / 5 and (outcome_of[codes] == outcomes).all() else None
 
 
 def separated_classes(log_probabilities: np.ndarray, target: Target) -> list[str]:

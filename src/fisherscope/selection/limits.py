@@ -10,6 +10,8 @@ MAX_DELTA = 10
 MAX_COLUMNS = 10_000
 # The side of the Fisher matrix. Inputs beyond the table's rank do not count.
 MAX_PARAMETERS = 10_000
+# Above this, the overlap of predicted counts is that of normal curves, and not summed.
+LARGEST_SUMMED_RATE = 300
 
 
 def check_design(model: str, rows: int, columns: int) -> None:

@@ -3,25 +3,32 @@
 import math
 from collections.abc import Sequence
 
-from fisherscope.core.findings import ModelFindings
 from fisherscope.dimension.scales import Scale
 from fisherscope.io.tables.phrases import listed
 from fisherscope.selection.decision import Decision
 from fisherscope.selection.explanation import SAMPLE_ROWS, Explanation
+from fisherscope.selection.limits import LARGEST_SUMMED_RATE
 from fisherscope.selection.trial import LARGEST_LOG_RATE, Trial
 
 
-def notes(rows: int, models: Sequence[ModelFindings]) -> list[str]:
+def notes(trials: Sequence[Trial]) -> list[str]:
     found = [
         "Columns are standardised after any formula, and each factor's columns are whitened. "
         "Dimensions are in those coordinates, so units and baseline levels do not matter."
     ]
-    if any(model.kind == "network" for model in models):
+    if any(trial.candidate.hidden for trial in trials):
         found.append(
             "Networks have tanh units. A network's dimension describes this one fit, and can "
             "differ widely on another sample."
         )
-    if rows > SAMPLE_ROWS:
+    problem = trials[0].problem
+    largest = max(trial.outputs.max() for trial in trials)
+    if problem.likelihood.name == "poisson" and largest > math.log(LARGEST_SUMMED_RATE):
+        found.append(
+            f"Where a rate exceeds {LARGEST_SUMMED_RATE}, the excess error takes the mixture's own "
+            "spread from the normal approximation to the roots of the counts."
+        )
+    if len(problem.y) > SAMPLE_ROWS:
         found.append(
             f"The δ-errors and excess errors are means over {SAMPLE_ROWS:,} random rows; the JSON "
             "gives their standard errors."

@@ -7,7 +7,7 @@ import numpy as np
 
 from fisherscope.core.findings import Findings, Mean, ModelFindings
 from fisherscope.execution.progress import track
-from fisherscope.selection import predictive, remarks
+from fisherscope.selection import remarks
 from fisherscope.selection.decision import Decision, decide, recommendation, stacking_weights
 from fisherscope.selection.explanation import Explanation, explain, sample_mean, sampled_rows
 from fisherscope.selection.likelihoods import Categorical
@@ -60,15 +60,18 @@ def study(prepared: Prepared, options: Options) -> Findings:
         delta=options.delta,
         tolerance=options.tolerance,
         seed=seed,
-        notes=(*table.notes, *remarks.notes(table.rows_used, models)),
+        notes=(*table.notes, *remarks.notes(trials)),
         warnings=(*table.warnings, *remarks.warnings(trials, explanations, decision)),
     )
 
 
 def _excess_errors(trials: Sequence[Trial], weights: np.ndarray, options: Options) -> list[Mean]:
+    # Imported here, so that a bad option is refused before torch has loaded.
+    from fisherscope.selection.mixture import excess_errors
+
     rows = len(trials[0].losses)
     sample = sampled_rows(rows, options.seed)
-    errors = predictive.excess_errors(
+    errors = excess_errors(
         trials[0].problem.likelihood,
         np.stack([trial.outputs[:, sample] for trial in trials]),
         np.stack([trial.noises[sample] for trial in trials]),

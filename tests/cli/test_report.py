@@ -1,0 +1,107 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+import fisherscope as fs
+from fisherscope.cli.main import main
+from tests.selection import tables
+
+FRAME = tables.table(rows=80).round(3)
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    FRAME.to_csv("table.csv", index=False)
+
+    def command(*arguments):
+        status = main(["report", *arguments])
+        return (status, *capsys.readouterr())
+
+    return command
+
+
+def test_json_is_alone_on_standard_output_and_equals_the_librarys(run, tmp_path):
+    flags = "--target y --models linear,mlp:2 --delta 1 --seed 3 --folds 4 --tolerance 0.2 --json"
+    status, out, err = run("table.csv", *flags.split(), "--html", "r.html", "--plot", "r.png")
+    options = {"delta": 1, "seed": 3, "folds": 4, "tolerance": 0.2}
+    assert status == 0
+    assert json.loads(out) == fs.report(FRAME, "y", models="linear,mlp:2", **options).to_dict()
+    assert err == "Wrote r.html\nWrote r.png\n"
+    assert (tmp_path / "r.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_formulas_repeat_keep_their_commas_and_name_the_target(run):
+    formulas = ["y ~ a * b + bs(c, df=4)", "y ~ a"]
+    _, out, _ = run("table.csv", "--formula", formulas[0], "--formula", formulas[1], "--json")
+    sizes = {model["name"]: model["parameters"] for model in json.loads(out)["models"]}
+    assert sizes == {"baseline": 1, "linear": 4, formulas[0]: 8, formulas[1]: 2}
+
+
+def test_file_and_column_flags_reach_the_reader(run, tmp_path):
+    frame = FRAME.assign(dosé=[1, 2, 5, -999] + [1, 2, 5, 5] * 19, site=list("pqrst") * 16)
+    text = "Trial 7\n" + frame.to_csv(index=False, sep=";", decimal=",")
+    (tmp_path / "saved.txt").write_text(text, "cp1252")
+    flags = (
+        "--target Y --models linear --delimiter semicolon --decimal comma --encoding cp1252 "
+        "--header 2 --missing -999 --categorical dosé --drop b,c --group site --json"
+    )
+    fields = json.loads(run("saved.txt", *flags.split())[1])
+    assert (fields["rows_dropped"], fields["predictors"]) == (1, ["a", "dosé"])
+    assert fields["models"][1]["parameters"] == 4
+    assert "'site' stay together" in fields["folds"]
+
+
+def test_names_stay_text_in_the_terminal(run):
+    FRAME.rename(columns={"a": "[bold]x[/bold]", "b": "\x1b[2Jb"}).to_csv("odd.csv", index=False)
+    status, out, err = run("odd.csv", "--target", "y", "--models", "linear")
+    assert (status, err) == (0, "")
+    assert "[bold]x[/bold]" in out
+    assert "\x1b" not in out
+    assert out.rstrip().splitlines()[-1].startswith("Use linear")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("table.csv", "No target"),
+        ("table.csv --target yy", "Did you mean 'y'"),
+        ("absent.csv --target y", "Cannot read"),
+        ("empty.csv --target y", "empty"),
+        ("binary.csv --target y", "binary|not text|not a text"),
+        ("table.csv --target y --models forest", "Unknown model"),
+        ("table.csv --target y --formula a+b", "has no ~"),
+        ("table.csv --target y --delta much", "delta"),
+        ("table.csv --target y --sheet 2", "--sheet"),
+        ("table.csv --target y --plot nowhere/r.png", "is missing"),
+        ("table.csv --target y --plot r.doc", "End its name in"),
+    ],
+)
+def test_a_failed_run_is_one_message_and_keeps_the_old_page(run, tmp_path, arguments, message):
+    (tmp_path / "empty.csv").touch()
+    (tmp_path / "binary.csv").write_bytes(bytes(range(256)) * 20)
+    (tmp_path / "old.html").write_text("old")
+    status, out, err = run(*arguments.split(), "--html", "old.html", "--json")
+    assert (status > 0, out, err.count("\n")) == (True, "", 1)
+    assert any(words in err for words in message.split("|")), err
+    assert (tmp_path / "old.html").read_text() == "old"
+    assert len(list(tmp_path.iterdir())) == 4
+
+
+def test_the_table_is_never_overwritten(run, tmp_path):
+    before = (tmp_path / "table.csv").read_bytes()
+    status, _, err = run("table.csv", "--target", "y", "--html", "./table.csv")
+    assert (status, (tmp_path / "table.csv").read_bytes()) == (1, before)
+    assert "overwrite the table" in err
+
+
+def test_help_loads_nothing_heavy():
+    code = (
+        "import sys; from fisherscope.cli.main import main;"
+        "main(['report', '--help']); main(['demo', '--help']);"
+        "sys.exit(bool({'torch', 'pandas', 'matplotlib', 'sklearn'} & set(sys.modules)))"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert "--formula" in done.stdout

@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+import statsmodels.api as sm
+from scipy import stats
+
+import fisherscope as fs
+from fisherscope.selection.decision import decide, recommendation, stacking_weights, standard_error
+from tests.selection import tables
+
+NAMES = ["baseline", "linear", "mlp:8", "mlp:32"]
+NOISE = np.random.default_rng(0).normal(size=(4, 400))
+NOISE -= NOISE.mean(axis=1, keepdims=True)
+
+
+def decision_for(*means):
+    # Each difference has a standard error near 0.07. The shared term cancels only if paired.
+    return decide(np.array(means)[:, None] + NOISE + 50 * NOISE[0] ** 2, [1, 4, 41, 161], ROWS)
+
+
+ROWS = np.arange(400)
+
+
+def test_standard_errors_are_paired():
+    expected = [stats.sem(NOISE[i] - NOISE[3]) for i in range(4)]
+    np.testing.assert_allclose(decision_for(3, 2, 1, 0).standard_errors, expected, atol=1e-12)
+
+
+def test_clustered_standard_errors_match_statsmodels():
+    clusters = np.random.default_rng(1).integers(30, size=400) * 2
+    values = NOISE[0] + np.sin(clusters)
+    fit = sm.OLS(values, np.ones(400)).fit(cov_type="cluster", cov_kwds={"groups": clusters})
+    assert standard_error(values, clusters) == pytest.approx(fit.bse[0])
+
+
+@pytest.mark.parametrize(
+    ("means", "start", "end"),
+    [
+        ((1, 0.04, 0.03, 0), "Use linear:", "apart from mlp:8 or mlp:32."),
+        ((1, 0.1, 0, 0.03), "Use mlp:8:", "apart from mlp:32."),
+        ((1, 0.5, 0.2, 0), "Use mlp:32:", "every other model."),
+        ((0.02, 0, 1, 1), "Use baseline:", "apart from linear."),
+    ],
+)
+def test_the_simplest_within_one_standard_error_is_recommended(means, start, end):
+    sentence = recommendation(decision_for(*means), NAMES)
+    assert sentence.startswith(start)
+    assert sentence.endswith(end)
+
+
+def test_one_catastrophic_row_does_not_buy_a_tie():
+    losses = np.array([np.full(100, 0.9), np.full(100, 1.0)])
+    losses[0, 7] = 1e6
+    decision = decide(losses, [4, 41], np.arange(100))
+    assert decision.differences[0] < decision.standard_errors[0]
+    assert (decision.recommended, decision.wild.tolist()) == (1, [True, False])
+
+
+def test_stacking_finds_the_weights_of_a_true_mixture():
+    random = np.random.default_rng(0)
+    y = random.normal(np.where(random.random(20_000) < 0.3, -2, 2))
+    losses = -stats.norm.logpdf(y, np.array([[-2], [2], [9]]))
+    weights = stacking_weights(losses)
+    np.testing.assert_allclose(weights, [0.3, 0.7, 0], atol=0.01)
+    # At the optimum, moving weight to any candidate gains nothing.
+    slopes = (np.exp(-losses) / (weights @ np.exp(-losses))).mean(axis=1)
+    assert slopes.max() == pytest.approx(1, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("truth", "expected", "least"),
+    [("linear", "linear", 8), ("nonlinear", "mlp:8", 9), ("noise", "baseline", 8)],
+)
+def test_the_recommendation_follows_the_truth(truth, expected, least):
+    choices = [
+        fs.report(tables.table(truth, family, rows=240, seed=seed), "y", family=family).recommended
+        for family in tables.FAMILIES
+        for seed in range(3)
+    ]
+    assert choices.count(expected) >= least, choices
