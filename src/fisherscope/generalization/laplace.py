@@ -55,7 +55,7 @@ def covariance_root(information: np.ndarray, prior_precision: np.ndarray | float
 
 def output_covariances(jacobians: np.ndarray, root: np.ndarray) -> np.ndarray:
     """Return JΣJᵀ, shape (inputs, outputs, outputs), given J of shape (inputs, outputs, d)."""
-    spread = (jacobians.reshape(-1, len(root)) @ root).reshape(*jacobians.shape[:2], -1)
+    spread = (jacobians.reshape(-1, len(root)) @ root).reshape(*jacobians.shape[:2], root.shape[1])
     if spread.shape[1] == 1:
         return np.einsum("nkd,nkd->nk", spread, spread)[..., None]
     return spread @ spread.mT

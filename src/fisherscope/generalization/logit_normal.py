@@ -14,9 +14,10 @@ from torch import Tensor
 
 from fisherscope.core.errors import UnsupportedError
 from fisherscope.divergences.measures import measure_divergence
-from fisherscope.execution.progress import task
+from fisherscope.execution.memory import require_memory
+from fisherscope.execution.progress import Advance, task
 from fisherscope.generalization import normal_rules
-from fisherscope.generalization.normal_rules import REPLICATES, Rule
+from fisherscope.generalization.normal_rules import Rule
 from fisherscope.numerics.powers import log_power_mean
 
 _TOLERANCE = 1e-9
@@ -32,15 +33,15 @@ class ClassEstimate:
     Attributes:
         log_measure: log p̂, unnormalised, shape (inputs, classes).
         errors: E(q̂), the error of the normalised estimate, shape (inputs,).
-        replicates: log p̂ from each independent set of draws, shape (8, inputs, classes), or None
-            if quadrature served every input.
         standard_error: Of the mean of `errors`, from the draws; 0 without them.
+        replicates: The same from each independent set of draws, on a new first axis, or None if
+            quadrature served every input.
     """
 
     log_measure: np.ndarray
     errors: np.ndarray
-    replicates: np.ndarray | None
-    standard_error: float
+    standard_error: float = 0.0
+    replicates: "ClassEstimate | None" = None
 
     @property
     def log_probabilities(self) -> np.ndarray:
@@ -49,7 +50,7 @@ class ClassEstimate:
 
 
 def class_estimate(
-    means: np.ndarray, covariances: np.ndarray, delta: float, *, seed: int = 0
+    means: np.ndarray, covariances: np.ndarray, delta: float, *, seed: int = 0, replicates: int = 8
 ) -> ClassEstimate:
     """Return the δ-estimate and its error under softmax(N(means, covariances)).
 
@@ -58,31 +59,33 @@ def class_estimate(
         covariances: Of the logits, shape (inputs, classes, classes). They may be singular.
         delta: Any real number.
         seed: For the draws, which only many classes or very wide posteriors need.
+        replicates: How many independent sets of draws to make.
     """
-    inputs, classes = means.shape
+    inputs = len(means)
     roots, spreads = _roots_and_spreads(covariances)
     # Spreads within a factor √2 share a rule.
     grades = np.ceil(2 * np.log2(np.maximum(spreads, 1e-3)))
-    log_measure, errors = np.empty((inputs, classes)), np.empty(inputs)
-    replicates, scatter = None, np.zeros(REPLICATES)
+    log_measure, errors, sampled = np.empty(means.shape), np.empty(inputs), []
     with task("Laplace posterior", inputs) as advance:
         for grade in np.unique(grades):
             rows = np.flatnonzero(grades == grade)
-            rule = _rule(2 ** (grade / 2), means[rows], delta, seed)
-            logs, own_errors = _integrate(means[rows], roots[rows], rule, delta)
+            rule = _rule(2 ** (grade / 2), means[rows], delta, seed, replicates)
+            if len(rule.nodes) > 1:
+                size = 32 * replicates * means.size
+                require_memory(size, job="The posterior's draws", remedy="Pass fewer inputs.")
+            logs, own_errors = _integrate(means[rows], roots[rows], rule, delta, advance)
             if len(logs) == 1:
                 log_measure[rows], errors[rows] = logs[0].numpy(), own_errors[0].numpy()
             else:
                 log_measure[rows], errors[rows] = _pool(logs, own_errors, delta)
-                scatter += own_errors.sum(1).numpy() / inputs
-                if replicates is None:
-                    replicates = np.full((REPLICATES, inputs, classes), np.nan)
-                replicates[:, rows] = logs.numpy()
-            advance(len(rows))
-    if replicates is not None:
-        np.copyto(replicates, log_measure, where=np.isnan(replicates))
-    standard_error = float(scatter.std(ddof=1)) / math.sqrt(REPLICATES)
-    return ClassEstimate(log_measure, errors, replicates, standard_error)
+                sampled.append((rows, logs.numpy(), own_errors.numpy()))
+    if not sampled:
+        return ClassEstimate(log_measure, errors)
+    each = ClassEstimate(np.tile(log_measure, (replicates, 1, 1)), np.tile(errors, (replicates, 1)))
+    for rows, found_logs, found_errors in sampled:
+        each.log_measure[:, rows], each.errors[:, rows] = found_logs, found_errors
+    standard_error = float(each.errors.mean(axis=1).std(ddof=1)) / math.sqrt(replicates)
+    return ClassEstimate(log_measure, errors, standard_error, each)
 
 
 def _roots_and_spreads(covariances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -100,7 +103,7 @@ def _roots_and_spreads(covariances: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     return contrasts @ root, np.sqrt(np.maximum(differences.max(axis=(1, 2)), 0))
 
 
-def _rule(spread: float, means: np.ndarray, delta: float, seed: int) -> Rule:
+def _rule(spread: float, means: np.ndarray, delta: float, seed: int, replicates: int) -> Rule:
     dimensions = means.shape[1] - 1
     affordable = _BUDGET / means.size
     # The softmax has poles a distance π off the real axis, and a large power sharpens it.
@@ -124,9 +127,11 @@ def _rule(spread: float, means: np.ndarray, delta: float, seed: int) -> Rule:
             f"{spread:.2g}), the estimate depends on tails that cannot be integrated. Pass a "
             "delta of 0 or more."
         )
-    rotations = min(affordable / (2 * dimensions * REPLICATES), 2048 / dimensions)
+    # Gauss's radii leave a bias, which is far below the standard error only for a narrow spread.
     gentle = sharpness <= 0.5
-    return normal_rules.rotated_axes(2 if gentle else max(16, int(rotations)), dimensions, seed)
+    in_all = max(128, min(affordable / 2, 16_384) / dimensions)
+    rotations = 2 if gentle else max(2, int(in_all / replicates))
+    return normal_rules.rotated_axes(replicates, rotations, dimensions, seed, gentle=gentle)
 
 
 def _hermite_error(order: int, sharpness: float) -> float:
@@ -135,7 +140,7 @@ def _hermite_error(order: int, sharpness: float) -> float:
 
 
 def _integrate(
-    means: np.ndarray, roots: np.ndarray, rule: Rule, delta: float
+    means: np.ndarray, roots: np.ndarray, rule: Rule, delta: float, advance: Advance
 ) -> tuple[Tensor, Tensor]:
     """Return each replicate's log p̂, (replicates, inputs, classes), and its own E(q̂)."""
     inputs, classes = means.shape
@@ -154,6 +159,7 @@ def _integrate(
         log_measure = log_power_mean(log_p, weights, delta)
         logs[:, rows] = log_measure.mT
         errors[:, rows] = _errors(log_p, weights, log_measure, delta)
+        advance(logits.shape[-1])
     return logs, errors
 
 

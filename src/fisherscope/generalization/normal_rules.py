@@ -8,8 +8,6 @@ from scipy import special
 
 from fisherscope.core.seeds import generator
 
-REPLICATES = 8
-
 
 @dataclass(frozen=True, eq=False)
 class Rule:
@@ -41,28 +39,26 @@ def lattice(step: float, radius: float, dimensions: int) -> Rule:
     return Rule(nodes[inside][None], special.softmax(-squares[inside] / 2))
 
 
-def rotated_axes(rotations: int, dimensions: int, seed: int) -> Rule:
-    """Return random rules on the axes of random rotations, each exact to degree 3.
+def rotated_axes(
+    replicates: int, rotations: int, dimensions: int, seed: int, *, gentle: bool
+) -> Rule:
+    """Return independent rules on the axes of random rotations.
 
-    Two rotations take their radii from Gauss's rule, which suits a nearly polynomial function.
-    More take one from each stratum of the radius's distribution.
+    Each rotation takes its radius from its own stratum of the radius's distribution. For a
+    `gentle`, nearly polynomial function, two rotations take theirs from Gauss's rule instead.
     """
-    replicates = []
-    for replicate in range(REPLICATES):
-        rng = generator(seed, rotations, replicate)
-        if rotations == 2:
-            middle = dimensions / 2 + 1
-            sides = np.array([-1, 1]) * math.sqrt(middle)
-            halves, shares = middle + sides, 1 - 1 / sides
-        else:
-            strata = (np.arange(rotations) + rng.random(rotations)) / rotations
-            halves, shares = special.gammaincinv(dimensions / 2, strata), np.ones(rotations)
-            halves *= dimensions / 2 / halves.mean()
-        axes = np.linalg.qr(rng.standard_normal((rotations, dimensions, dimensions)))[0].mT
-        ends = np.concatenate([axes, -axes], axis=1) * np.sqrt(2 * halves)[:, None, None]
-        replicates.append(ends.reshape(-1, dimensions))
+    rng = generator(seed, rotations)
+    if gentle:
+        middle = dimensions / 2 + 1
+        sides = np.array([-1, 1]) * math.sqrt(middle)
+        half_squares, shares = np.tile(middle + sides, (replicates, 1)), 1 - 1 / sides
+    else:
+        strata = (np.arange(rotations) + rng.random((replicates, rotations))) / rotations
+        half_squares, shares = special.gammaincinv(dimensions / 2, strata), np.ones(rotations)
+    axes = np.linalg.qr(rng.standard_normal((*half_squares.shape, dimensions, dimensions)))[0].mT
+    ends = np.concatenate([axes, -axes], axis=2) * np.sqrt(2 * half_squares)[..., None, None]
     weights = np.repeat(shares, 2 * dimensions)
-    return Rule(np.stack(replicates), weights / weights.sum())
+    return Rule(ends.reshape(replicates, -1, dimensions), weights / weights.sum())
 
 
 def _grid(points: np.ndarray, dimensions: int) -> np.ndarray:

@@ -117,12 +117,24 @@ def _repeated_headers(frame: pd.DataFrame, names: list[str] | None) -> np.ndarra
     return _mask(frame, positions)
 
 
+def _ends_in_data(tail: pd.DataFrame) -> bool:
+    """Settle the usual case quickly: a footer has words, and none that its column has had."""
+    words = 0
+    for j, dtype in tail.dtypes.items():
+        if dtype.kind not in "iufbM" and len(cells := tail[j].tolist()) > 1:
+            text = text_of(cells[-1])
+            if not (is_missing(text) or _is_value(text)):
+                if cells[-1] in cells[: len(cells) * 2 // 3]:
+                    return True
+                words += 1
+    return not words
+
+
 def _footer(frame: pd.DataFrame, stray: np.ndarray) -> dict[int, str]:
     """Return the text of each total or note at the end, by position."""
-    # Every kind of footer puts a word in some column.
-    if not any(dtype.kind not in "iufbM" for dtype in frame.dtypes):
-        return {}
     positions = np.flatnonzero(~stray)[-_TAIL_ROWS:]
+    if _ends_in_data(frame.iloc[positions, :100]):
+        return {}
     rows = [list(map(text_of, row)) for row in frame.iloc[positions, :100].to_numpy(object)]
     body = rows[: max(1, len(rows) * 2 // 3)]
     if len(rows) < 3:

@@ -46,8 +46,7 @@ def read_delimited(
     rows = len(data) * len(head) // max(1, sum(len(row) + sum(map(len, row)) for row in head))
     require_memory(16 * rows * found.width, job="Reading the table", remedy=limits.FEWER_ROWS)
 
-    sample = [cell.strip() for row in head[found.rows_above_data :] for cell in row[:100]]
-    decimal = decimal or shown_mark(numeral(cell) for cell in sample if is_number(cell))
+    decimal = decimal or _mark_shown_by(head[found.rows_above_data :])
     if decimal == ",":
         notes.append("Numbers are read with a decimal comma; --decimal changes that.")
     # With no sign of the mark yet, 1.234 and 1,234 both stay text, for the whole table to settle.
@@ -60,6 +59,12 @@ def read_delimited(
         has_header=found.cells is not None,
         expects_comma=dialect.delimiter == ";",
     )
+
+
+def _mark_shown_by(rows: list[list[str]]) -> str | None:
+    cells = (cell.strip() for row in rows for cell in row if "." in cell or "," in cell)
+    numerals = (numeral(cell) for cell in islice(cells, 20_000) if is_number(cell))
+    return shown_mark(islice((n for n in numerals if n and not n.is_ambiguous), 300))
 
 
 class _Parser:

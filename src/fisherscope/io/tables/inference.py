@@ -123,7 +123,7 @@ class _Cells:
 
     @classmethod
     def of_numbers(cls, series: pd.Series, codes: _Codes, decimal: str | None) -> "_Cells | None":
-        """Return a long column that is nearly all plain numbers, of which only the first are judged.
+        """Return a long column of plain numbers, of which only the first are judged.
 
         One of those stands in for the later ones, whose values are kept in `bulk`.
         """

@@ -88,7 +88,7 @@ def numeral(text: str) -> Numeral | None:
 
 
 def plain_values(cells: list[object], decimal: str | None) -> np.ndarray:
-    """Return the cells that are plainly numbers, and NaN for the rest, far faster than `numeral`."""
+    """Return the cells that are plainly numbers, and NaN for the rest. This is the fast path."""
     matches = _PLAIN[decimal].fullmatch
     values = np.array([cell if type(cell) is float else math.nan for cell in cells])
     written = [i for i, cell in enumerate(cells) if type(cell) is str and matches(cell)]

@@ -1,0 +1,197 @@
+"""scikit-learn's linear, logistic, Poisson and MLP estimators, also at the end of a pipeline."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn import linear_model as linear
+from sklearn.frozen import FrozenEstimator
+from sklearn.neural_network import MLPClassifier, MLPRegressor
+from sklearn.pipeline import Pipeline
+from torch import Tensor
+
+from fisherscope.adapters.fitted import (
+    Fitted,
+    Predictor,
+    check_predictions,
+    dense_design,
+    rejections_explained,
+)
+from fisherscope.adapters.glm_families import PowerVariance
+from fisherscope.adapters.sklearn_penalties import linear_penalty, network_penalty
+from fisherscope.core.errors import InputError, UnsupportedError
+from fisherscope.families import Bernoulli, Categorical, Family, Gaussian, Poisson
+
+_LEAST_SQUARES = (
+    *(linear.LinearRegression, linear.Ridge, linear.RidgeCV, linear.BayesianRidge),
+    *(linear.ARDRegression, linear.ElasticNet, linear.ElasticNetCV, linear.LassoCV, linear.Lars),
+    *(linear.MultiTaskElasticNetCV, linear.MultiTaskLassoCV, linear.OrthogonalMatchingPursuit),
+)
+_ACTIVATIONS = {"identity": None, "logistic": torch.sigmoid, "tanh": torch.tanh, "relu": torch.relu}
+_NETWORK_FAMILIES = {
+    "softmax": Categorical,
+    "logistic": Bernoulli,
+    "identity": Gaussian,
+    "exp": Poisson,
+}
+_TREES = ("Tree", "Forest", "GradientBoosting", "AdaBoost", "XGB", "LGBM")
+
+
+@dataclass(frozen=True)
+class _Translation:
+    predictor: Predictor
+    family: Family
+    penalty: np.ndarray | None
+
+
+def adapt(model: Any, X: Any) -> Fitted:
+    """Rebuild the final estimator in torch, on the features that the steps before it give."""
+    steps, estimator = _unwrapped(model)
+    name = type(estimator).__name__
+    translate = _translator(estimator)
+    if not (hasattr(estimator, "coef_") or hasattr(estimator, "coefs_")):
+        raise InputError(f"The {name} is not fitted. Call its fit method first.")
+    if X is None:
+        raise InputError(f"A {name} does not keep its inputs. Pass the rows as X.")
+    if isinstance(X, Tensor):
+        X = X.detach().cpu().double().numpy()
+    with rejections_explained("scikit-learn"):
+        # Copies, because a step with copy=False writes into what it is given.
+        features = copy.deepcopy(X)
+        for step in steps:
+            features = step.transform(features)
+        design = dense_design(features)
+        predict = model.predict_proba if hasattr(estimator, "classes_") else model.predict
+        expected = predict(copy.deepcopy(X) if steps else X)
+    found = translate(estimator, len(design))
+    with torch.no_grad():
+        ours = _predictions(found.predictor(design), found.family)
+    single = any(np.asarray(v).dtype == np.float32 for v in (expected, _first_weights(estimator)))
+    check_predictions(ours, expected, name=f"the {name}", tolerance=1e-3 if single else 1e-7)
+    knows_noise = not isinstance(found.family, Gaussian) or _noise(estimator) is not None
+    warnings = _warnings(estimator, found)
+    return Fitted(
+        found.predictor,
+        design,
+        found.family,
+        warnings,
+        penalty=found.penalty,
+        knows_noise=knows_noise,
+    )
+
+
+def _unwrapped(model: Any) -> tuple[list[Any], Any]:
+    """Return the transformers and the estimator inside any pipelines and searches."""
+    steps = []
+    while True:
+        if isinstance(model, Pipeline) and model.steps:
+            *before, model = (step for _, step in model.steps)
+            # A resampler acts only while fitting.
+            steps += [s for s in before if s not in (None, "passthrough") and not _resamples(s)]
+        elif isinstance(model, FrozenEstimator):
+            model = model.estimator
+        elif hasattr(model, "best_estimator_"):
+            model = model.best_estimator_
+        elif hasattr(model, "refit") and hasattr(model, "estimator"):
+            raise InputError("The search holds no fitted model. Fit it, with refit=True.")
+        else:
+            return steps, model
+
+
+def _resamples(step: Any) -> bool:
+    return hasattr(step, "fit_resample")
+
+
+def _translator(estimator: Any) -> Callable[[Any, int], _Translation]:
+    name = type(estimator).__name__
+    if isinstance(estimator, MLPClassifier | MLPRegressor):
+        return _network
+    if _linear_family(estimator) is not None:
+        return _linear
+    if any(word in base.__name__ for base in type(estimator).__mro__ for word in _TREES):
+        raise UnsupportedError(
+            f"A {name} is a tree model. Its predictions jump at its splits and have no derivatives "
+            "in them, so it has no Fisher matrix. Use a linear, logistic, Poisson or MLP estimator."
+        )
+    raise UnsupportedError(
+        f"A {name} is not supported: the Fisher matrix needs a likelihood that is smooth in a "
+        "fixed set of parameters. Use a linear, logistic, Poisson or MLP estimator, or write the "
+        "model as an fs.FunctionModel."
+    )
+
+
+def _linear_family(estimator: Any) -> Family | None:
+    loss = getattr(estimator, "loss", None)
+    if isinstance(estimator, linear.LogisticRegression) or (
+        isinstance(estimator, linear.SGDClassifier) and loss == "log_loss"
+    ):
+        if len(getattr(estimator, "classes_", ())) <= 2:
+            return Bernoulli()
+        # Stochastic gradient descent fits each class against the rest, which is no likelihood.
+        return None if loss else Categorical()
+    if isinstance(estimator, _LEAST_SQUARES) or (
+        isinstance(estimator, linear.SGDRegressor) and loss == "squared_error"
+    ):
+        return Gaussian(variance=_noise(estimator) or 1.0)
+    if isinstance(estimator, linear.PoissonRegressor):
+        return Poisson()
+    if isinstance(estimator, linear.GammaRegressor):
+        return PowerVariance(2)
+    if isinstance(estimator, linear.TweedieRegressor):
+        power, link = estimator.power, estimator.link
+        if power == 0 and link != "log":
+            return Gaussian()
+        if link == "log" or (link == "auto" and power > 0):
+            return Poisson() if power == 1 else PowerVariance(power)
+    return None
+
+
+def _noise(estimator: Any) -> float | None:
+    bayesian = isinstance(estimator, linear.BayesianRidge | linear.ARDRegression)
+    return 1 / float(estimator.alpha_) if bayesian and hasattr(estimator, "alpha_") else None
+
+
+def _first_weights(estimator: Any) -> Any:
+    weights = estimator.coefs_[0] if hasattr(estimator, "coefs_") else estimator.coef_
+    return weights.toarray() if hasattr(weights, "toarray") else weights
+
+
+def _linear(estimator: Any, rows: int) -> _Translation:
+    weight, family = np.atleast_2d(_first_weights(estimator)), _linear_family(estimator)
+    assert family is not None
+    bias = np.broadcast_to(estimator.intercept_, len(weight)) if estimator.fit_intercept else None
+    return _Translation(
+        Predictor([weight], [bias]), family, linear_penalty(estimator, weight.shape, rows)
+    )
+
+
+def _network(estimator: Any, rows: int) -> _Translation:
+    weights = [coefficients.T for coefficients in estimator.coefs_]
+    activation = _ACTIVATIONS[estimator.activation]
+    predictor = Predictor(weights, estimator.intercepts_, activation=activation)
+    d = sum(parameter.numel() for parameter in predictor.parameters())
+    family = _NETWORK_FAMILIES[estimator.out_activation_]()
+    return _Translation(predictor, family, np.full(d, network_penalty(estimator, rows)))
+
+
+def _predictions(outputs: Tensor, family: Family) -> Tensor:
+    if isinstance(family, Categorical):
+        return outputs.softmax(-1)
+    if isinstance(family, Bernoulli):
+        return (torch.cat([-outputs, outputs], -1) if outputs.shape[1] == 1 else outputs).sigmoid()
+    return outputs if isinstance(family, Gaussian) else outputs.exp()
+
+
+def _warnings(estimator: Any, found: _Translation) -> tuple[str, ...]:
+    warnings = []
+    if found.penalty is None and (zeros := int((_first_weights(estimator) == 0).sum())):
+        warnings.append(
+            f"The fit set {zeros} of its coefficients to exactly zero, and they count as "
+            "parameters like the rest. To leave them out, fit again without their columns."
+        )
+    if getattr(estimator, "class_weight", None) is not None:
+        warnings.append("The fit weighted its classes, but here every row counts once.")
+    return tuple(warnings)

@@ -1,0 +1,182 @@
+"""The results of statsmodels' OLS, WLS, GLM, Logit, Probit, Poisson and MNLogit."""
+
+import copy
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from statsmodels.discrete import discrete_model as discrete
+from statsmodels.genmod import families
+from statsmodels.genmod.generalized_linear_model import GLM
+from statsmodels.regression.linear_model import OLS, WLS
+from torch import Tensor
+
+from fisherscope.adapters.fitted import (
+    Fitted,
+    Predictor,
+    check_predictions,
+    dense_design,
+    rejections_explained,
+)
+from fisherscope.adapters.glm_families import NegativeBinomial, PowerVariance, Weighted
+from fisherscope.adapters.statsmodels_links import INVERSE_SCALES, rescaling
+from fisherscope.core.errors import InputError, UnsupportedError
+from fisherscope.families import Bernoulli, Categorical, Family, Gaussian, Poisson
+
+# By exact class: subclasses such as GEE and GLMGam have other likelihoods.
+_MODELS = (OLS, WLS, GLM, discrete.Logit, discrete.Probit, discrete.Poisson, discrete.MNLogit)
+
+
+def adapt(results: Any, X: Any) -> Fitted:
+    """Rebuild the linear predictor in torch. With X=None, use the rows that it was fitted to."""
+    model = _checked_model(results)
+    name, params = type(model).__name__, np.asarray(results.params)
+    with rejections_explained("statsmodels"):
+        design = dense_design(model.exog if X is None else _exog(results, X))
+    if design.ndim != 2 or design.shape[1] != len(params):
+        raise InputError(
+            f"X has shape {tuple(design.shape)}, and the {name} was fitted to {len(params)} "
+            "columns. Pass the same columns, with the constant if it had one, or X=None for the "
+            "fitted rows."
+        )
+    own_rows = X is None or np.array_equal(design.numpy(), model.exog)
+    warnings = _warnings(results, own_rows)
+    if isinstance(model, discrete.MNLogit):
+        family: Family = Categorical()
+        predictor = Predictor(
+            [params.T], [None], final=partial(torch.nn.functional.pad, pad=(1, 0))
+        )
+        inverse_link: Any = partial(torch.softmax, dim=-1)
+    else:
+        family, scale, link = _family_scale_and_link(results)
+        predictor = Predictor([params[None]], [None], final=rescaling(link, scale))
+        inverse_link = INVERSE_SCALES[scale]
+
+    offset = _offset(model) if own_rows else None
+    inputs = (design,) if offset is None else (design, torch.from_numpy(offset))
+    with torch.no_grad():
+        outputs = predictor(*inputs)
+    if not outputs.isfinite().all():
+        row = int((~outputs.isfinite()).any(-1).nonzero()[0])
+        raise InputError(f"At row {row} the {name}'s mean is outside its family's range. Drop it.")
+    with rejections_explained("statsmodels"):
+        expected = model.predict(params) if own_rows else results.predict(_copied(X))
+    check_predictions(inverse_link(outputs), expected, name=f"the {name}", tolerance=1e-7)
+
+    weights = _weights(results, family, own_rows) * np.ones(len(design))
+    knows_noise = not isinstance(family, Gaussian) or _dispersion(results) is not None
+    if (weights != 1).any():
+        family = Weighted(family)
+        offsets = np.zeros(len(design)) if offset is None else offset
+        inputs = (design, torch.from_numpy(offsets), torch.from_numpy(weights))
+    penalty = None if _is_regularized(results) else np.zeros(params.size)
+    return Fitted(predictor, inputs, family, warnings, penalty=penalty, knows_noise=knows_noise)
+
+
+def _checked_model(results: Any) -> Any:
+    if hasattr(results, "fit") and not hasattr(results, "model"):
+        raise InputError(f"The {type(results).__name__} is not fitted. Pass what its fit returns.")
+    model = getattr(results, "model", results)
+    if type(model) not in _MODELS:
+        raise UnsupportedError(
+            f"statsmodels' {type(model).__name__} is not supported. Pass the results of "
+            f"{', '.join(kind.__name__ for kind in _MODELS)}, or write the model as an "
+            "fs.FunctionModel."
+        )
+    if hasattr(results, "constraints"):
+        raise UnsupportedError(
+            "The fit has linear constraints, so its parameters are not free. Fit the model in "
+            "terms of those that are."
+        )
+    if model.exog is None:
+        raise InputError("The results' data were removed. Pass results that still hold them.")
+    return model
+
+
+def _copied(X: Any) -> Any:
+    return X.detach().cpu().double().numpy() if isinstance(X, Tensor) else copy.copy(X)
+
+
+def _exog(results: Any, X: Any) -> np.ndarray:
+    """Return the design matrix that `results.predict` builds, through the formula if any."""
+    return results._transform_predict_exog(_copied(X), transform=True)[0]
+
+
+def _is_regularized(results: Any) -> bool:
+    return type(results).__name__.startswith(("L1", "Regularized"))
+
+
+def _dispersion(results: Any) -> float | None:
+    with np.errstate(all="ignore"):
+        scale = float(getattr(results, "scale", np.nan))
+    return scale if 0 < scale < np.inf else None
+
+
+def _family_scale_and_link(results: Any) -> tuple[Family, str, Any]:
+    """Return the family, the scale of the mean that it takes as output, and the model's link."""
+    model, links, dispersion = results.model, families.links, _dispersion(results) or 1.0
+    if isinstance(model, WLS):
+        return Gaussian(variance=dispersion), "mean", links.Identity()
+    if isinstance(model, discrete.Poisson):
+        return Poisson(), "log", links.Log()
+    if not isinstance(model, GLM):
+        is_logit = isinstance(model, discrete.Logit)
+        return Bernoulli(), "logit", links.Logit() if is_logit else links.Probit()
+    own = model.family
+    powers = {families.Gamma: 2, families.InverseGaussian: 3}
+    if type(own) is families.Gaussian:
+        return Gaussian(variance=dispersion), "mean", own.link
+    if type(own) is families.Binomial:
+        return Bernoulli(), "logit", own.link
+    if type(own) is families.Poisson:
+        return Poisson(), "log", own.link
+    if type(own) is families.NegativeBinomial:
+        return NegativeBinomial(own.alpha, dispersion), "log", own.link
+    if type(own) is families.Tweedie or type(own) in powers:
+        return PowerVariance(powers.get(type(own)) or own.var_power, dispersion), "log", own.link
+    raise UnsupportedError(
+        f"The GLM family {type(own).__name__} is not one of statsmodels' own. Write the model as "
+        "an fs.FunctionModel, with an fs.families.Family."
+    )
+
+
+def _offset(model: Any) -> np.ndarray | None:
+    # statsmodels has already taken the logarithm of an exposure.
+    parts = [getattr(model, name, None) for name in ("offset", "exposure")]
+    given = [np.asarray(part, np.float64) for part in parts if part is not None]
+    return sum(given, start=np.zeros(len(model.exog))) if given else None
+
+
+def _row_weights(model: Any) -> np.ndarray:
+    names = ("freq_weights", "var_weights", "n_trials") if isinstance(model, GLM) else ("weights",)
+    weights = np.ones(len(model.exog))
+    for name in names:
+        weights = weights * np.asarray(getattr(model, name, 1.0))
+    return weights
+
+
+def _weights(results: Any, family: Family, own_rows: bool) -> np.ndarray | float:
+    """Return how many observations each row is worth. A quasi-likelihood's scale divides it."""
+    weights = _row_weights(results.model) if own_rows else 1.0
+    has_no_dispersion = isinstance(family, Bernoulli | Poisson)
+    return weights / (_dispersion(results) or 1.0) if has_no_dispersion else weights
+
+
+def _warnings(results: Any, own_rows: bool) -> tuple[str, ...]:
+    model, warnings = results.model, []
+    if not own_rows and (_offset(model) is not None or (_row_weights(model) != 1).any()):
+        warnings.append(
+            "The fit's offsets, exposures or weights belong to its own rows, so each row of X has "
+            "offset 0 and weight 1. Pass X=None to use the fitted rows."
+        )
+    elif isinstance(model, GLM):
+        total = float(np.sum(model.freq_weights * model.n_trials))
+        if total != len(model.exog):
+            warnings.append(
+                f"The {len(model.exog):,} rows stand for {total:,.0f} observations, and n counts "
+                "rows unless it is given."
+            )
+    if getattr(results, "mle_retvals", None) and not results.mle_retvals.get("converged", True):
+        warnings.append("statsmodels reports that the fit did not converge.")
+    return tuple(warnings)

@@ -1,0 +1,184 @@
+"""Posteriors under which a model's logits or log rates are Gaussian at each input."""
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fisherscope.divergences.finite import Finite, Form
+from fisherscope.divergences.laws import Poisson, ScalarLaw
+from fisherscope.divergences.measures import measure_divergence
+from fisherscope.generalization.conjugate import UncertainMean
+from fisherscope.generalization.errors import log_measure
+from fisherscope.generalization.logit_normal import ClassEstimate, class_estimate
+from fisherscope.generalization.poisson_lognormal import count_log_measure, count_mass_and_errors
+from fisherscope.generalization.posterior import Measure, Posterior
+from fisherscope.numerics.powers import saturate, scaled_expm1, scaled_log1p
+from fisherscope.numerics.real_arrays import Origin
+
+# Enough for the independent sets of draws to be treated as one well-mixed chain.
+_REPLICATES = 128
+
+
+class _Linearized(Posterior):
+    def __init__(self, shape: tuple[int, ...], origin: Origin, warnings: tuple[str, ...]) -> None:
+        self._shape, self._origin, self._cautions = shape, origin, warnings
+
+    @abstractmethod
+    def _log_mass_and_errors(self, delta: float) -> tuple[np.ndarray, np.ndarray]:
+        """Return log Z and E(q̂), flat."""
+
+    def _shaped(self, values: np.ndarray) -> Tensor:
+        tensor = torch.tensor(values, device=self._origin.device)
+        return tensor.reshape(*self._shape, *values.shape[1:])
+
+    def _spread(self, average: Measure, delta: float) -> Tensor:
+        return _spread_about_average(*map(self._shaped, self._log_mass_and_errors(delta)), delta)
+
+    def _warnings(self) -> tuple[str, ...]:
+        return self._cautions
+
+    def __repr__(self) -> str:
+        return f"Linearised Laplace posterior for inputs of shape {self._shape}"
+
+
+def _spread_about_average(log_mass: Tensor, errors: Tensor, delta: float) -> Tensor:
+    """Return (1 - Z)/(1 - δ). Where Z is near 1, E(q̂) holds more of its digits."""
+    near = log_mass.abs() < 1e-3
+    from_errors = saturate(scaled_log1p(errors.where(near, 0), -delta * (1 - delta)), 1 - delta)
+    return from_errors if delta == 1 else from_errors.where(near, -log_mass.expm1() / (1 - delta))
+
+
+class UncertainLogits(_Linearized):
+    """Class probabilities softmax(η) with η ~ N(means, covariances), shape (*inputs, classes)."""
+
+    def __init__(
+        self,
+        means: np.ndarray,
+        covariances: np.ndarray,
+        *,
+        seed: int,
+        origin: Origin,
+        warnings: tuple[str, ...],
+    ) -> None:
+        super().__init__(means.shape[:-1], origin, warnings)
+        classes = means.shape[-1]
+        self._moments = means.reshape(-1, classes), covariances.reshape(-1, classes, classes)
+        self._seed = seed
+        self._latest: tuple[float, ClassEstimate] | None = None
+
+    def _estimate(self, delta: float) -> ClassEstimate:
+        latest = self._latest
+        if latest is None or latest[0] != delta:
+            found = class_estimate(*self._moments, delta, seed=self._seed, replicates=_REPLICATES)
+            self._latest = latest = (delta, found)
+        return latest[1]
+
+    def _log_mass_and_errors(self, delta: float) -> tuple[np.ndarray, np.ndarray]:
+        found = self._estimate(delta)
+        return np.logaddexp.reduce(found.log_measure, axis=-1), found.errors
+
+    def _average(self, delta: float) -> Measure:
+        logs = self._shaped(self._estimate(delta).log_measure)
+        return Measure(Finite(logs, Form.LOGITS), logs.logsumexp(-1))
+
+    def _replicated(self, values: np.ndarray) -> Tensor:
+        return torch.stack([self._shaped(part) for part in values])
+
+    @torch.no_grad()
+    def _draw_errors(self, q: Measure, delta: float) -> Tensor | None:
+        each = self._estimate(delta).replicates
+        if each is None:
+            return None
+        logs = self._replicated(each.log_measure)
+        # Theorem 6, within each set of draws.
+        errors = _spread_about_average(logs.logsumexp(-1), self._replicated(each.errors), delta)
+        errors += measure_divergence(logs, log_measure(q), delta, log=True)
+        return errors.reshape(1, len(errors), -1).mean(-1)
+
+    def _estimate_error(self, average: Measure, delta: float) -> Tensor | None:
+        found = self._estimate(delta)
+        if found.replicates is None:
+            return None
+        pooled = self._shaped(found.log_measure)
+        # The delta method: each set of draws moves log p̂ by this much.
+        moves = scaled_expm1(self._replicated(found.replicates.log_measure) - pooled, delta)
+        best = pooled.softmax(-1)
+        moves = best * (moves - (best * moves).sum(-1, keepdim=True))
+        return moves.std(0) / math.sqrt(len(moves))
+
+
+@dataclass(frozen=True, eq=False)
+class LognormalCounts(ScalarLaw):
+    """The δ-average of Poisson laws with log rate N(log_rate, variance), over exp(log_mass)."""
+
+    log_rate: Tensor
+    variance: Tensor
+    log_mass: Tensor
+    delta: float
+    name = "δ-average"
+    discrete = True
+
+    def log_prob(self, y: Tensor) -> Tensor:
+        arrays = (t.detach().cpu().numpy() for t in (y, self.log_rate, self.variance))
+        counts, means, variances = arrays
+        logs = count_log_measure(counts, means, variances, self.delta)
+        return torch.tensor(logs, device=y.device) - self.log_mass
+
+    def bumps(self) -> tuple[Tensor, Tensor]:
+        rate = self.log_rate.exp()[..., None]
+        return rate, (1 + rate + self.delta * self.variance[..., None] * rate**2).sqrt()
+
+    def moments(self) -> tuple[Tensor, Tensor] | None:
+        if self.delta != 1:
+            return None
+        mean = (self.log_rate + self.variance / 2).exp()
+        return mean, mean + mean**2 * self.variance.expm1()
+
+
+class UncertainLogRates(_Linearized):
+    """Poisson laws whose log rate is N(means, variances)."""
+
+    def __init__(
+        self, means: np.ndarray, variances: np.ndarray, *, origin: Origin, warnings: tuple[str, ...]
+    ) -> None:
+        super().__init__(means.shape, origin, warnings)
+        self._moments = means.ravel(), variances.ravel()
+        self._latest: tuple[float, tuple[np.ndarray, np.ndarray]] | None = None
+
+    def _log_mass_and_errors(self, delta: float) -> tuple[np.ndarray, np.ndarray]:
+        latest = self._latest
+        if latest is None or latest[0] != delta:
+            self._latest = latest = (delta, count_mass_and_errors(*self._moments, delta))
+        return latest[1]
+
+    def _average(self, delta: float) -> Measure:
+        log_mass = self._shaped(self._log_mass_and_errors(delta)[0])
+        means, variances = map(self._shaped, self._moments)
+        if delta == 0:
+            return Measure(Poisson(means.exp()), log_mass)
+        return Measure(LognormalCounts(means, variances, log_mass, delta), log_mass)
+
+
+class UncertainMeans(UncertainMean):
+    """Gaussians of variance `noise` whose mean is N(means, variances)."""
+
+    def __init__(
+        self,
+        means: np.ndarray,
+        variances: np.ndarray,
+        *,
+        noise: float,
+        origin: Origin,
+        warnings: tuple[str, ...],
+    ) -> None:
+        parts = (means, variances / noise, np.sqrt(noise))
+        location, ratio, sd = (torch.tensor(part, device=origin.device) for part in parts)
+        super().__init__(location, ratio, sd, origin)
+        self._cautions = warnings
+
+    def _warnings(self) -> tuple[str, ...]:
+        return self._cautions
