@@ -1,0 +1,262 @@
+"""The verbs for COMP_n, the complexity of a model in the sense of minimum description length."""
+
+import os
+from typing import Any
+
+import numpy as np
+import torch
+
+from fisherscope.api.complexity_result import Complexity, shaped
+from fisherscope.api.job import Job
+from fisherscope.api.volumes import (
+    Measured,
+    checked_domain,
+    gaussian_family,
+    measured_volume,
+    noise_limits,
+    precise_engine,
+    volume_job,
+)
+from fisherscope.core.arguments import whole_number
+from fisherscope.core.errors import InputError, UnsupportedError
+from fisherscope.dimension.description import rissanen
+from fisherscope.dimension.description.extent import Extent
+from fisherscope.dimension.description.multinomial import log_multinomial_sum
+from fisherscope.dimension.description.shtarkov import shtarkov_sum
+from fisherscope.dimension.description.trials import distinct_trials
+from fisherscope.dimension.scales import sample_sizes
+from fisherscope.domains.ball import Ball
+from fisherscope.domains.box import Box
+from fisherscope.fisher.automatic import AutomaticEngine
+from fisherscope.render.dimension_text import size
+from fisherscope.render.progress import showing_progress
+
+# In nats: a factor of e in the number of distributions that the model can tell apart.
+_LARGE_REMAINDER = 1.0
+
+
+@showing_progress()
+def complexity(
+    model: Any,
+    X: Any = None,
+    *,
+    n: Any = None,
+    family: Any = None,
+    domain: Box | Ball | None = None,
+    noise: float | tuple[float, float] | None = None,
+    params: Any = None,
+    device: Any = None,
+    seed: int = 0,
+    tolerance: float | None = None,
+    budget: int | None = None,
+    seconds: float | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    client: Any = None,
+) -> Complexity:
+    """Return Rissanen's approximation to COMP_n, in nats, with the error of its integral.
+
+        (d/2) log(n/2π) + log ∫ sqrt det F(θ) dθ
+
+    F is the Fisher matrix of one observation, averaged over the inputs and not normalised. The
+    value is the same in any smooth coordinates. A model whose F is singular almost everywhere is
+    refused: `effective_dimension` is made for those.
+
+    Args:
+        model: Any model that `effective_dimension` takes.
+        X: The inputs, in the proportions in which they are presented, or None.
+        n: A number of observations, or a list of them. By default, the number of inputs.
+        family: What the outputs mean, such as "probabilities"; see `fs.families`.
+        domain: The parameters that the model allows: a `Box`, with any `where=`, or a `Ball`.
+        noise: For the family "gaussian", the standard deviation; or its limits (low, high),
+            which make it one more parameter.
+        params: Selects parameters by name, pattern or module. By default, all trainable ones.
+        device: Where to compute. By default, where the model is.
+        seed: Of every random choice.
+        tolerance: The integral's relative half-width to aim for, which is that of the value in
+            nats. It is 0.01 unless `budget` or `seconds` is given alone.
+        budget: The most Fisher matrices to form.
+        seconds: The most time to spend. The result then depends on the machine's speed.
+        checkpoint: A folder in which finished work is kept, so that the same call resumes.
+        client: A `dask.distributed.Client`, over whose workers the draws are spread.
+
+    Returns:
+        `value`, `lower`, `upper` and `remainder`, shaped like n; `log_volume`; `kind`; `warnings`.
+
+    Examples:
+        A coin, whose volume is π:
+
+        >>> import fisherscope as fs
+        >>> coin = fs.FunctionModel(lambda theta: theta, [0.5])
+        >>> result = fs.complexity(coin, n=100, family="probabilities", domain=fs.Box(0, 1))
+        >>> result.kind, round(result.value, 4)
+        ('interval', 2.5284)
+    """
+    job = volume_job(
+        domain,
+        seed=seed,
+        tolerance=tolerance,
+        budget=budget,
+        seconds=seconds,
+        checkpoint=checkpoint,
+        client=client,
+    )
+    sizes = None if n is None else _sizes(n)
+    engine = precise_engine(model, X, family=family, params=params, device=device, seed=job.seed)
+    sizes = _default_size(engine, X) if sizes is None else sizes
+    limits, gaussian = noise_limits(noise, engine), gaussian_family(engine)
+    if limits is None and gaussian and not isinstance(model, torch.nn.Module):
+        engine.source.warnings.append(
+            f"The standard deviation of the noise is taken as known, at {gaussian.variance**0.5:.4g}"
+            ". To count it as a parameter, pass noise=(low, high)."
+        )
+    return approximation(measured_volume(job, engine, limits), sizes, job)
+
+
+def approximation(measured: Measured, sizes: np.ndarray, job: Job) -> Complexity:
+    """Return the result that a volume gives at each of `sizes`."""
+    volume, warnings = measured.volume, list(measured.warnings)
+    term, left_out = rissanen.dimension_term(volume.d, sizes), rissanen.remainder(volume, sizes)
+    if (poor := (left_out > _LARGE_REMAINDER) | (term + volume.upper < 0)).any():
+        at = np.where(poor, sizes, 0).argmax()
+        warnings.append(
+            f"n={size(sizes.flat[at])} is too small for the approximation over this domain: it "
+            f"leaves out roughly {left_out.flat[at]:.2g} nats. For a small discrete model, use "
+            "fs.exact_complexity."
+        )
+    return Complexity(
+        n=shaped(sizes, sizes),
+        value=shaped(term + volume.value, sizes),
+        lower=shaped(term + volume.lower, sizes),
+        upper=shaped(term + volume.upper, sizes),
+        kind="estimate" if volume.doubt else "interval",
+        remainder=shaped(left_out, sizes),
+        log_volume=volume.value,
+        d=volume.d,
+        domain=repr(job.domain),
+        method=volume.method,
+        evaluations=measured.evaluations,
+        tolerance=measured.tolerance,
+        seed=job.seed,
+        warnings=tuple(warnings),
+    )
+
+
+@showing_progress()
+def multinomial_complexity(categories: int, n: Any) -> Any:
+    """Return the exact COMP_n of a free distribution over `categories` outcomes, in nats.
+
+        log Σ over counts m of (n! / Π mᵢ!) Π (mᵢ/n)^mᵢ
+
+    It takes time at most linear in n, and works in logarithms, so nothing overflows.
+
+    Args:
+        categories: The number of outcomes.
+        n: A whole number of observations, or a list of them.
+
+    Returns:
+        A float, or an array for a list.
+
+    Examples:
+        >>> import fisherscope as fs
+        >>> round(fs.multinomial_complexity(categories=2, n=100), 6)
+        2.580971
+    """
+    categories, sizes = _count("categories", categories, least=1), sample_sizes(n)
+    counts = [_count("n", each, least=0) for each in sizes.ravel().tolist()]
+    return shaped([log_multinomial_sum(categories, each) for each in counts], sizes)
+
+
+@showing_progress()
+def exact_complexity(
+    model: Any,
+    X: Any = None,
+    *,
+    n: Any = None,
+    family: Any = None,
+    domain: Box | Ball | None = None,
+    params: Any = None,
+    device: Any = None,
+    seed: int = 0,
+) -> Complexity:
+    """Return COMP_n of a small discrete model by its definition, in nats.
+
+        log Σ over samples xⁿ of max over θ of P(xⁿ | θ)
+
+    It holds at any n, and for singular models too. Every table of counts, up to 200,000, is
+    fitted by a global search. A maximum stands once two independent searches end on it; if some
+    do not, the result is a pair of bounds.
+
+    Args:
+        model: A model of finitely many outcomes: logits, probabilities or a circuit.
+        X: One row for each trial, or None. Equal rows are the same condition.
+        n: A number of trials, or a list of them, shared among the conditions as in X. By
+            default, the number of inputs.
+        family: "categorical", "bernoulli" or "probabilities".
+        domain: The parameters that the model allows: a `Box`, with any `where=`, or a `Ball`.
+        params: Selects parameters by name, pattern or module. By default, all trainable ones.
+        device: Where to run the model. By default, where it is.
+        seed: Of the search.
+
+    Examples:
+        >>> import fisherscope as fs
+        >>> coin = fs.FunctionModel(lambda theta: theta, [0.5])
+        >>> result = fs.exact_complexity(coin, n=100, family="probabilities", domain=fs.Box(0, 1))
+        >>> result.kind, round(result.value, 6)
+        ('exact', 2.580971)
+    """
+    domain, seed = checked_domain(domain), whole_number("seed", seed, least=0)
+    engine = precise_engine(model, X, family=family, params=params, device=device, seed=seed)
+    sizes = _default_size(engine, X) if n is None else _sizes(n)
+    return summed(engine, domain, sizes, seed)
+
+
+def summed(
+    engine: AutomaticEngine,
+    domain: Box | Ball,
+    sizes: np.ndarray,
+    seed: int,
+    repeats: np.ndarray | None = None,
+) -> Complexity:
+    """Return the exact sum at each of `sizes`, with each input counted `repeats` times."""
+    counts = [whole_number("n", each) for each in sizes.ravel().tolist()]
+    trials, extent = distinct_trials(engine, repeats), Extent(domain, engine)
+    if trials is None:
+        raise UnsupportedError("The exact sum needs inputs of one shape. Pass X as an array.")
+    sums = [shtarkov_sum(engine, trials, extent, each, seed) for each in counts]
+    exact, values = all(each.exact for each in sums), shaped([each.value for each in sums], sizes)
+    doubt = "Searches disagreed on the best fit to some samples, so the ends are bounds."
+    return Complexity(
+        n=shaped(sizes, sizes),
+        value=values,
+        lower=values,
+        upper=shaped([each.upper for each in sums], sizes),
+        kind="exact" if exact else "bounds",
+        remainder=shaped(np.zeros_like(sizes), sizes),
+        log_volume=None,
+        d=engine.d,
+        domain=repr(domain),
+        method="the sum over all samples",
+        evaluations=sum(each.tables for each in sums),
+        tolerance=None,
+        seed=seed,
+        warnings=() if exact else (doubt,),
+    )
+
+
+def _sizes(n: Any) -> np.ndarray:
+    sizes = sample_sizes(n)
+    if sizes.min() < 1:
+        raise InputError(f"n={sizes.min():g} is too small. Pass 1 or more observations.")
+    return sizes
+
+
+def _default_size(engine: AutomaticEngine, X: Any) -> np.ndarray:
+    if X is None and engine.inputs == 1:
+        raise InputError("The model has no inputs to count. Pass the number of observations as n=.")
+    return sample_sizes(engine.observations)
+
+
+def _count(name: str, value: Any, *, least: int) -> int:
+    if isinstance(value, int) and abs(value) > 1e300:
+        raise InputError(f"{name} is too large to compute with. Pass at most 1e300.")
+    return whole_number(name, value, least=least)

@@ -1,0 +1,153 @@
+"""From the arguments of the description-length verbs to a model's Fisher volume."""
+
+import copy
+import math
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from fisherscope.api.job import Job
+from fisherscope.api.prepare import prepare
+from fisherscope.core.arguments import real_number
+from fisherscope.core.errors import FisherscopeError, InputError, TooLargeError, UnsupportedError
+from fisherscope.dimension.description.extent import Extent
+from fisherscope.dimension.description.rissanen import with_noise
+from fisherscope.dimension.description.sampler import Sampler
+from fisherscope.dimension.description.trials import Experiment
+from fisherscope.dimension.description.volume import FEWEST_EVALUATIONS, Volume, fisher_volume
+from fisherscope.dimension.integral.budget import Budget
+from fisherscope.dimension.integral.choice import default_evaluations
+from fisherscope.dimension.scales import Scale
+from fisherscope.domains.ball import Ball
+from fisherscope.domains.box import Box
+from fisherscope.execution.progress import task
+from fisherscope.families import Gaussian
+from fisherscope.fisher.autograd.module_source import ModuleSource
+from fisherscope.fisher.automatic import AutomaticEngine
+from fisherscope.models.function import FunctionModel
+
+_DEFAULT_TOLERANCE = 0.01
+_MOST_PARAMETERS = 1000
+_NETWORK = (
+    "The model has several layers of weights. Hidden units can be swapped, or switched off, with "
+    "no change in the predictions, which breaks the regularity that the approximation assumes. "
+    "fs.effective_dimension does not assume it."
+)
+
+
+def checked_domain(domain: Any) -> Box | Ball:
+    if not isinstance(domain, Box | Ball):
+        raise InputError(
+            f"domain is {'missing' if domain is None else 'a ' + type(domain).__name__}, and "
+            "COMP_n depends on which parameters the model allows. Pass fs.Box(low, high) or "
+            "fs.Ball(radius)."
+        )
+    return domain
+
+
+def precise_engine(model: Any, X: Any, **options: Any) -> AutomaticEngine:
+    """Return the model's engine, in float64 if it is a function that can run so."""
+    rereadable = not hasattr(X, "__next__")
+    if type(model) is FunctionModel and model.theta.dtype != torch.float64 and rereadable:
+        wide = copy.copy(model)
+        wide._parameters = {"theta": torch.nn.Parameter(model.theta.detach().double())}
+        with suppress(FisherscopeError):  # It may hold float32 constants of its own.
+            return prepare(wide, X, **options)
+    return prepare(model, X, **options)
+
+
+def noise_limits(noise: Any, engine: AutomaticEngine) -> tuple[float, float] | None:
+    """Return the least and greatest standard deviation that `noise` allows."""
+    if noise is None:
+        return None
+    if gaussian_family(engine) is None:
+        raise InputError(
+            f'noise= is for the family "gaussian", with equal weights, and this model\'s is '
+            f"{engine.family_name!r}. Leave it out."
+        )
+    pair = noise if isinstance(noise, list | tuple) else (noise, noise)
+    limits = [real_number("noise", limit, above=0) for limit in pair]
+    if len(limits) != 2 or limits[0] > limits[1]:
+        raise InputError(f"noise={noise!r} is not usable. Pass σ, or its limits as (low, high).")
+    return limits[0], limits[1]
+
+
+def gaussian_family(engine: AutomaticEngine) -> Gaussian | None:
+    family = engine.source.measurement.family if isinstance(engine.source, ModuleSource) else None
+    return family if isinstance(family, Gaussian) else None
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A volume, the Fisher matrices that it took, and what a result should say about it."""
+
+    volume: Volume
+    evaluations: int
+    tolerance: float | None
+    warnings: tuple[str, ...]
+
+
+def volume_job(domain: Any, **options: Any) -> Job:
+    """Check `seed`, `tolerance`, `budget`, `seconds`, `checkpoint` and `client`."""
+    domain, scale = checked_domain(domain), Scale("berezniuk", 1.0)
+    job = Job(has_inputs=True, n=None, domain=domain, scale=scale, method="auto", **options)
+    if job.budget is not None and job.budget < FEWEST_EVALUATIONS:
+        raise InputError(f"budget={job.budget} is too small. Pass {FEWEST_EVALUATIONS} or more.")
+    return job
+
+
+def measured_volume(
+    job: Job,
+    engine: AutomaticEngine,
+    noise: tuple[float, float] | None,
+    repeats: np.ndarray | None = None,
+) -> Measured:
+    """Integrate, with each input counted `repeats` times."""
+    _require_small(engine)
+    experiment, tolerance = Experiment(engine, repeats), job.tolerance
+    if tolerance is None and job.budget is None and job.seconds is None:
+        tolerance = _DEFAULT_TOLERANCE
+    default = min(default_evaluations(part) for part, _ in experiment.parts)
+    evaluations = job.budget or (math.inf if job.seconds else max(default, FEWEST_EVALUATIONS))
+    with (
+        job.runner(engine) as runner,
+        task("Integrating", None if tolerance else job.budget) as tick,
+    ):
+        budget = Budget(evaluations, job.seconds or math.inf, tick)
+        sampler = Sampler(experiment, Extent(job.domain, engine), job.seed, budget, runner)
+        volume = fisher_volume(sampler, tolerance or 0.0)
+    if noise is not None and (family := gaussian_family(engine)):
+        own, outputs = math.sqrt(family.variance), engine.rows // engine.inputs
+        volume = with_noise(volume, *noise, own=own, outputs=outputs)
+    return Measured(volume, budget.spent, tolerance, _warnings(engine, volume, tolerance))
+
+
+def _require_small(engine: AutomaticEngine) -> None:
+    if engine.sampled:
+        raise UnsupportedError(
+            "The model's labels are sampled, which leaves det F unknown. Use fs.effective_dimension."
+        )
+    if _MOST_PARAMETERS < engine.d <= engine.rows:
+        raise TooLargeError(
+            f"The model has {engine.d:,} parameters, and the integral of sqrt det F is limited to "
+            f"{_MOST_PARAMETERS:,}. Select fewer with params=, or use fs.effective_dimension: the "
+            "effective dimension also serves large and singular models."
+        )
+
+
+def _warnings(engine: AutomaticEngine, volume: Volume, tolerance: float | None) -> tuple[str, ...]:
+    said = list(engine.source.warnings)
+    if volume.doubt:
+        said.append(volume.doubt)
+    elif tolerance is not None and volume.error > tolerance:
+        said.append(
+            f"The integral missed its tolerance of {tolerance:g}: it is known to "
+            f"±{volume.error:.2g} nats. Raise budget= or seconds=."
+        )
+    source = engine.source
+    if isinstance(source, ModuleSource) and sum(len(s) > 1 for s in source.model.shapes) > 1:
+        said.append(_NETWORK)
+    return tuple(said)

@@ -1,0 +1,62 @@
+"""Checks that a model's parameters are the best in its domain, as its code length assumes."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fisherscope.core.errors import InputError
+from fisherscope.core.seeds import generator
+from fisherscope.dimension.description.extent import Extent
+from fisherscope.dimension.description.likelihood import Likelihood
+
+_STREAM = 16
+# A fit on the boundary may have been rounded to this far outside it, as a share of the width.
+_SLACK = 1e-5
+
+
+def nearest_inside(theta: Tensor, extent: Extent) -> Tensor:
+    """Return a point of the domain next to `theta`, or raise if there is none."""
+    shares = (theta.numpy() - extent.low) / extent.widths
+    outside = np.flatnonzero(np.abs(shares - 0.5) > 0.5 + _SLACK)
+    if len(outside):
+        at = outside[0]
+        raise InputError(
+            f"The fitted parameter {at} is {float(theta[at]):.6g}, outside the domain's "
+            f"[{extent.low[at]:.6g}, {extent.high[at]:.6g}]. Widen the domain, or fit within it."
+        )
+    jitter = _SLACK * generator(0, _STREAM).standard_normal((4096, extent.d))
+    for nearby in (extent.at(shares[None]), extent.at(shares + jitter)):
+        if (inside := extent.contains(nearby)).any():
+            return nearby[int(inside.argmax())]
+    raise InputError("The fitted parameters break the domain's where=. Fit within the constraint.")
+
+
+def length_after_a_step(
+    likelihood: Likelihood, start: Tensor, fisher: Tensor, extent: Extent
+) -> float:
+    """Return the shortest code length, in nats, after one step of Fisher scoring from `start`.
+
+    Only points of the domain are tried, so a fit on its boundary is not faulted.
+
+    Args:
+        fisher: The information of the whole sample at `start`, shape (d, d).
+    """
+    widths = torch.from_numpy(extent.widths)
+    # The identity keeps a step within the size of the domain where F is nearly singular.
+    values, vectors = torch.linalg.eigh(fisher * widths[:, None] * widths)
+    axes = (vectors * (values.clamp_min(0) + 1).rsqrt()).T * widths
+
+    def lengths(steps: Tensor) -> Tensor:
+        thetas = extent.at(((start + steps).numpy() - extent.low) / extent.widths)
+        inside = torch.from_numpy(extent.contains(thetas))
+        found = torch.full((len(steps),), math.inf, dtype=torch.float64)
+        if inside.any():
+            found[inside] = likelihood.lengths(thetas[inside])
+        return found
+
+    ahead, behind = lengths(0.1 * axes), lengths(-0.1 * axes)
+    slopes = ((ahead - behind) / 0.2).nan_to_num(0.0, 0.0, 0.0)
+    tried = lengths(-(0.5 ** torch.arange(8.0))[:, None] * (slopes @ axes))
+    return float(torch.cat([ahead, behind, tried]).nan_to_num(math.inf, math.inf).min())

@@ -1,0 +1,111 @@
+"""COMP_n by its definition: log Σ over all samples of their maximum likelihood.
+
+Samples with the same table of counts share one likelihood, so the sum runs over tables.
+"""
+
+import itertools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+from torch import Tensor
+
+from fisherscope.core.errors import InputError, TooLargeError
+from fisherscope.dimension.description.extent import Extent
+from fisherscope.dimension.description.maxima import Maximiser
+from fisherscope.dimension.description.predictions import class_logs
+from fisherscope.dimension.description.trials import Trials, engine_on
+from fisherscope.execution.progress import task
+from fisherscope.fisher.automatic import AutomaticEngine
+
+MOST_TABLES = 200_000
+_ENTRIES_AT_ONCE = 2**20
+
+
+@dataclass(frozen=True)
+class ShtarkovSum:
+    """The log of the sum.
+
+    Attributes:
+        value: From likelihoods that some θ in the domain reaches, and so a lower bound.
+        upper: With each maximum raised by the accuracy of the search, or to that of a free
+            multinomial if it was not confirmed.
+        exact: Whether those that were not confirmed are too few to matter.
+    """
+
+    value: float
+    upper: float
+    exact: bool
+    tables: int
+
+
+def shtarkov_sum(
+    engine: AutomaticEngine, trials: Trials, extent: Extent, n: int, seed: int
+) -> ShtarkovSum:
+    """Return COMP_n for n trials, shared among the inputs as in `trials`."""
+    engine = engine_on(engine, trials.inputs)
+
+    def logs(thetas: Tensor) -> Tensor:
+        return class_logs(engine, thetas).flatten(1)
+
+    _, _, answers, classes = class_logs(engine, extent.somewhere(seed)).shape
+    sizes = np.repeat(_shared_out(n, trials.counts), answers).tolist()
+    count = _number_of_tables(sizes, classes)
+    choices = [_compositions(size, classes) for size in sizes]
+    accuracy = max(1e-8, 4 * engine.source.rounding * sum(sizes))
+    maximiser = Maximiser(logs, extent, accuracy, seed)
+    step = max(1, _ENTRIES_AT_ONCE // max(256, 8 * extent.d * (extent.d + len(sizes) * classes)))
+    totals = np.full(2, -np.inf)
+    with task("Maximising", count) as advance:
+        for start in range(0, count, step):
+            tables = _tables(choices, np.arange(start, min(start + step, count)))
+            each = tables.sum(axis=2, keepdims=True)
+            orders = special.gammaln(each + 1).sum((1, 2)) - special.gammaln(tables + 1).sum((1, 2))
+            ceilings = special.xlogy(tables, tables / each).sum(axis=(1, 2))
+            best, confirmed = maximiser.maxima(tables.reshape(len(tables), -1), ceilings)
+            ends = orders + np.array([best, np.where(confirmed, best, ceilings)])
+            totals = np.logaddexp(totals, np.logaddexp.reduce(ends, axis=1))
+            advance(len(tables))
+    value, upper = totals.tolist()
+    return ShtarkovSum(value, upper + accuracy, upper - value <= accuracy, count)
+
+
+def _shared_out(n: int, counts: np.ndarray) -> list[int]:
+    parts = (counts // np.gcd.reduce(counts)).tolist()
+    if n % sum(parts):
+        raise InputError(
+            f"n={n:,} trials cannot be shared among the inputs in the proportions of X. Pass a "
+            f"multiple of {sum(parts):,}, or leave n out."
+        )
+    return [n // sum(parts) * part for part in parts]
+
+
+def _number_of_tables(sizes: list[int], classes: int) -> int:
+    count = 1
+    for size in sizes:
+        # Each factor is at least this, and far larger ones would take long to multiply out.
+        count *= min(size + classes - 1, MOST_TABLES + 1)
+        if count <= MOST_TABLES:
+            count = count // (size + classes - 1) * math.comb(size + classes - 1, classes - 1)
+        if count > MOST_TABLES:
+            raise TooLargeError(
+                f"The exact sum has more than {MOST_TABLES:,} tables of counts, each with its own "
+                "fit. Lower n, or use fs.complexity; for a free multinomial, use "
+                "fs.multinomial_complexity."
+            )
+    return count
+
+
+def _compositions(total: int, classes: int) -> np.ndarray:
+    """Return the ways to split `total` among the classes, from the places of the dividers."""
+    if classes > 2 and math.comb(total + classes - 1, total) * classes > 2**26:
+        raise TooLargeError(f"{classes:,} classes are too many for the exact sum. Merge some.")
+    cuts = np.array(list(itertools.combinations_with_replacement(range(total + 1), classes - 1)))
+    return np.diff(cuts, axis=1, prepend=0, append=total).astype(np.float64)
+
+
+def _tables(choices: list[np.ndarray], numbers: np.ndarray) -> np.ndarray:
+    """Return the tables with these numbers, shape (tables, answers, classes)."""
+    places = np.unravel_index(numbers, [len(choice) for choice in choices])
+    return np.stack([c[place] for c, place in zip(choices, places, strict=True)], axis=1)

@@ -1,0 +1,101 @@
+"""An experiment's inputs, with the repeats of each counted instead of computed again."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fisherscope.fisher.autograd.module_source import ModuleSource
+from fisherscope.fisher.automatic import AutomaticEngine
+from fisherscope.fisher.row_engine import RowSource
+from fisherscope.models.batch import Batch, joined
+from fisherscope.models.inputs import Inputs
+from fisherscope.models.readout import Readout
+
+# Setting up one more engine, and calling it, costs about as much as this many inputs.
+_INPUTS_PER_ENGINE = 16
+
+
+@dataclass(frozen=True)
+class Trials:
+    """The distinct inputs, in order of first appearance, and how often each is presented."""
+
+    inputs: Batch
+    counts: np.ndarray
+
+
+def distinct_trials(engine: AutomaticEngine, repeats: np.ndarray | None = None) -> Trials | None:
+    """Merge equal inputs, each row counting `repeats` times. Return None if they do not stack."""
+    whole = _whole(engine)
+    if whole is None:
+        return None
+    columns = [t.reshape(len(whole), -1).cpu().contiguous() for t in whole.tensors]
+    keys = np.hstack([np.zeros((len(whole), 1), np.uint8), *map(_as_bytes, columns)])
+    rows = keys.view(f"V{keys.shape[1]}").ravel()
+    _, first, places = np.unique(rows, return_index=True, return_inverse=True)
+    counts = np.bincount(places, repeats)
+    order = np.argsort(first)
+    order = order[counts[order] > 0]
+    return Trials(whole.take(torch.from_numpy(first[order])), counts[order].astype(np.int64))
+
+
+def engine_on(engine: AutomaticEngine, inputs: Batch) -> AutomaticEngine:
+    """Return the same model's engine on some of its inputs."""
+    if len(inputs) == engine.inputs:
+        return engine
+    source, options = engine.source, {"max_rank": engine.max_rank, "seed": engine.seed}
+    if isinstance(source, RowSource):
+        rows = RowSource(source.model, inputs.args[0], source.family_name)
+        return AutomaticEngine(rows, **options)
+    assert isinstance(source, ModuleSource)
+    readout, family = source.measurement.readout, source.measurement.family
+    some = Inputs(inputs.kwargs or inputs.args)
+    return AutomaticEngine(ModuleSource(source.model, some, readout, family, **options), **options)
+
+
+class Experiment:
+    """The mean Fisher matrix over the trials, from one engine for each number of repeats.
+
+    Attributes:
+        parts: Engines, and the weight of each in the mean.
+        rows: The number of Jacobian rows that are computed, which caps the rank.
+        rounding: The relative precision of the derivatives.
+    """
+
+    def __init__(self, engine: AutomaticEngine, repeats: np.ndarray | None = None) -> None:
+        self.d, self.rounding = engine.d, engine.source.rounding
+        self.parts = [(engine, 1.0)]
+        trials = distinct_trials(engine, repeats)
+        if trials is not None:
+            levels = np.unique(trials.counts)
+            cost = len(trials.counts) + _INPUTS_PER_ENGINE * (len(levels) - 1)
+            if repeats is not None or cost < engine.inputs:
+                self.parts = [_part(engine, trials, level) for level in levels]
+        self.rows = sum(part.rows for part, _ in self.parts)
+
+    def fisher_matrices(self, thetas: Tensor) -> Tensor:
+        """Return F at each θ, shape (draws, d, d)."""
+        terms = (weight * part.fisher_matrices(thetas).detach() for part, weight in self.parts)
+        return sum(terms, next(terms))
+
+
+def _part(engine: AutomaticEngine, trials: Trials, level: int) -> tuple[AutomaticEngine, float]:
+    chosen = trials.counts == level
+    share = trials.counts[chosen].sum() / trials.counts.sum()
+    return engine_on(engine, trials.inputs.take(torch.from_numpy(chosen))), float(share)
+
+
+def _whole(engine: AutomaticEngine) -> Batch | None:
+    source = engine.source
+    if isinstance(source, RowSource):
+        return source.whole
+    assert isinstance(source, ModuleSource)
+    if source.streamed or type(source.measurement.readout) is not Readout:
+        return None
+    batches = list(source.batches())
+    return joined(batches) if len({batch.layout for batch in batches}) == 1 else None
+
+
+def _as_bytes(rows: Tensor) -> np.ndarray:
+    return rows.flatten().view(torch.uint8).view(len(rows), -1).numpy()
