@@ -199,7 +199,30 @@ for _kind in (nn.LSTM, nn.GRU, nn.RNN):
         cell = kind(4, 3, num_layers=2, batch_first=True, bidirectional=kind is nn.GRU)
         return Net(lambda m, x: m.head(m.cell(x)[0][:, -1, :3]), cell=cell, head=nn.Linear(3, 3))
 
-    ARCHITECTURES[_kind.__name__] = (_recurrent, SERIES, "layer-wise + vmap")
+    ARCHITECTURES[_kind.__name__] = (_recurrent, SERIES, FAST)
+
+
+@case(SERIES)
+def recurrent_cells_and_a_projection():
+    def forward(m, x):
+        outputs, (hidden, cell) = m.projected(x.transpose(0, 1))
+        state = m.lstm(outputs.mean(0), (cell[0], cell[0].sin()))
+        return m.relu(m.gru(hidden[0], state[0] + state[1]))
+
+    cells = {
+        "lstm": nn.LSTMCell(2, 3),
+        "gru": nn.GRUCell(2, 3),
+        "relu": nn.RNNCell(3, 4, True, "relu"),
+    }
+    return Net(forward, projected=nn.LSTM(4, 3, bias=False, proj_size=2), **cells)
+
+
+@case((SERIES, (~PADDING).sum(1)), "loop")
+def packed_sequences():
+    def forward(m, x, lengths):
+        return m.cell(nn.utils.rnn.pack_padded_sequence(x, lengths, True, False))[1][0]
+
+    return Net(forward, cell=nn.GRU(4, 3))
 
 
 @case((SERIES, PADDING), None)

@@ -1,4 +1,4 @@
-"""The Fisher matrix by its definition: a float64 loop over inputs and outputs, in plain autograd."""
+"""The Fisher matrix by definition: a float64 loop over inputs and outputs, in plain autograd."""
 
 import copy
 

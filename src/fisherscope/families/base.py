@@ -45,7 +45,7 @@ class Family(ABC):
         """
 
     def check(self, outputs: Tensor) -> list[str]:
-        """Raise for outputs that describe no distribution, and return warnings for doubtful ones."""
+        """Raise for outputs that describe no distribution, and return any warnings."""
         return []
 
 

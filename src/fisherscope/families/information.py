@@ -62,9 +62,9 @@ def geometric(parameters: Tensor) -> Tensor:
 
 
 def negative_binomial(parameters: Tensor) -> Tensor:
-    """In the logit, with the count fixed: the information is the variance."""
+    """In the logit, with the count r fixed: the information is r·p."""
     logit, count = parameters.unbind(dim=-1)
-    deviation = (count * logit.exp() * (1 + logit.exp())).sqrt()
+    deviation = (count * logit.sigmoid()).sqrt()
     return torch.stack([deviation, torch.zeros_like(count)], dim=-1).unsqueeze(-2)
 
 

@@ -30,8 +30,8 @@ class RowSource(Source):
         require_memory(
             model.bytes_per_pair, job="One input", remedy="Use a smaller model.", device=self.device
         )
-        # Taken now, since a model may cache as it runs.
-        self._fingerprint = digest(model, X)
+        # Noted now, since a model adds warnings as it runs. Few jobs need the hash itself.
+        self._ingredients = type(model).__name__, vars(model) | {"warnings": None}, X
 
     def current(self) -> Tensor:
         if self.model.theta is None:
@@ -42,7 +42,7 @@ class RowSource(Source):
         return self.model.theta
 
     def fingerprint(self) -> str:
-        return self._fingerprint
+        return digest(*self._ingredients)
 
     def pieces(self) -> Iterator[Piece]:
         rows = torch.arange(self.model.rows_per_input)

@@ -18,6 +18,8 @@ _LABEL_KEYS = ("labels", "label")
 def as_tensor(value: Any, name: str = "X") -> Tensor:
     """Return real numbers as a tensor, which may share the caller's memory: never write to it."""
     if isinstance(value, Tensor):
+        if value.is_complex():
+            raise InputError(f"{name} is complex. Pass real numbers, as torch.view_as_real gives.")
         return value.detach() if value.layout == torch.strided else value.detach().to_dense()
     try:
         if isinstance(value, np.ma.MaskedArray):

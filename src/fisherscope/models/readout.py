@@ -34,6 +34,10 @@ class Readout:
         """Return which output positions count, shape (inputs, positions), or None for all."""
         return None
 
+    def positions(self, outputs: Tensor, batch: Batch) -> Tensor:
+        """Return the outputs (inputs, positions, k) that `scored` speaks of."""
+        return outputs
+
     def read(self, returned: Any, family: Family | None) -> tuple[Tensor, Family]:
         """Return the outputs as one tensor, and their family."""
         if isinstance(family, GaussianLogVariance):

@@ -46,7 +46,7 @@ def vmapped_blocks(
 ) -> dict[int, Block]:
     """Give each input its own view of the parameters, so that plain autograd keeps them apart.
 
-    Only the forward pass is mapped, and everything in it is batched, which recurrent layers need.
+    Only the forward pass is mapped, so the backward pass needs no batching rules of its own.
     """
     blocks = _empty(session, indices, len(batch), cotangents.count)
     leaves = [session.leaves[index].detach() for index in indices]

@@ -81,7 +81,7 @@ class Guard:
         self.total = sum(_square(value) for value in self.expected.values())
 
     def discrepancy(self, index: int, block: Block) -> float | None:
-        """Return the squared difference from plain autograd, or None if rounding cannot explain it."""
+        """Return the squared difference from plain autograd, or None if it exceeds rounding."""
         expected, vector = self.expected[index], self._vectors[index]
         difference = _square(block.probe(self._cotangents.weights, vector) - expected)
         # A gradient that is zero in exact arithmetic has only the others' rounding to go by.

@@ -55,7 +55,7 @@ def traced(model: TorchModel, readout: Readout, family: Family | None, batch: Ba
             returned = running(lambda: session.call(arguments))
         outputs, family = readout.read(returned, family)
         node = outputs.grad_fn
-        outputs = by_input(outputs, len(batch))
+        outputs = readout.positions(by_input(outputs, len(batch)), batch)
         sizes = [leaf.nbytes for leaf in session.leaves.values()]
     while node is not None and any(word in node.name() for word in _RESHAPES):
         node = node.next_functions[0][0]
@@ -152,14 +152,14 @@ def agree(first: Tensor, second: Tensor) -> bool:
 def check_rows(model: TorchModel, measurement: Measurement, trace: Trace, sample: Batch) -> None:
     """Refuse a model that is random, or whose output for one input depends on the others."""
     others = torch.tensor([3, 2, 3]) % len(sample)
-    batches = [sample, sample] + ([sample.take(others)] if len(sample) > 1 else [])
-    first, second, *third = plain_outputs(model, measurement, batches)
-    if not agree(first, second):
+    batches = [sample] + ([sample.take(others)] if len(sample) > 1 else [])
+    first, *second = plain_outputs(model, measurement, batches)
+    if not agree(first, trace.outputs):
         raise UnsupportedError(
             "The model gives different outputs for the same inputs, even in eval mode. Turn off "
             "its sampling, its state, and any dropout called with training=True."
         )
-    if third and not trace.branches and not agree(first[others], third[0]):
+    if second and not trace.branches and not agree(first[others], second[0]):
         raise UnsupportedError(
             "The model's output for one input depends on the other inputs of the batch, so it "
             "has no Fisher matrix per input. Remove statistics taken across the batch; for a "

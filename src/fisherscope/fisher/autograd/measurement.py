@@ -36,7 +36,8 @@ class Measurement:
 
     def outputs(self, session: Session, arguments: Batch) -> Tensor:
         """Run the model, and return shape (inputs, positions, k)."""
-        return by_input(self.readout.read(session.call(arguments), self.family)[0], len(arguments))
+        outputs = self.readout.read(session.call(arguments), self.family)[0]
+        return self.readout.positions(by_input(outputs, len(arguments)), arguments)
 
     def check(self, outputs: Tensor) -> list[str]:
         """Raise unless the outputs describe distributions, and return any warnings."""

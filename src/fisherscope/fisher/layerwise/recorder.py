@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from fisherscope.fisher.layerwise.recurrent import UNROLLED
 from fisherscope.fisher.layerwise.rules import ADDITIONS, RULES, Use
 from fisherscope.fisher.layerwise.taps import Tap
 
@@ -74,6 +75,10 @@ class Recorder(TorchFunctionMode):
         if func is functional.multi_head_attention_forward and _REDISPATCH is not None:
             with self:  # Its linear maps are inside.
                 return _REDISPATCH(func, types, args, kwargs)
+        if func in UNROLLED and self._watched and not kwargs:
+            with self:
+                if (unrolled := UNROLLED[func](*args)) is not NotImplemented:
+                    return unrolled
         output = func(*args, **kwargs)
         self.branches |= getattr(func, "__name__", "") in _READS
         made = list(_tensors([output]))

@@ -1,0 +1,156 @@
+"""A 95% interval for log det(I + cF) from products with F alone.
+
+With P the EKFAC approximation to A = I + cF, log det A = log det P + tr log(P^-½ A P^-½). Random
+sign probes estimate the trace, and Lanczos quadrature brackets each probe's value.
+"""
+
+import itertools
+import math
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import scipy.special
+import torch
+from torch import Tensor
+
+from fisherscope.core.errors import UnsupportedError
+from fisherscope.core.seeds import generator
+from fisherscope.execution import progress
+from fisherscope.execution.memory import require_memory
+from fisherscope.execution.runner import Runner
+from fisherscope.fisher.automatic import AutomaticEngine
+from fisherscope.fisher.bounds.kronecker import diagonals, rotated
+from fisherscope.fisher.engine import Engine
+from fisherscope.fisher.passes import Passes
+from fisherscope.fisher.products import add_products, fisher_products
+from fisherscope.numerics.lanczos import Lanczos
+
+# A Jacobian smaller than this is kept between steps.
+_KEEP_BYTES = 2**29
+# Where the quadrature gives up, if no time limit ends it first.
+_MOST_STEPS, _MOST_PROBES = 2000, 256
+
+
+class LogDetInterval(NamedTuple):
+    """`value` is the middle of the interval; `products` counts the products of F with a vector."""
+
+    value: float
+    lower: float
+    upper: float
+    products: int
+
+
+def log_det_interval(
+    engine: Engine,
+    scale: float,
+    *,
+    guaranteed: tuple[float, float],
+    tolerance: float,
+    seconds: float | None = None,
+    seed: int = 0,
+    runner: Runner | None = None,
+) -> LogDetInterval:
+    """Narrow the `guaranteed` bounds on log det(I + scale·F) at the current parameters.
+
+    It stops once the relative half-width is within `tolerance`, or `seconds` have passed.
+    """
+    if not isinstance(engine, AutomaticEngine):
+        raise UnsupportedError("This engine gives no products with F. Leave tolerance= out.")
+    deadline = math.inf if seconds is None else time.monotonic() + seconds
+    interval = LogDetInterval(sum(guaranteed) / 2, *guaranteed, 0)
+
+    def narrow_enough() -> bool:
+        return interval.upper - interval.lower <= 2 * tolerance * interval.value
+
+    if narrow_enough():
+        return interval
+    source = engine.source
+    keep = 2 * source.rows * sum(p.row_bytes for p in source.parameters) <= _KEEP_BYTES
+    # Where products are dear, more steps buy more than more probes do.
+    width = 8 if keep else 4
+    require_memory(
+        8 * 8 * width * source.d,
+        job="The quadrature",
+        remedy="Leave tolerance= out, or choose fewer parameters with params=.",
+        device=source.device,
+    )
+    passes = Passes(engine, None, runner or Runner(), f"scale {scale!r}: ")
+    diagonal = diagonals(passes, engine.max_rank)
+    inverse = 1 / (1 + scale * diagonal.columns)
+    known, shrink = float((scale * diagonal.columns).log1p().sum()), inverse.sqrt()
+    fisher = _kept_products(passes) if keep else _streamed_products(passes)
+
+    def multiply(vectors: Tensor) -> Tensor:
+        products = fisher(rotated(vectors * shrink, source, diagonal.basis, back=True))
+        return (
+            rotated(products, source, diagonal.basis)
+            .mul_(scale * shrink)
+            .addcmul_(vectors, inverse)
+        )
+
+    lowers, uppers, products, steps = np.empty(0), np.empty(0), 0, _MOST_STEPS
+    with progress.task("Quadrature") as advance:
+        for batch in range(_MOST_PROBES // width):
+            signs = generator(seed, 1, batch).integers(2, size=(width, source.d), dtype=np.int8)
+            lanczos = Lanczos(multiply, torch.from_numpy(2 * signs - 1).to(inverse))
+            check = 4 if batch == 0 else steps
+            while True:
+                lanczos.step()
+                advance(1)
+                products += width
+                late = time.monotonic() > deadline
+                if lanczos.steps < check and not late:
+                    continue
+                if batch and lanczos.steps < steps:  # Too rough to join the earlier probes.
+                    return interval._replace(products=products)
+                lower, upper = (known + bound for bound in lanczos.log_bounds(float(inverse.min())))
+                ends = _ends(np.append(lowers, lower), np.append(uppers, upper), guaranteed)
+                interval = LogDetInterval(sum(ends) / 2, *ends, products)
+                if late or narrow_enough():
+                    return interval
+                if batch or (upper - lower).mean() <= tolerance * interval.value / 2:
+                    break
+                if lanczos.steps >= _MOST_STEPS:
+                    return interval
+                check = min(_MOST_STEPS, math.ceil(1.2 * lanczos.steps))
+            lowers, uppers, steps = (
+                np.append(lowers, lower),
+                np.append(uppers, upper),
+                lanczos.steps,
+            )
+    return interval
+
+
+def _ends(
+    lowers: np.ndarray, uppers: np.ndarray, guaranteed: tuple[float, float]
+) -> tuple[float, float]:
+    """Widen each rule's mean by Student's t, and intersect with what is guaranteed."""
+    reach = scipy.special.stdtrit(len(lowers) - 1, 0.975) / math.sqrt(len(lowers))
+    lower = max(guaranteed[0], float(lowers.mean() - reach * lowers.std(ddof=1)))
+    upper = min(guaranteed[1], float(uppers.mean() + reach * uppers.std(ddof=1)))
+    # An empty intersection shows that these probes were among the unlucky 5%.
+    return (lower, upper) if lower <= upper else guaranteed
+
+
+def _streamed_products(passes: Passes) -> Callable[[Tensor], Tensor]:
+    numbers = itertools.count(1)
+    return lambda vectors: fisher_products(passes, vectors, f"product {next(numbers)}")
+
+
+def _kept_products(passes: Passes) -> Callable[[Tensor], Tensor]:
+    source = passes.source
+    with source.linearizer(passes.theta) as linearize:
+        kept = [
+            {index: block.widened() for index, block in linearize(piece).blocks.items()}
+            for piece in source.pieces()
+        ]
+
+    def products(vectors: Tensor) -> Tensor:
+        result = torch.zeros_like(vectors)
+        for blocks in kept:
+            add_products(result, source, blocks, vectors)
+        return result.div_(source.observations)
+
+    return products
