@@ -1,6 +1,14 @@
 """Posteriors in closed form, for `delta_estimate`, `generalization_error`, `project` and `risk`."""
 
 from fisherscope.api.conjugate import Dirichlet, GammaPoisson, GaussianMean, NormalGamma
+from fisherscope.api.laplace import Laplace
 from fisherscope.api.regression import LinearRegression
 
-__all__ = ["Dirichlet", "GammaPoisson", "GaussianMean", "LinearRegression", "NormalGamma"]
+__all__ = [
+    "Dirichlet",
+    "GammaPoisson",
+    "GaussianMean",
+    "Laplace",
+    "LinearRegression",
+    "NormalGamma",
+]

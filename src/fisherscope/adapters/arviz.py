@@ -38,7 +38,7 @@ def arviz_draws(data: Any, variable: str | None, sd: Any, group: str) -> tuple[n
 
 
 def netcdf_draws(path: Path, variable: str | None, sd: str | None) -> tuple[np.ndarray, Any]:
-    """Return `arviz_draws` of a file's posterior group, or of its only variable if none is named."""
+    """Return `arviz_draws` of a file's posterior, where a sole variable need not be named."""
     for backend in ("h5py", "h5netcdf"):
         import_extra(backend, extra="arviz")
     xarray = import_extra("xarray", extra="arviz")

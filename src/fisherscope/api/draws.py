@@ -48,7 +48,7 @@ def draws_posterior(
     order = _axis_order(axes, tuple(array.shape), family in USES_LAST_AXIS)
     if family in FINITE_FORMS:
         array = _leading(array if family in USES_LAST_AXIS else array[..., None], order)
-        check_form(_NAME, array, FINITE_FORMS[family])
+        _check_entries(array, family)
         kept = _weights(weights, array.shape[:2], len(order) == 2, origin.device)
         return MeasureDraws(array, FINITE_FORMS[family], kept), origin, _doubts(array, family)
 
@@ -77,6 +77,16 @@ def scalar_family(family: str | None, other_axes: int) -> str | None:
     """Read one probability a draw as that of success, as a model's single output is read."""
     alone = other_axes == 0 and family in (None, "probabilities")
     return "bernoulli_probabilities" if alone else family
+
+
+def _check_entries(array: Array, family: str) -> None:
+    least = extremes(array)[0] if family.endswith("probabilities") else 0
+    if least < 0 and family != "log_probabilities":
+        raise InputError(
+            f"{_NAME} has a negative entry, {least:g}, but probabilities and measures have none. "
+            f"Say what it holds with family=, one of: {', '.join(FAMILY_NAMES)}."
+        )
+    check_form(_NAME, array, FINITE_FORMS[family])
 
 
 def _spread(sd: Any, shape: tuple[int, ...]) -> Tensor:

@@ -14,7 +14,14 @@ from torch import Tensor
 
 from fisherscope.divergences.laws import Dirichlet, Gamma, Law, MultivariateNormal, Normal, Poisson
 from fisherscope.divergences.measures import outcome_shares
-from fisherscope.numerics.log_gamma import Segment, gamma_gap, remainder_gap, restricted
+from fisherscope.numerics.log_gamma import (
+    Segment,
+    entropy_gap,
+    gamma_gap,
+    gap_increase,
+    remainder_gap,
+    restricted,
+)
 from fisherscope.numerics.powers import log_ratio, saturate, scaled_log1p
 
 
@@ -43,7 +50,14 @@ def _dirichlet_gap(p: Dirichlet, q: Dirichlet, delta: float) -> Tensor:
     inside = (parts.blend(delta) > 0).all(-1, keepdim=True)
     parts = restricted(parts, inside)
     whole = Segment(*(end.sum(-1, keepdim=True) for end in parts))
-    gap = gamma_gap(parts, whole, delta).sum(-1, keepdim=True) - remainder_gap(whole, delta)
+    # The remainders of the whole and of its largest part may all but cancel.
+    top = parts.blend(delta).argmax(-1, keepdim=True)
+    largest = Segment(*(end.gather(-1, top) for end in parts))
+    rest = Segment(*(end.scatter(-1, top, 0).sum(-1, keepdim=True) for end in parts))
+    remainders = remainder_gap(parts, delta)
+    plain = remainder_gap(whole, delta) - remainders.gather(-1, top)
+    terms = entropy_gap(parts, whole, delta) + remainders.scatter(-1, top, 0)
+    gap = terms.sum(-1, keepdim=True) - gap_increase(remainder_gap, largest, rest, delta, plain)
     return gap.where(inside, math.inf)[..., 0]
 
 

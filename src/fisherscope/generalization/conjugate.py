@@ -17,7 +17,7 @@ from fisherscope.divergences.finite import Finite, Form, log_softmax
 from fisherscope.divergences.laws import Law, Normal, Poisson, StudentT
 from fisherscope.generalization.conjugate_laws import Dome, PoweredCounts
 from fisherscope.generalization.posterior import Measure, Posterior
-from fisherscope.numerics.log_gamma import Segment, log_gamma_gap
+from fisherscope.numerics.log_gamma import Segment, gap_increase, log_gamma_gap
 from fisherscope.numerics.powers import saturate, scaled_log1p
 from fisherscope.numerics.real_arrays import Origin
 
@@ -42,7 +42,12 @@ def _dirichlet_gaps(concentration: Tensor, delta: float) -> Tensor:
     both = torch.cat([concentration, concentration.sum(-1, keepdim=True)], -1)
     gaps = log_gamma_gap(Segment.onward(both, 1.0), delta)
     parts, whole = gaps[..., :-1], gaps[..., -1:]
-    return (parts - whole).where(parts.isfinite(), math.inf)
+    differences = (parts - whole).where(parts.isfinite(), math.inf)
+    top = concentration.argmax(-1, keepdim=True)
+    largest = Segment.onward(concentration.gather(-1, top), 1.0)
+    rest = Segment.onward(concentration.scatter(-1, top, 0).sum(-1, keepdim=True), 0.0)
+    exact = -gap_increase(log_gamma_gap, largest, rest, delta, -differences.gather(-1, top))
+    return differences.scatter(-1, top, exact)
 
 
 class UncertainMean(Posterior):

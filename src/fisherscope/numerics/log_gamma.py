@@ -7,7 +7,7 @@ convex remainder ρ(z).
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,8 @@ from torch import Tensor
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
 _LARGE = 12.0
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(8)
+_CHEBYSHEV = np.polynomial.chebyshev.chebpts1(10)
+_TO_MONOMIALS = np.linalg.inv(np.vander(_CHEBYSHEV, increasing=True))
 
 
 class Segment(NamedTuple):
@@ -56,18 +58,38 @@ def remainder_gap(z: Segment, delta: float) -> Tensor:
     )
 
 
+def entropy_gap(shape: Segment, rate: Segment, delta: float) -> Tensor:
+    """Return the gap of shape·log(shape/rate). Both blends must be positive."""
+    a, b = shape.blend(delta), rate.blend(delta)
+    drift = shape.step / a - rate.step / b
+    from_x = _entropy_bregman(shape.x, a, rate.x / b, drift, 1 - delta)
+    return from_x - _entropy_bregman(shape.y, a, rate.y / b, drift, -delta)
+
+
 def gamma_gap(shape: Segment, rate: Segment, delta: float) -> Tensor:
     """Return the gap of log Γ(shape) - shape·log rate, or inf where a blend is not positive."""
     inside = (shape.blend(delta) > 0) & (rate.blend(delta) > 0)
     shape, rate = restricted(shape, inside), restricted(rate, inside)
-    a, b = shape.blend(delta), rate.blend(delta)
-    drift = shape.step / a - rate.step / b
-    gap = (
-        remainder_gap(shape, delta)
-        + _entropy_bregman(shape.x, a, rate.x / b, drift, 1 - delta)
-        - _entropy_bregman(shape.y, a, rate.y / b, drift, -delta)
-    )
-    return gap.where(inside, math.inf)
+    return (remainder_gap(shape, delta) + entropy_gap(shape, rate, delta)).where(inside, math.inf)
+
+
+def gap_increase(
+    gap: Callable[[Segment, float], Tensor], z: Segment, extra: Segment, delta: float, plain: Tensor
+) -> Tensor:
+    """Return gap(z + extra) - gap(z), given that `plain` difference, even for a tiny `extra`."""
+    shares = (extra.x / z.x, extra.y / z.y, extra.blend(delta) / z.blend(delta))
+    size = torch.stack(shares).detach().abs().amax(0)
+    tiny = (size < 1e-3) & (size > 1e-300) & (z.blend(delta) > 0)
+    if not tiny.any():
+        return plain
+    # The gap is smooth: fit a polynomial over a 5% change, and read the small change off that.
+    time = (size.where(tiny, 1) / 0.05)[..., None]
+    nodes = time.new_tensor(_CHEBYSHEV) * tiny[..., None] / time
+    ends = zip(restricted(z, tiny), extra, strict=True)
+    values = gap(Segment(*(end[..., None] + nodes * more[..., None] for end, more in ends)), delta)
+    coefficients = (values - values[..., :1]) @ time.new_tensor(_TO_MONOMIALS[1:]).T
+    powers = time ** torch.arange(1, len(_CHEBYSHEV), device=time.device)
+    return torch.where(tiny, (coefficients * powers).sum(-1), plain)
 
 
 def log_gamma_gap(z: Segment, delta: float) -> Tensor:

@@ -77,7 +77,7 @@ def check_measure(name: str, array: Array, *, log: bool = False) -> None:
     if least < 0 and not log:
         raise InputError(
             f"{name} has a negative entry, {least:g}, but probabilities and measures have none. "
-            "If these are logits or log-probabilities, say so."
+            "Exponentiate logarithms, or declare them as such."
         )
 
 

@@ -32,9 +32,9 @@ def read_csv(path: Path, variable: str | None, sd: str | None) -> Draws:
         raise FileError("It has a header and no draws. Check that the sampler finished.")
 
     grids = _chosen_columns(header, len(first[0]), variable, sd, from_stan)
-    lowered = [title.lower() for title in header]
-    for name, titles in (("chain", _CHAIN_COLUMNS), ("divergent", ("divergent__",))):
-        grids |= {name: np.array(lowered.index(title)) for title in titles if title in lowered}
+    for column, title in enumerate(map(str.lower, header)):
+        if title in (*_CHAIN_COLUMNS, "divergent__"):
+            grids["chain" if title in _CHAIN_COLUMNS else "divergent"] = np.array(column)
     read = _read(text, set(lines), len(first[0]), grids)
     if divergent := np.count_nonzero(read.get("divergent", ())):
         warnings.append(f"{divergent} of its transitions diverged, so the draws may be biased.")
@@ -116,6 +116,6 @@ def _chain_order(chains: np.ndarray) -> np.ndarray:
     lengths = np.unique(chains, return_counts=True)[1]
     if lengths.min() != lengths.max():
         raise FileError(
-            f"Its chains have from {lengths.min()} to {lengths.max()} draws. Cut them to one length."
+            f"Its chains have {lengths.min()} to {lengths.max()} draws. Cut them to one length."
         )
     return np.argsort(chains, kind="stable").reshape(len(lengths), -1)
