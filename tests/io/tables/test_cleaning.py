@@ -42,7 +42,7 @@ def test_a_missing_target_suggests_the_nearest_name():
 
 def test_repeated_names_are_told_apart():
     table = clean_table(truth().set_axis(["a", "a", "a_2", "", "y"], axis=1), target="y")
-    assert list(table.frame) == ["a", "a_3", "a_2", "column_4", "y"]
+    assert list(table.frame) == ["a", "a_3", "a_2", "unnamed_4", "y"]
     assert "'a_3'" in table.notes[0]
 
 

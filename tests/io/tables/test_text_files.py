@@ -78,6 +78,46 @@ def test_numbers_can_name_columns(path, names):
     assert list(read_table(save_text(path, grid(frame))).frame) == names
 
 
+def test_the_target_tells_the_header_from_a_title_just_as_wide(path):
+    save_text(path, [["Sales", "by", "town", "in", "spring"], *grid(truth())])
+    assert_holds(clean_table(read_table(path, target="sold"), target="sold"), truth())
+
+
+@pytest.mark.parametrize("delimiter", ", ")
+def test_headers_that_numpy_and_pandas_write_are_understood(path, delimiter):
+    numbers = truth()[["price", "change"]]
+    np.savetxt(path, numbers, delimiter=delimiter, header=delimiter.join(numbers))
+    assert list(cleaned(path, "price").frame) == ["price", "change"]
+    truth().set_axis(np.arange(40) * 7).to_csv(path, sep=delimiter)
+    assert_holds(cleaned(path), truth())
+
+
+@pytest.mark.parametrize("note", ["(40 rows)", "2024-01-01", "n = 40", "Checked by,7"])
+def test_notes_that_resemble_values_are_not_counted_as_rows(path, note):
+    page = save_text(path, [["Page"], [], *grid(truth())]).read_bytes()
+    path.write_bytes(2 * page + b"\n" + note.encode())
+    table = cleaned(path)
+    assert (table.rows_used, table.rows_dropped) == (80, 0)
+
+
+def test_names_that_do_not_line_up_with_the_columns_are_refused(path):
+    path.write_text("\n".join(map(",".join, grid(truth(), ","))), "utf-8")
+    with pytest.raises(FileError, match=r"names 5 columns.*decimal commas"):
+        read_table(path)
+    path.write_text(truth().drop(columns="town").add_prefix("net ").to_string(index=False))
+    for header in (None, 1):
+        with pytest.raises(FileError, match="8 words for 4 columns"):
+            read_table(path, header=header)
+
+
+def test_a_second_table_is_not_joined_to_the_first(path):
+    second = truth(seed=1).add_prefix("last_")
+    save_text(path, [*grid(truth()), [], *grid(second)])
+    with pytest.raises(FileError, match="--header 43"):
+        read_table(path)
+    assert_holds(cleaned(path, "last_sold", header=43), second)
+
+
 def test_the_header_flag_overrules_the_guess(path):
     save_text(path, [["a", "b"], ["7", "3"], *([i % 4, i / 2] for i in range(12))])
     assert list(read_table(path, header=2).frame) == ["7", "3"]

@@ -1,25 +1,15 @@
 """The rows under a header that are not data: blanks, repeated headers, totals and notes."""
 
-import re
-
 import numpy as np
 import pandas as pd
 
 from fisherscope.core.errors import FileError
 from fisherscope.io.tables.cells import folded, is_missing, text_of
-from fisherscope.io.tables.dates import is_date
+from fisherscope.io.tables.footer import footer_rows, is_value
 from fisherscope.io.tables.header import Header
 from fisherscope.io.tables.names import unique_names
-from fisherscope.io.tables.numerals import numeral
+from fisherscope.io.tables.numerals import is_number, numeral
 from fisherscope.io.tables.phrases import counted, quoted
-
-_TAIL_ROWS = 300
-_TOTAL = re.compile(
-    r"(?:grand |sub)?(?:totals?|sum|summe|gesamt|mean|average|avg|median|std\.? ?dev)"
-    r"(?: ?\(.*\))?:?"
-)
-# Alone, these could be data: SD is also South Dakota.
-_AFTER_A_TOTAL = ("sd", "std", "se", "n", "count", "min", "max")
 
 
 def stray_rows(frame: pd.DataFrame, header: Header, notes: list[str]) -> np.ndarray:
@@ -27,14 +17,16 @@ def stray_rows(frame: pd.DataFrame, header: Header, notes: list[str]) -> np.ndar
     blank = _blank_rows(frame)
     repeats = _repeated_headers(frame, header.cells)
     comments = _comment_rows(frame)
+    repeats |= _repeated_titles(frame, repeats, blank)
     stray = blank | repeats | comments
-    footer = _footer(frame, stray) or _bare_totals(frame, stray)
+    footer = footer_rows(frame, stray)
     stray[list(footer)] = True
+    _refuse_second_table(frame, header, blank, stray)
     last_data = np.flatnonzero(~stray).max(initial=0)
     if gaps := int(blank[:last_data].sum()):
         notes.append(f"Skipped {counted(gaps, 'empty row')}.")
     if repeats.any():
-        notes.append(f"Skipped {counted(int(repeats.sum()), 'row')} repeating the header.")
+        notes.append(f"Skipped {counted(int(repeats.sum()), 'row')} repeating the title or header.")
     if comments.any():
         notes.append(f"Skipped {counted(int(comments.sum()), 'comment row')} beginning with #.")
     if footer:
@@ -57,7 +49,8 @@ def named_columns(frame: pd.DataFrame, header: Header, notes: list[str]) -> pd.D
     if gaps := sum(j < max(used, default=0) for j in set(frame.columns) - set(used)):
         notes.append(f"Skipped {counted(gaps, 'empty column')}.")
     frame = frame[used] if len(used) < frame.shape[1] else frame
-    frame.columns = unique_names([cells[j] for j in used], notes)
+    numbered = [f"column_{place + 1}" for place in range(len(used))]
+    frame.columns = unique_names([cells[j] for j in used] if header.cells else numbered, notes)
     return frame
 
 
@@ -117,73 +110,36 @@ def _repeated_headers(frame: pd.DataFrame, names: list[str] | None) -> np.ndarra
     return _mask(frame, positions)
 
 
-def _ends_in_data(tail: pd.DataFrame) -> bool:
-    """Settle the usual case quickly: a footer has words, and none that its column has had."""
-    words = 0
-    for j, dtype in tail.dtypes.items():
-        if dtype.kind not in "iufbM" and len(cells := tail[j].tolist()) > 1:
-            text = text_of(cells[-1])
-            if not (is_missing(text) or _is_value(text)):
-                if cells[-1] in cells[: len(cells) * 2 // 3]:
-                    return True
-                words += 1
-    return not words
+def _repeated_titles(frame: pd.DataFrame, repeats: np.ndarray, blank: np.ndarray) -> np.ndarray:
+    """Return the lone words just above each repeated header, as pasted exports have them."""
+    titles = np.zeros(len(frame), bool)
+    if repeats.any() and frame.shape[1] > 1:
+        lone = _mask(frame, _still_blank(frame, list(frame.columns[1:])))
+        for position in np.flatnonzero(repeats):
+            while (position := position - 1) >= 0 and lone[position]:
+                titles[position] = not (
+                    blank[position] or is_value(text_of(frame.iat[position, 0]))
+                )
+    return titles
 
 
-def _footer(frame: pd.DataFrame, stray: np.ndarray) -> dict[int, str]:
-    """Return the text of each total or note at the end, by position."""
-    positions = np.flatnonzero(~stray)[-_TAIL_ROWS:]
-    if _ends_in_data(frame.iloc[positions, :100]):
-        return {}
-    rows = [list(map(text_of, row)) for row in frame.iloc[positions, :100].to_numpy(object)]
-    body = rows[: max(1, len(rows) * 2 // 3)]
-    if len(rows) < 3:
-        return {}
-    columns = [[cell for cell in cells if cell] for cells in zip(*body, strict=True)]
-    valued = [sum(map(_is_value, cells[:40])) > len(cells[:40]) / 2 for cells in columns]
-    known = [{folded(cell) for cell in cells} for cells in columns]
-    usual_fill = float(np.median([sum(map(bool, row)) for row in body]))
-    gaps = np.flatnonzero(np.diff(positions) > 1)
-    last_gap = gaps[-1] if len(gaps) else len(rows)
-    footer = {}
-    for i in range(len(rows) - 1, len(body) - 1, -1):
-        filled = [(j, cell) for j, cell in enumerate(rows[i]) if cell]
-        words = [(j, folded(cell)) for j, cell in filled if not _is_value(cell)]
-        words = [(j, word) for j, word in words if not is_missing(word)]
-        if not words or any(word in known[j] for j, word in words):
-            break
-        has_values = any(valued[j] and _is_value(cell) for j, cell in filled)
-        sparse = len(filled) <= max(1, usual_fill / 2)
-        is_total = _TOTAL.fullmatch(words[0][1]) is not None or (
-            words[0][1] in _AFTER_A_TOTAL and _TOTAL.fullmatch(folded(rows[i - 1][words[0][0]]))
+def _refuse_second_table(
+    frame: pd.DataFrame, header: Header, blank: np.ndarray, stray: np.ndarray
+) -> None:
+    """Refuse words across the numeric columns after a gap, with numbers below them."""
+    after_gap = np.flatnonzero(blank[1:-2] & ~stray[:-3] & ~stray[2:-1] & ~stray[3:]) + 2
+    for position in after_gap[:20]:
+        before, row, after = (
+            list(map(text_of, frame.iloc[position + step, :100])) for step in (-2, 0, 1)
         )
-        is_prose = not has_values and (sparse or any(valued[j] for j, _ in words))
-        is_detail = words[0][0] == filled[0][0] and (
-            words[0][1].endswith(":") or (i > last_gap and len(filled) < usual_fill)
-        )
-        is_sentence = len(words) > max(2, len(filled) / 2) and (
-            sum(valued[j] for j, _ in words) > sum(valued[j] for j, _ in filled) / 2
-        )
-        if not (is_total or is_prose or is_detail or is_sentence):
-            break
-        footer[int(positions[i])] = " ".join(cell for _, cell in filled)
-    return footer
-
-
-def _bare_totals(frame: pd.DataFrame, stray: np.ndarray) -> dict[int, str]:
-    """Return a last row that has no label, but whose numbers add up their columns."""
-    positions = np.flatnonzero(~stray)
-    if len(positions) < 6:
-        return {}
-    last, totals = positions[-1], []
-    for j in frame.columns[:100]:
-        if frame[j].dtype.kind in "iuf" and np.isfinite(total := frame[j].iloc[last]):
-            with np.errstate(all="ignore"):
-                if not total or not abs(np.nansum(frame[j].to_numpy()[:last]) / total - 1) < 1e-9:
-                    return {}
-            totals.append(text_of(total))
-    return {int(last): " ".join(totals)} if len(totals) > 1 else {}
-
-
-def _is_value(cell: str) -> bool:
-    return numeral(cell) is not None or is_date(cell)
+        between = [
+            cell
+            for above, cell, below in zip(before, row, after, strict=True)
+            if is_number(above) and is_number(below)
+        ]
+        if len(between) > 1 and not any(is_missing(cell) or is_value(cell) for cell in between):
+            number = header.rows_above_data + position + 1
+            raise FileError(
+                f"A second table begins at row {number:,}, with {quoted(between[0])}. Pass "
+                f"--header {number} to read it, or remove it to read the first."
+            )

@@ -131,10 +131,12 @@ def _find_target(target: Any, raw: RawTable) -> str:
     try:
         return find_column(target, raw.frame.columns)
     except InputError as error:
-        if not raw.has_header:
+        if raw.has_header is False:
             hint = "No header was found; if there is one, pass its row as --header."
-        elif raw.frame.shape[1] == 1:
+        elif raw.has_header and raw.frame.shape[1] == 1:
             hint = "If the file has more columns than that, pass --delimiter."
+        elif raw.has_header:
+            hint = "If those are not its names, pass their row as --header, or 0 for none."
         else:
             raise
         raise InputError(f"{error} {hint}") from None

@@ -31,6 +31,7 @@ def read_delimited(
     decimal: str | None,
     encoding: str | None,
     header: int | None,
+    target: str | None,
 ) -> RawTable:
     """Return the table in a text file's bytes."""
     notes: list[str] = []
@@ -42,7 +43,9 @@ def read_delimited(
     for row in islice(dialect.rows(data), HEAD_ROWS + (header or 0)):
         limits.check_shape(1, len(row))
         head.append(row)
-    found = find_header(head, header, notes)
+    found = find_header(head, header, target, notes)
+    if dialect.delimiter == " " and header != 0:
+        _refuse_split_names(head, found)
     rows = len(data) * len(head) // max(1, sum(len(row) + sum(map(len, row)) for row in head))
     require_memory(16 * rows * found.width, job="Reading the table", remedy=limits.FEWER_ROWS)
 
@@ -59,6 +62,18 @@ def read_delimited(
         has_header=found.cells is not None,
         expects_comma=dialect.delimiter == ";",
     )
+
+
+def _refuse_split_names(head: list[list[str]], found: Header) -> None:
+    """Refuse a header with more words than there are columns: which name is whose is unknown."""
+    above = found.rows_above_data
+    names = found.cells or (head[above - 1] if above else [])
+    widest = max(map(len, head[above : above + 5]), default=len(names))
+    if sum(map(bool, names)) > widest:
+        raise FileError(
+            f"The line above the data has {len(names)} words for {counted(widest, 'column')}. Put "
+            "quotation marks around names with spaces, or pass --header 0 if it is a title."
+        )
 
 
 def _mark_shown_by(rows: list[list[str]]) -> str | None:

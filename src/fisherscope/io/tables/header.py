@@ -11,6 +11,7 @@ from typing import Any
 from fisherscope.core.errors import FileError
 from fisherscope.io.tables.cells import folded, is_missing, text_of
 from fisherscope.io.tables.dates import is_date
+from fisherscope.io.tables.names import matching_columns
 from fisherscope.io.tables.numerals import is_number, numeral
 from fisherscope.io.tables.phrases import counted, quoted
 
@@ -35,16 +36,19 @@ class Header:
     width: int
 
 
-def find_header(head: Sequence[Sequence[Any]], header: int | None, notes: list[str]) -> Header:
+def find_header(
+    head: Sequence[Sequence[Any]], header: int | None, target: str | None, notes: list[str]
+) -> Header:
     """Find the header among a table's first rows.
 
     Args:
         head: The first rows, as far as `HEAD_ROWS` past the header.
         header: The header's row from 1, 0 if there is none, or None to find out.
+        target: A name in the header, which tells it from a title that is just as wide.
         notes: Receives what is skipped.
     """
     sample = _Sample(head[(header or 1) - 1 :], header)
-    position, named = (0, True) if header else sample.locate(named=header != 0)
+    position, named = (0, True) if header else sample.locate(target, named=header != 0)
     cells = sample.rows[position]
     position += (header or 1) - 1
     above = [" ".join(filter(None, map(text_of, row))) for row in head[:position]]
@@ -59,9 +63,19 @@ def find_header(head: Sequence[Sequence[Any]], header: int | None, notes: list[s
             "--header names the header's row."
         )
         return Header(None, position, sample.width)
+    # NumPy writes its header as a comment.
+    if cells[0] == "#" and len(cells) == sample.width + 1:
+        cells = cells[1:]
+    cells = [cells[0].removeprefix("# "), *cells[1:]]
     # R writes no name above its row names.
     if len(cells) == sample.width - 1 == sample.extent - 1 and sample.first_column_is_distinct():
         cells = ["", *cells]
+    if len(cells) < sample.extent:
+        raise FileError(
+            f"Row {position + 1} names {counted(len(cells), 'column')}, and the rows below it have "
+            f"{sample.extent}. Put quotation marks around cells that hold the delimiter, such as "
+            "numbers with decimal commas, or pass --delimiter or --header."
+        )
     below = [text_of(cell) for row in head[position + 1 : position + 2] for cell in row]
     if units := sample.holds_units(below):
         notes.append(f"Skipped row {position + 2}, which holds units.")
@@ -140,10 +154,10 @@ class _Sample:
     def first_column_is_distinct(self) -> bool:
         return len({row[0] for row in self.body}) == len(self.body)
 
-    def locate(self, *, named: bool) -> tuple[int, bool]:
+    def locate(self, target: str | None, *, named: bool) -> tuple[int, bool]:
         """Return the position of the header, or else of the first data row, and which it is."""
         if named and (position := self._worded_header()) is not None:
-            return position, True
+            return self._naming(target, position), True
         full = [i for i, row in enumerate(self.rows) if self._is_full(row)]
         fitting = [i for i in full if self.width - 1 <= len(self.rows[i]) <= self.width + 1]
         first = (fitting or full or [next(i for i, row in enumerate(self.rows) if any(row))])[0]
@@ -153,6 +167,15 @@ class _Sample:
         while first and self._is_sparse_data(self.rows[first - 1]):
             first -= 1
         return first, False
+
+    def _naming(self, target: str | None, best: int) -> int:
+        """Return `best`, unless it lacks the target and a worded row just after it has that."""
+        for position, row in enumerate(self.rows[best:], start=best):
+            if target is None or (self._is_data(row) and position > best + 2):
+                break
+            if self._is_worded(row) and matching_columns(target, row):
+                return position
+        return best
 
     def _is_sparse_data(self, row: Row) -> bool:
         valued = any(_is_value(row[j]) for j in self.valued if j < len(row))

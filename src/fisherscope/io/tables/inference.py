@@ -59,6 +59,11 @@ def typed_columns(
             columns[name] = cells.dates(name)
         else:
             columns[name] = cells.labels(name, gaps)
+            if cells.words_among_numbers:
+                columns[name].notes.append(
+                    f"{name!r} is read as labels, as it has {listed(cells.words_among_numbers)} "
+                    "among its numbers; --missing makes those gaps."
+                )
     return {name: columns[name] for name in table.frame.columns}
 
 
@@ -109,6 +114,7 @@ class _Cells:
         self.present = np.array([k not in MISSING and k not in MISSING_OR_LABEL for k in self.keys])
         self.numerals: list[Numeral | None] = []
         self.unit = ""
+        self.words_among_numbers: list[str] = []
         self.bulk: np.ndarray | None = None
 
     @classmethod
@@ -168,6 +174,7 @@ class _Cells:
         numbers, words = self.counts[is_number].sum(), self.counts[is_word].sum()
         if numbers <= words:
             return False
+        self.words_among_numbers = [self.texts[i] for i in np.flatnonzero(is_word)]
         if words <= max(1, min(2, numbers // 20), numbers // 50):
             return True
         return is_number.sum() > _FEW and (words <= numbers / 9 or is_word.sum() <= 5)

@@ -11,7 +11,7 @@ from fisherscope.io.tables.phrases import listed
 
 
 def unique_names(cells: Iterable[Any], notes: list[str]) -> list[str]:
-    """Return tidy, distinct names. A blank one becomes column_3, and a second x becomes x_2."""
+    """Return tidy, distinct names. A blank one becomes unnamed_3, and a second x becomes x_2."""
     given = [
         " ".join(filter(None, map(text_of, cell))) if isinstance(cell, tuple) else text_of(cell)
         for cell in cells
@@ -20,7 +20,7 @@ def unique_names(cells: Iterable[Any], notes: list[str]) -> list[str]:
     for position, text in enumerate(given, start=1):
         name = text
         if not text or text in seen:
-            name, number = text or f"column_{position}", 1
+            name, number = text or f"unnamed_{position}", 1
             stem = name
             while name in taken:
                 number += 1

@@ -46,7 +46,7 @@ def read_table(
         decimal: The decimal mark, "." or ",".
         encoding: Of a text file, such as "windows-1252".
         header: The row that names the columns, from 1, or 0 if there is none.
-        target: A column that the table has, which chooses among several sheets.
+        target: A column that the table has, which helps to find its sheet and its header.
 
     Raises:
         FileError: If the file cannot be read, or is ambiguous. The message names the flag.
@@ -81,6 +81,7 @@ def read_table(
                 decimal=decimal,
                 encoding=None if encoding is None else str(encoding),
                 header=header,
+                target=target,
             )
     except OSError as error:
         raise FileError(

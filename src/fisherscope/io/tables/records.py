@@ -15,7 +15,7 @@ class RawTable:
             plain numbers is still text.
         notes: What was skipped or assumed, one sentence each.
         decimal: The file's decimal mark, if it was given or the file shows it.
-        has_header: False if the column names are made up.
+        has_header: Whether a row of names was found; None for a source that names its columns.
         expects_comma: Whether the file is of a kind that often has decimal commas, so that 1.234
             cannot be taken at face value.
     """
@@ -23,7 +23,7 @@ class RawTable:
     frame: pd.DataFrame
     notes: tuple[str, ...] = ()
     decimal: str | None = None
-    has_header: bool = True
+    has_header: bool | None = None
     expects_comma: bool = False
 
 

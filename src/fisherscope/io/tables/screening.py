@@ -7,7 +7,7 @@ import numpy as np
 from fisherscope.io.tables.columns import Column
 from fisherscope.io.tables.dates import numbers_are_dates
 
-_IDENTIFIER = re.compile(r"^id\b|\b(?:id|uuid|guid|identifier)$|^unnamed 0$")
+_IDENTIFIER = re.compile(r"^id\b|\b(?:id|uuid|guid|identifier)$|^unnamed [01]$")
 _PERHAPS_IDENTIFIER = re.compile(r"\b(?:number|no|nr|num|key|code)$|^(?:index|idx|row|obs|)$")
 _FEW_LEVELS = 20
 CONSTANT = "constant: the same value in every row"

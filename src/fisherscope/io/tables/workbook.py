@@ -35,8 +35,8 @@ def read_workbook(
             if sheet is not None:
                 names = [_sheet_named(sheet, names)]
             if len(names) == 1:
-                return _read_sheet(book, names[0], header)
-            tables = {name: _table_if_any(book, name, header) for name in names}
+                return _read_sheet(book, names[0], header, target)
+            tables = {name: _table_if_any(book, name, header, target) for name in names}
     except (CalamineError, zipfile.BadZipFile, NotImplementedError) as error:
         raise FileError(
             f"The file is not a workbook that can be read ({error}). If it is an archive, unpack "
@@ -76,12 +76,12 @@ def _sheet_named(sheet: str | int, names: list[str]) -> str:
     )
 
 
-def _read_sheet(book: Any, name: str, header: int | None) -> RawTable:
+def _read_sheet(book: Any, name: str, header: int | None, target: str | None) -> RawTable:
     sheet = book.get_sheet_by_name(name)
     limits.check_shape(sheet.height, sheet.width)
     rows = sheet.to_python(skip_empty_area=False) if sheet.height else []
     notes: list[str] = []
-    found = find_header(rows[: HEAD_ROWS + (header or 0)], header, notes)
+    found = find_header(rows[: HEAD_ROWS + (header or 0)], header, target, notes)
     cells = np.array(rows[found.rows_above_data :], object).reshape(-1, found.width)
     del rows
     cells[cells == ""] = np.nan
@@ -92,9 +92,9 @@ def _read_sheet(book: Any, name: str, header: int | None) -> RawTable:
     return RawTable(frame, tuple(notes), has_header=found.cells is not None)
 
 
-def _table_if_any(book: Any, name: str, header: int | None) -> RawTable | None:
+def _table_if_any(book: Any, name: str, header: int | None, target: str | None) -> RawTable | None:
     try:
-        table = _read_sheet(book, name, header)
+        table = _read_sheet(book, name, header, target)
     except FileError:
         return None
     return table if min(table.frame.shape) > 1 else None
