@@ -41,11 +41,15 @@ class EffectiveDimension:
             Both are drawn from Qiskit's `algorithm_globals.random`.
 
     Examples:
-        >>> from qiskit_machine_learning.circuit.library import qnn_circuit
+        >>> from qiskit.circuit.library import real_amplitudes, zz_feature_map
         >>> from qiskit_machine_learning.neural_networks import SamplerQNN
         >>> from fisherscope.qiskit import EffectiveDimension
-        >>> circuit, inputs, weights = qnn_circuit(2)
-        >>> qnn = SamplerQNN(circuit=circuit, input_params=inputs, weight_params=weights)
+        >>> encoding, ansatz = zz_feature_map(2), real_amplitudes(2)
+        >>> qnn = SamplerQNN(
+        ...     circuit=encoding.compose(ansatz),
+        ...     input_params=encoding.parameters,
+        ...     weight_params=ansatz.parameters,
+        ... )
         >>> EffectiveDimension(qnn, 10, 20).get_effective_dimension([5000, 10**6]).shape
         (2,)
     """

@@ -1,6 +1,7 @@
 import pickle
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,8 @@ from hypothesis.extra import numpy as arrays
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
 from qiskit.quantum_info import Pauli
+from qiskit_machine_learning.algorithms import NeuralNetworkClassifier
+from qiskit_machine_learning.connectors import TorchConnector
 from torch.utils.data import DataLoader, TensorDataset
 
 import fisherscope as fs
@@ -89,6 +92,20 @@ def test_weights_that_change_no_outcome_are_an_error_not_noise():
 def test_a_network_holds_no_weights_so_it_needs_a_domain(qnn):
     with pytest.raises(fs.FisherscopeError, match="Draws"):
         fs.effective_dimension(qnn, X, n=100)
+
+
+def test_a_connector_and_a_fitted_classifier_bring_their_weights():
+    qnn = network(layered(2), interpret=parity, output_shape=2)
+    classifier = NeuralNetworkClassifier(
+        qnn, optimizer=lambda fun, x0, jac: SimpleNamespace(x=DRAWS[0]), initial_point=DRAWS[1]
+    )
+    with pytest.raises(fs.FisherscopeError, match="Draws"):
+        fs.effective_dimension(classifier, X, n=100)
+    classifier.fit(X, np.array([0, 1, 0]))
+
+    expected = fs.effective_dimension(qnn, X, n=100, domain=fs.Draws(DRAWS[:1])).value
+    for model in (classifier, TorchConnector(qnn, DRAWS[0])):
+        assert fs.effective_dimension(model, X, n=100).value == pytest.approx(expected, rel=1e-6)
 
 
 def test_equal_networks_give_equal_pickles():

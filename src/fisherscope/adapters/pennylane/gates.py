@@ -1,7 +1,7 @@
 """PennyLane's operations and measurements in the terms of a `Circuit`."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from functools import reduce
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,12 @@ from fisherscope.models.circuits.observables import (
 )
 
 _MATRIX_QUBITS = 4
+# The commonest gates whose class alone settles their matrix, or their generator.
+_CONSTANTS = (qml.CNOT, qml.CZ, qml.Hadamard, qml.X, qml.Y, qml.Z, qml.S, qml.T, qml.SWAP)
+_ROTATIONS = (
+    *(qml.RX, qml.RY, qml.RZ, qml.PhaseShift, qml.CRX, qml.CRY, qml.CRZ),
+    *(qml.IsingXX, qml.IsingYY, qml.IsingZZ, qml.ControlledPhaseShift),
+)
 
 
 def gates(operations: Iterable[Any], wire_of: Mapping[Any, int]) -> Iterator[Fixed | Rotation]:
@@ -39,7 +45,11 @@ def _with_phases(
         wires = tuple(wire_of[wire] for wire in operation.wires)
         traced = any(map(is_traced, operation.data))
         small = len(wires) <= (_MATRIX_QUBITS if operation.has_decomposition else MAX_DENSE_QUBITS)
-        if isinstance(operation, qml.GlobalPhase):
+        if type(operation) in _CONSTANTS:
+            yield Fixed(wires, _of_class(type(operation)))
+        elif type(operation) in _ROTATIONS:
+            yield rotation(wires, _of_class(type(operation)), expression(operation.data[0]))
+        elif isinstance(operation, qml.GlobalPhase):
             yield rotation((), np.ones((1, 1), complex), expression(operation.data[0]))
         elif not wires or isinstance(operation, qml.Barrier | qml.Snapshot | qml.WireCut):
             continue
@@ -67,6 +77,14 @@ def _controlled(gate: Fixed | Rotation, controls: tuple[int, ...], values: Any) 
         return Rotation(controls + gate.wires, np.kron(on, gate.generator), gate.angle)
     off = np.kron(np.eye(len(on)) - on, np.eye(len(gate.matrix)))
     return Fixed(controls + gate.wires, np.kron(on, gate.matrix) + off)
+
+
+@cache
+def _of_class(kind: Any) -> np.ndarray:
+    wires = range(kind.num_wires)
+    if kind in _CONSTANTS:
+        return _matrix(kind(wires), wires)
+    return -_matrix(kind(0.0, wires).generator(), wires)
 
 
 def _matrix(operator: Any, wires: Any) -> np.ndarray:

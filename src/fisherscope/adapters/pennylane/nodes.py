@@ -18,7 +18,7 @@ from fisherscope.core.errors import FisherscopeError, InputError, UnsupportedErr
 from fisherscope.models.circuits.circuit import Circuit, Rotation, require_states
 from fisherscope.models.circuits.expressions import variables
 from fisherscope.models.circuits.model import CircuitModel
-from fisherscope.models.circuits.verification import same_state, trial_weights
+from fisherscope.models.circuits.verification import same_state, trial_input, trial_weights
 from fisherscope.models.rows import RowModel
 
 _IDEAL_DEVICES = ("default.", "lightning.", "reference.", "null.")
@@ -32,15 +32,15 @@ def adapt(model: Any, X: Any) -> Adapted:
     name = str(getattr(device, "short_name", device.name))
     if name.startswith(_OTHER_SYSTEMS):
         raise UnsupportedError(f"The device {name!r} does not hold qubits. Use a qubit device.")
-    trial = next(trial_weights(call.d, None)) if theta is None else theta
-    tape = _tape(call, trial, None if inputs is None else inputs[0])
+    trial = next(trial_weights(call.d, theta))
+    tape = _tape(call, trial, trial_input(inputs))
     require_states(len(tape.wires))
 
     circuit = _traced(call, list(tape.wires), 0 if inputs is None else inputs.shape[1])
     rows: RowModel | None = None
     if circuit is not None:
         _require_width(circuit, call)
-        rows = _checked(CircuitModel(circuit, inputs, theta), call, inputs, list(tape.wires))
+        rows = _checked(CircuitModel(circuit, inputs, theta), call, inputs, trial, tape)
     if rows is None:
         rows = InterfaceModel(call, tape, inputs, theta)
 
@@ -102,13 +102,14 @@ def _require_width(circuit: Circuit, call: Call) -> None:
 
 
 def _checked(
-    model: CircuitModel, call: Call, inputs: Tensor | None, wires: list[Any]
+    model: CircuitModel, call: Call, inputs: Tensor | None, trial: Tensor, tape: Any
 ) -> CircuitModel | None:
-    """Return the model if it gives PennyLane's own state vector."""
+    """Return the model if it gives PennyLane's own state vector. `tape` is the one at `trial`."""
 
     def reference(theta: Tensor, x: Tensor | None) -> np.ndarray:
-        script = qml.tape.QuantumScript(_tape(call, theta, x).operations, [qml.state()])
-        device = qml.device("default.qubit", wires=wires, seed=0)
+        operations = (tape if theta.equal(trial) else _tape(call, theta, x)).operations
+        script = qml.tape.QuantumScript(operations, [qml.state()])
+        device = qml.device("default.qubit", wires=tape.wires, seed=0)
         with torch.no_grad():
             return qml.math.unwrap(qml.execute([script], device, diff_method=None))[0]
 

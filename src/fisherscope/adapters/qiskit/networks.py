@@ -1,6 +1,7 @@
 """A quantum neural network of Qiskit's as a `CircuitModel`."""
 
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,14 +12,14 @@ from qiskit.primitives import StatevectorEstimator
 from qiskit.quantum_info import Statevector
 from qiskit_machine_learning.neural_networks import EstimatorQNN, SamplerQNN
 from scipy.sparse import SparseEfficiencyWarning
-from torch import Tensor
+from torch import Tensor, nn
 
 from fisherscope.adapters.adapted import Adapted
 from fisherscope.adapters.qiskit import measurements
 from fisherscope.adapters.qiskit.gates import Translation
 from fisherscope.core.errors import InputError, UnsupportedError
 from fisherscope.models.circuits.circuit import Circuit, require_states
-from fisherscope.models.circuits.inputs import input_rows
+from fisherscope.models.circuits.inputs import input_rows, real_tensor
 from fisherscope.models.circuits.model import CircuitModel
 from fisherscope.models.circuits.verification import same_state
 
@@ -38,12 +39,20 @@ class Network:
 
 
 def adapt(model: Any, X: Any) -> Adapted:
-    """Translate a `SamplerQNN` or an `EstimatorQNN`. Its weights follow `weight_params`."""
-    network = translate(model, X)
+    """Translate a QNN, or a model that holds one. Its weights follow `weight_params`."""
+    network = translate(getattr(model, "neural_network", model), X, _held_weights(model))
     return Adapted(network.model, network.inputs, warnings=network.warnings)
 
 
-def translate(qnn: Any, X: Any) -> Network:
+def _held_weights(model: Any) -> Tensor | None:
+    """Return the weights of a `TorchConnector`, or of a fitted model such as a `VQC`."""
+    with suppress(AttributeError, QiskitError):
+        held = model.weight if isinstance(model, nn.Module) else model.weights
+        return real_tensor("The model's weight vector", held)
+    return None
+
+
+def translate(qnn: Any, X: Any, theta: Tensor | None = None) -> Network:
     """Translate a network, and check the result against Qiskit's own state vector."""
     _require_network(qnn)
     inputs = _inputs(X, qnn.num_inputs)
@@ -78,7 +87,7 @@ def translate(qnn: Any, X: Any) -> Network:
         found = Translation(unitary, symbols)
         gates, loads = tuple(found.gates), tuple(found.loads)
         circuit = Circuit(len(qubits), qnn.num_weights, gates, tuple(measured), loads)
-        model = CircuitModel(circuit, inputs)
+        model = CircuitModel(circuit, inputs, theta)
     except RecursionError:
         raise UnsupportedError(
             "An angle's formula, or a block, is nested hundreds deep. Split it over several gates."
@@ -99,7 +108,7 @@ def _require_network(qnn: Any) -> None:
     if not isinstance(qnn, SamplerQNN | EstimatorQNN):
         raise InputError(
             f"{type(qnn).__name__} is not a network that can be read. Pass a SamplerQNN or an "
-            "EstimatorQNN, such as a model's neural_network, with its weights in fs.Draws."
+            "EstimatorQNN, or a model that holds one, such as a VQC."
         )
     if not qnn.num_weights:
         raise InputError("The network has no weights. List them in its weight_params.")

@@ -71,7 +71,10 @@ class CircuitModel(RowModel):
         self._store = self._adjoint and kept * state_bytes <= _TILE_BYTES
         states = _COPIES * (self._vectors + 1) + kept * self._store
         require_states(circuit.qubits, states)
-        self.bytes_per_pair = states * state_bytes + 24 * self.rows_per_input * max(self.d, links)
+        row_bytes = 8 * self.rows_per_input * max(self.d, links)
+        self._working_bytes = states * state_bytes + 3 * row_bytes
+        # The sweeps run in tiles of a bounded size, so a pair adds only its rows and its encoding.
+        self.bytes_per_pair = row_bytes + state_bytes
         self.noise = self._noise(_flat(inputs))
 
     def _compile(self) -> None:
@@ -130,7 +133,7 @@ class CircuitModel(RowModel):
     def _tiles(self, draws: int, inputs: Tensor) -> Iterator[tuple[slice, slice, Tensor]]:
         """Yield slices of the draws and of the inputs, with those inputs encoded."""
         vectors = max(_TILE_AMPLITUDES >> self.circuit.qubits, _TILE_VECTORS)
-        pairs = max(1, min(vectors // self._vectors, _TILE_BYTES // self.bytes_per_pair))
+        pairs = max(1, min(vectors // self._vectors, _TILE_BYTES // self._working_bytes))
         width = _even_share(len(inputs), pairs)
         height = _even_share(draws, pairs // width)
         for left in range(0, len(inputs), width):

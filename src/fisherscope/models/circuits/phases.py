@@ -79,24 +79,36 @@ class Phases:
         self.reach = torch.tensor([float(abs(gates[link[0]].rates).max()) for link in links])
         self._slopes = Formulas([link[2] for link in links])
         self.size = len(gates)
+        # Where each angle is one weight, there is no chain rule and nothing can be undefined.
+        self._plain = all(gate.angle[0] == "weight" for gate in gates)
 
     def factors(self, thetas: Tensor, inputs: Tensor) -> Tensor:
         """Return the diagonal, shape (2^qubits, 1, draws or 1, inputs or 1)."""
-        angles = _finite(self._angles(thetas, inputs), "angle")
+        angles = self._angles(thetas, inputs)
+        if not self._plain:
+            _require_finite(angles, "angle")
         turns = self.table.transposed_times(-angles.flatten(1))
         # Several times faster than torch.polar, which is not vectorised.
         return torch.complex(turns.cos(), turns.sin()).view(-1, 1, *angles.shape[1:])
 
     def slopes(self, thetas: Tensor, inputs: Tensor) -> Tensor:
         """Return ∂angle/∂weight, shape (links, draws or 1, inputs or 1)."""
-        return _finite(self._slopes(thetas, inputs), "derivative")
+        values = self._slopes(thetas, inputs)
+        if not self._plain:
+            _require_finite(values, "derivative")
+        return values
+
+    def chained(self, by_angle: Tensor, thetas: Tensor, inputs: Tensor) -> Tensor:
+        """Turn derivatives (gates, vectors, draws, inputs) into those along each link."""
+        if self._plain:
+            return by_angle
+        return by_angle.index_select(0, self.gates) * self.slopes(thetas, inputs)[:, None]
 
 
-def _finite(values: Tensor, what: str) -> Tensor:
+def _require_finite(values: Tensor, what: str) -> None:
     if not values.isfinite().all():
         raise InputError(
             f"A gate's {what} is not a finite real number at some of these weights and inputs. "
             "Keep them where its formula is defined: inside (-1, 1) for arcsin and arccos, and "
             "above 0 for a logarithm or a root."
         )
-    return values

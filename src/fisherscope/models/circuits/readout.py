@@ -51,7 +51,8 @@ class Readout:
 
     def read(self, states: Tensor) -> Reading:
         """Read states that are already in the measurement's basis."""
-        roots = self._by_outcome(states.real.square() + states.imag.square()).sqrt()
+        squares = torch.view_as_real(states).square()
+        roots = self._by_outcome(squares).sum(dim=-1).sqrt()
         inverses = torch.where(roots > 0, 1 / roots, 0)
         return Reading(roots, states.conj() * inverses.index_select(0, self._labels))
 

@@ -27,17 +27,21 @@ def adjoint_sweep(
     With `store` the states of the forward pass are kept. Without, they are found again by undoing
     each step, which takes longer, but no more memory for a deep circuit than for a shallow one.
     """
-    states, kept = start, []
+    shape = (len(start), 1, len(thetas), len(inputs))
+    # One allocation: the system would take back many small ones, and fault them in again.
+    slots = start.new_empty(store * len(program.layers), *shape)
+    kept_states = dict(zip(program.layers, slots, strict=False))
+    kept_factors: dict[Phases, Tensor] = {}
+    states = start.expand(shape)
     for step in program.body:
         if isinstance(step, Constant):
             states = step.apply(states)
             continue
         factors = step.factors(thetas, inputs)
-        states = states * factors
+        states = torch.mul(states, factors, out=kept_states.get(step))
         if store:
-            kept.append((factors, states))
+            kept_factors[step] = factors
 
-    states = states.expand(-1, -1, len(thetas), len(inputs))
     duals = covectors(states)
     result = thetas.new_zeros(program.d, *duals.shape[1:])
     if not store:
@@ -47,18 +51,24 @@ def adjoint_sweep(
         if isinstance(step, Constant):
             duals = step.apply(duals, transposed=True)
             continue
-        factors, states = kept.pop() if store else (step.factors(thetas, inputs), states)
         if len(step.weights):
-            overlaps = duals * states if store else duals[:, :-1] * duals[:, -1:].conj()
+            if store:
+                overlaps = _times(kept_states[step], duals)
+            else:
+                overlaps = duals[:, :-1] * duals[:, -1:].conj()
             parts = torch.view_as_real(overlaps.contiguous()).view(len(overlaps), -1)
             # An angle's derivative multiplies ψ by -i·rates, which picks the imaginary part.
             by_angle = step.table.times(parts).view(-1, *result.shape[1:], 2)[..., 1]
-            by_link = by_angle.index_select(0, step.gates) * step.slopes(thetas, inputs)[:, None]
-            result.index_add_(0, step.weights, by_link)
+            result.index_add_(0, step.weights, step.chained(by_angle, thetas, inputs))
             if step is program.layers[0]:
                 break
-        duals = duals.mul_(factors)
+        duals = duals.mul_(kept_factors[step] if store else step.factors(thetas, inputs))
     return result
+
+
+def _times(spent: Tensor, factor: Tensor) -> Tensor:
+    """Return the product, in the memory of `spent` if it fits."""
+    return spent.mul_(factor) if spent.shape == factor.shape else spent * factor
 
 
 def tangent_sweep(

@@ -22,17 +22,21 @@ def trial_weights(d: int, theta: Tensor | None) -> Iterator[Tensor]:
     yield from (offsets / 20, -offsets, offsets + 1, offsets + 10, offsets + 1000)
 
 
+def trial_input(inputs: Tensor | None) -> Tensor | None:
+    """Return the most telling input: zeros hide a wrong gate, and huge angles round badly."""
+    if inputs is None:
+        return None
+    sizes = inputs.abs()
+    return inputs[int(((sizes > 1e-3) & (sizes < 1e2)).sum(dim=1).argmax())]
+
+
 def same_state(
     model: CircuitModel,
     inputs: Tensor | None,
     reference: Callable[[Tensor, Tensor | None], np.ndarray],
 ) -> bool:
     """Whether the model's state vector is `reference(theta, one input)`, up to a phase."""
-    one = None
-    if inputs is not None:
-        # Zeros would hide a wrong gate, and huge angles round differently in each simulator.
-        sizes = inputs.reshape(len(inputs), -1).abs()
-        one = inputs[int(((sizes > 1e-3) & (sizes < 1e2)).sum(dim=1).argmax())]
+    one = trial_input(inputs)
     for theta in trial_weights(model.d, model.theta):
         try:
             ours = model.states(theta[None], None if one is None else one[None]).numpy().ravel()
