@@ -26,6 +26,7 @@ class Sample:
         log_weights: Shape (draws,). Σ w·g(θ) / Σ w estimates the mean of g.
         replicates: The replicate of each draw, from 0 with none missing, shape (draws,).
         mean_traces: Each replicate's estimate of the mean of tr F, shape (replicates,).
+        reach: The κ up to which a sampler sought out the draws that matter; 0 without one.
     """
 
     method: str
@@ -33,6 +34,7 @@ class Sample:
     log_weights: np.ndarray
     replicates: np.ndarray
     mean_traces: np.ndarray
+    reach: float = 0.0
 
     @classmethod
     def even(cls, method: str, spectra: Spectra, replicates: np.ndarray | None = None) -> "Sample":

@@ -12,10 +12,10 @@ from fisherscope.dimension.formula import mean_trace
 from fisherscope.numerics.log_means import effective_size, log_sum, log_sums_by_group, shares
 
 # Below this effective sample size, uneven weights say that larger ones have yet to be seen.
-ENOUGH_DRAWS = 100
+_ENOUGH_DRAWS = 100
 FEWEST_DRAWS = 16
 # The variance of the replicates' logarithms beyond which their mean is a matter of luck.
-NOISIEST = 4.0
+_NOISIEST = 6.0
 # Quadrature rules that agree to the last digit still carry the rounding of their eigenvalues.
 _ROUNDING = 1e-9
 
@@ -30,9 +30,10 @@ class Bar(NamedTuple):
 
 @dataclass(frozen=True)
 class Integrand:
-    """The log cube count of each draw, and how fast its mean falls with log mean tr F."""
+    """The log cube count of each draw at one κ, and how fast its mean falls with log mean tr F."""
 
     sample: Sample
+    resolution: float
     logs: np.ndarray
     slope: float
 
@@ -92,7 +93,8 @@ def _is_covered(integrand: Integrand) -> bool:
         return _are_even(weights) and _are_even(sample.spectra.traces)
     traces = sample.mean_traces / sample.mean_traces.mean()
     variance = max(integrand.replicate_log_means().var(ddof=1), 4 * traces.var(ddof=1))
-    return effective_size(weights) >= ENOUGH_DRAWS / 2 and variance <= NOISIEST
+    reached = integrand.resolution <= sample.reach or effective_size(weights) >= _ENOUGH_DRAWS
+    return reached and variance <= _NOISIEST
 
 
 def _is_nearly_flat(integrand: Integrand) -> bool:
@@ -106,7 +108,7 @@ def _is_nearly_flat(integrand: Integrand) -> bool:
 
 
 def _are_even(weights: np.ndarray) -> bool:
-    enough = min(ENOUGH_DRAWS, 0.75 * len(weights))
+    enough = min(_ENOUGH_DRAWS, 0.75 * len(weights))
     return len(weights) >= FEWEST_DRAWS and effective_size(weights) >= enough
 
 

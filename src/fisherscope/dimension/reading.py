@@ -8,7 +8,7 @@ import numpy as np
 
 from fisherscope.core.survey import QUADRATURE, Sample
 from fisherscope.dimension import formula
-from fisherscope.dimension.error_bars import Bar, Integrand, error_bar
+from fisherscope.dimension.error_bars import Integrand, error_bar
 from fisherscope.numerics.log_means import effective_size, shares
 
 # From the strongest claim to the weakest.
@@ -72,12 +72,12 @@ class Reader:
         logs = formula.log_cube_counts(self.eigenvalues, resolution)
         importance = shares(self._log_weights + logs)
         determined = float(importance @ formula.determined_counts(self.eigenvalues, resolution))
-        floor = ceiling = self._bar(logs, determined / 2)
+        floor = ceiling = error_bar(Integrand(self.sample, resolution, logs, determined / 2))
         if spectra.ceilings is not None:
             highs = formula.log_cube_ceilings(spectra.ceilings, self._unit, resolution)
             steeper = formula.log_cube_ceilings(spectra.ceilings, self._unit, resolution * 1.01)
             slope = shares(self._log_weights + highs) @ (steeper - highs) / math.log(1.01)
-            ceiling = self._bar(np.maximum(highs, logs), slope)
+            ceiling = error_bar(Integrand(self.sample, resolution, np.maximum(highs, logs), slope))
         if math.isinf(ceiling.upper):
             kind = "estimate"
         elif len(self.sample.mean_traces) > 1:
@@ -106,12 +106,9 @@ class Reader:
         """The κ up to which readings have two finite ends: 1 for none, infinity for all."""
         if len(self.sample.mean_traces) == 1 and self.read(math.e).kind != "estimate":
             return math.inf
-        trusted = 1.0
-        for resolution in np.geomspace(10**0.25, 1e16, 64):
+        trusted, grid = 1.0, np.geomspace(10**0.25, 1e16, 64)
+        for resolution in np.union1d(grid, [max(self.sample.reach, grid[0])]):
             if self.read(resolution).kind == "estimate":
                 return trusted
             trusted = float(resolution)
         return trusted
-
-    def _bar(self, logs: np.ndarray, slope: float) -> Bar:
-        return error_bar(Integrand(self.sample, logs, slope))

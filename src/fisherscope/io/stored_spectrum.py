@@ -23,7 +23,7 @@ def write_spectrum(path: Any, sample: Sample, setting: Setting) -> None:
         "replicates": sample.replicates.astype(np.int64),
         "mean_traces": sample.mean_traces,
     }
-    description = {"method": sample.method, "setting": vars(setting), **words}
+    description = {"method": sample.method, "reach": sample.reach, "setting": vars(setting), **words}
     write_sealed(as_path("path", path), _FORMAT, _VERSION, arrays, description)
 
 
@@ -39,6 +39,7 @@ def read_spectrum(path: Any) -> tuple[Sample, Setting]:
             arrays["log_weights"],
             arrays["replicates"],
             arrays["mean_traces"],
+            float(words["reach"]),
         )
         _check_setting(setting)
         _check_sample(sample)

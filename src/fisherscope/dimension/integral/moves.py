@@ -21,7 +21,7 @@ from fisherscope.fisher.engine import Engine
 # A small turn of every coordinate (preconditioned Crank-Nicolson); a full turn of a few, which
 # suits integrands that jump or oscillate; and turns with gradient kicks between them.
 TURN, REDRAW, HAMILTONIAN = "turn", "redraw", "hamiltonian"
-_MOST_KICKS = 4
+_MOST_KICKS = 10
 _GRADIENT_COST = 3
 
 

@@ -10,18 +10,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fisherscope.core.errors import UnsupportedError
+from fisherscope.dimension.blocks import block_size
 from fisherscope.dimension.integral.moves import HAMILTONIAN, REDRAW, TURN, Move, Rung
 from fisherscope.dimension.integral.particles import Key, Particles, moved, resampled, scattered
 from fisherscope.dimension.integral.problem import Problem
 from fisherscope.dimension.integral.targets import Target, TracePower
 from fisherscope.numerics.log_means import effective_size, log_sum, shares
 
-PILOT_PARTICLES = 32
 # Each step keeps this share of the effective sample size: log weights spread by about 0.5.
 _KEPT = 0.8
 # The moves of a rung add up to this many independent draws. With less, a lucky lineage keeps its
 # lead over many rungs, and islands' estimates grow a long right tail that eight of them miss.
-_MIXING = 1.1
+# Without gradients the best particles are the slowest to move, so those moves need more.
+_MIXING = {TURN: 1.5, REDRAW: 1.5, HAMILTONIAN: 0.8}
 _MOST_MOVES = 60
 _BEST_ACCEPTANCE = {TURN: 0.3, REDRAW: 0.3, HAMILTONIAN: 0.65}
 # Larger moves are nearly independent draws from the fitted Gaussian. Those drag every island to
@@ -51,9 +52,14 @@ class Ladder:
         return 1 + sum(rung.cost for rung in self.rungs)
 
 
+def pilot_particles(problem: Problem) -> int:
+    """Fewer than 32 would not be quicker for a model so small that a block holds that many."""
+    return 32 if block_size(problem.engine, effort=4) >= 32 else 16
+
+
 def lay_ladder(problem: Problem, key: Key, bottom: Target) -> Ladder:
     """Climb from `bottom`, at level 0, to level 1."""
-    particles = scattered(problem, key, PILOT_PARTICLES)
+    particles = scattered(problem, key, pilot_particles(problem))
     tuner = _Tuner(problem)
     d = problem.engine.d
     rung = Rung(bottom, np.zeros(d), np.ones(d), (), careful=False)
@@ -150,14 +156,17 @@ class _Tuner:
         # Position has slow directions that do not matter; the density can hide some that do.
         changes = np.minimum(scores.change / max(logs.var(), 1e-12), 1)
         jumps = np.maximum(np.sqrt(scores.jump * np.maximum(changes, scores.jump / 4)), 1e-6)
-        speeds = jumps / [move.cost for move in trial]
+        speeds = jumps / [move.cost * _MIXING[move.kind] for move in trial]
         chosen = [i for i in np.argsort(-speeds) if speeds[i] >= 0.7 * speeds.max()]
         order: list[int] = []
-        while jumps[order].sum() < _MIXING and len(order) < _MOST_MOVES:
+        needed = _MIXING[trial[chosen[0]].kind]
+        while jumps[order].sum() < needed and len(order) < _MOST_MOVES:
             order.append(chosen[len(order) % len(chosen)])
         rung = replace(rung, moves=tuple(trial[i] for i in order))
-        if jumps.sum() < _MIXING / 2:
-            particles, _ = moved(self._problem, (*key, 4), rung, normals, logs)
+        # The pilot only has to keep up, for which half the mixing is enough.
+        if extra := int((jumps[order].cumsum() + jumps.sum() < 0.5 * needed).sum()):
+            shortened = replace(rung, moves=rung.moves[:extra])
+            particles, _ = moved(self._problem, (*key, 4), shortened, normals, logs)
         return rung, particles, float(jumps[order].sum())
 
 

@@ -12,11 +12,12 @@ import numpy as np
 
 from fisherscope.core.spectra_arrays import joined
 from fisherscope.core.survey import SMC, Sample
+from fisherscope.dimension.blocks import block_size
 from fisherscope.dimension.formula import determined_counts, log_cube_counts
 from fisherscope.dimension.integral.budget import OutOfBudget
 from fisherscope.dimension.integral.islands import climb
 from fisherscope.dimension.integral.normaliser import Normaliser
-from fisherscope.dimension.integral.pilot import PILOT_PARTICLES, Ladder, lay_ladder
+from fisherscope.dimension.integral.pilot import Ladder, lay_ladder, pilot_particles
 from fisherscope.dimension.integral.problem import Problem, relative_error
 from fisherscope.dimension.integral.targets import CubeCount
 from fisherscope.execution.runner import Scoped
@@ -24,18 +25,19 @@ from fisherscope.numerics.log_means import log_sums_by_group
 
 _PILOT, _TRACE_PILOT, _ISLANDS, _TRACES = 2, 3, 4, 5
 _FEWEST_ISLANDS = 8
-_FEWEST_PARTICLES = 16
-# Of an island's log estimate. More particles cost in proportion; fewer make the mean skewed.
-_AIMED_VARIANCE, _TOLERATED_VARIANCE = 0.7, 1.5
+_FEWEST_TRACES = 16
+# Of an island's log estimate. A loose tolerance can afford noisy islands, and the skew they bring.
+_LEAST_VARIANCE, _MOST_VARIANCE = 0.3, 2.0
 
 
 @dataclass(frozen=True)
 class _Design:
-    """The size of one island. `attempt` counts the designs that proved too small."""
+    """The size of one island, for a `variance`. `attempt` counts designs that proved too small."""
 
     ladder: Ladder
     particles: int
     trace_size: int
+    variance: float
     attempt: int = 0
 
 
@@ -43,7 +45,7 @@ def least_cost(problem: Problem, uniform: Sample) -> float:
     """Return a low estimate of the evaluations before the first interval, from uniform draws."""
     scale = max(problem.resolutions) * problem.engine.d / uniform.spectra.traces.mean()
     rungs = 4 + log_cube_counts(uniform.spectra.eigenvalues, scale).std() / 0.6
-    return rungs * (10 * PILOT_PARTICLES + 4 * _FEWEST_ISLANDS * _FEWEST_PARTICLES)
+    return 20 * rungs * (pilot_particles(problem) + _FEWEST_ISLANDS)
 
 
 def sample_by_smc(problem: Problem, uniform: Sample) -> Sample | None:
@@ -56,7 +58,9 @@ def sample_by_smc(problem: Problem, uniform: Sample) -> Sample | None:
         normaliser = Normaliser(problem, (_TRACE_PILOT,), uniform)
         ladder = lay_ladder(problem, (_PILOT,), CubeCount(normaliser.typical, 0.0, top))
         design = _first_design(problem, ladder, normaliser, top)
-        sample, wanted = None, _FEWEST_ISLANDS
+        # Tiny islands come by the block, which costs little more than a few of them.
+        filling = block_size(problem.engine, effort=4, most=128) // design.particles
+        sample, wanted = None, max(_FEWEST_ISLANDS, min(filling, 16))
         while True:
             count = min(wanted, _room(problem, design, normaliser, sample))
             if count < (_FEWEST_ISLANDS if sample is None else 1):
@@ -67,7 +71,7 @@ def sample_by_smc(problem: Problem, uniform: Sample) -> Sample | None:
                 break
             islands = len(sample.mean_traces)
             larger = _enlarged(design)
-            if _is_too_noisy(sample, top) and (
+            if _variance(sample, top) > 1 + 1.5 * design.variance and (
                 _room(problem, larger, normaliser, None) >= max(_FEWEST_ISLANDS, islands / 4)
             ):
                 design, sample, wanted = larger, None, _FEWEST_ISLANDS
@@ -84,21 +88,24 @@ def _first_design(problem: Problem, ladder: Ladder, normaliser: Normaliser, top:
     ratio = math.sqrt(
         trace_variance / normaliser.unit_cost * ladder.cost / max(ladder.variance, 0.1)
     )
-    particles = 8 * math.ceil(max(_FEWEST_PARTICLES, ladder.variance / _AIMED_VARIANCE) / 8)
+    nats = problem.tolerance * ladder.log_means[-1]
+    aim = min(max(nats / 2, _LEAST_VARIANCE), _MOST_VARIANCE)
+    particles = 4 * math.ceil(max(1, ladder.variance / aim / 4))
     while True:
         # Sobol points beat their variance formula, so round down to a power of two.
-        trace_size = 1 << int(math.log2(max(_FEWEST_PARTICLES, ratio * particles)))
-        design = _Design(ladder, particles, trace_size)
-        if particles == 8 or _room(problem, design, normaliser, None) >= _FEWEST_ISLANDS:
+        trace_size = 1 << int(math.log2(max(_FEWEST_TRACES, ratio * particles)))
+        design = _Design(ladder, particles, trace_size, aim)
+        if particles == 1 or _room(problem, design, normaliser, None) >= _FEWEST_ISLANDS:
             return design
-        particles -= 8
+        particles = particles * 3 // 4
 
 
 def _enlarged(design: _Design) -> _Design:
     """Either few particles or slow mixing may be at fault, so double both."""
     rungs = tuple(replace(rung, moves=2 * rung.moves) for rung in design.ladder.rungs)
     ladder = replace(design.ladder, rungs=rungs)
-    return _Design(ladder, 2 * design.particles, 4 * design.trace_size, design.attempt + 1)
+    sizes = 2 * design.particles, 4 * design.trace_size
+    return _Design(ladder, *sizes, design.variance, design.attempt + 1)
 
 
 def _room(problem: Problem, design: _Design, normaliser: Normaliser, sample: Sample | None) -> int:
@@ -117,18 +124,19 @@ def _with_islands(
     run = climb(problem, (_ISLANDS, *key), design.ladder, count, design.particles)
     traces = normaliser.means((_TRACES, *key), count, design.trace_size)
     if sample is None:
-        return Sample(SMC, run.spectra, run.log_weights, run.islands, traces)
+        return Sample(SMC, run.spectra, run.log_weights, run.islands, traces, max(problem.resolutions))
     return Sample(
         SMC,
         joined([sample.spectra, run.spectra]),
         np.concatenate([sample.log_weights, run.log_weights]),
         np.concatenate([sample.replicates, first + run.islands]),
         np.concatenate([sample.mean_traces, traces]),
+        sample.reach,
     )
 
 
-def _is_too_noisy(sample: Sample, top: float) -> bool:
+def _variance(sample: Sample, top: float) -> float:
     logs = log_cube_counts(sample.spectra.eigenvalues, top / sample.mean_traces.mean())
     means = log_sums_by_group(logs + sample.log_weights, sample.replicates)
     traces = sample.mean_traces / sample.mean_traces.mean()
-    return bool(max(means.var(ddof=1), 4 * traces.var(ddof=1)) > _TOLERATED_VARIANCE)
+    return float(max(means.var(ddof=1), 4 * traces.var(ddof=1)))
