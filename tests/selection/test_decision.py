@@ -7,6 +7,7 @@ import fisherscope as fs
 from fisherscope.selection.decision import decide, recommendation, stacking_weights, standard_error
 from tests.selection import tables
 
+ROWS = np.arange(400)
 NAMES = ["baseline", "linear", "mlp:8", "mlp:32"]
 NOISE = np.random.default_rng(0).normal(size=(4, 400))
 NOISE -= NOISE.mean(axis=1, keepdims=True)
@@ -15,9 +16,6 @@ NOISE -= NOISE.mean(axis=1, keepdims=True)
 def decision_for(*means):
     # Each difference has a standard error near 0.07. The shared term cancels only if paired.
     return decide(np.array(means)[:, None] + NOISE + 50 * NOISE[0] ** 2, [1, 4, 41, 161], ROWS)
-
-
-ROWS = np.arange(400)
 
 
 def test_standard_errors_are_paired():
@@ -45,6 +43,12 @@ def test_the_simplest_within_one_standard_error_is_recommended(means, start, end
     sentence = recommendation(decision_for(*means), NAMES)
     assert sentence.startswith(start)
     assert sentence.endswith(end)
+
+
+def test_a_lead_of_under_one_nat_in_all_is_a_tie():
+    for lead, recommended in ((0.002, 0), (0.003, 1)):
+        losses = np.array([np.full(400, 0.001 + lead), np.full(400, 0.001)])
+        assert decide(losses, [4, 41], ROWS).recommended == recommended
 
 
 def test_one_catastrophic_row_does_not_buy_a_tie():

@@ -7,7 +7,8 @@ from scipy import integrate, special, stats
 from sklearn.linear_model import LogisticRegression, Ridge
 
 import fisherscope as fs
-from fisherscope.selection import explanation, mixture
+from fisherscope.generalization.laplace import class_estimate
+from fisherscope.selection import explanation, logit_draws, mixture
 from fisherscope.selection.likelihoods import Categorical, Gaussian, Poisson
 from tests.selection import tables
 
@@ -154,6 +155,23 @@ def test_the_excess_of_large_counts_is_close_to_its_sum(delta):
     expected = best.sum() ** delta * fs.divergence(best / best.sum(), members, delta=delta)
     ours = mixture.excess_errors(Poisson(), np.log(rates)[:, None, None], 1, weights, delta)
     np.testing.assert_allclose(ours[:, 0], expected, rtol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("classes", "spread", "tolerance"), [(5, 0.02, 1e-3), (4, 0.5, 0.02), (3, 2, 0.05)]
+)
+def test_a_few_draws_of_the_logits_agree_with_quadrature(classes, spread, tolerance):
+    random, likelihood = np.random.default_rng(0), Categorical(classes)
+    outputs = random.normal(size=(classes - 1, 3))
+    roots = spread * random.normal(size=(3, classes - 1, classes - 1)) / 2
+    contrasts, covariances = likelihood.contrasts, roots @ roots.mT
+    logits = outputs.T @ contrasts.T, contrasts @ covariances @ contrasts.T
+    expected = class_estimate(*logits, 1)
+    errors, scatter = logit_draws.class_errors(likelihood, outputs, covariances, 1, 0)
+    assert errors.mean() == pytest.approx(expected.errors.mean(), rel=tolerance)
+    assert errors.mean() == pytest.approx(expected.errors.mean(), abs=4 * scatter, rel=1e-3)
+    logs = logit_draws.class_log_predictive(likelihood, outputs, covariances, 0)
+    np.testing.assert_allclose(logs, expected.log_probabilities, atol=2 * tolerance)
 
 
 def test_a_laplace_predictive_that_loses_to_its_fit_is_marked(monkeypatch):

@@ -135,8 +135,9 @@ class Findings:
         left_out: The columns that are not predictors, with the reasons.
         folds: How the rows were split, in words.
         best: The candidate with the lowest cross-validated log loss.
-        recommended: The simplest within one paired standard error of it.
-        indistinguishable: All within one paired standard error of the best, simplest first.
+        recommended: The simplest of those that cannot be told apart from it.
+        indistinguishable: All within one paired standard error of the best, or one nat over all
+            rows, simplest first.
         recommendation: The decision, in one sentence.
         tolerance: The 95% half-width that `rows_needed` aims for.
     """

@@ -1,6 +1,7 @@
 """The report's plots. A model keeps its colour in all of them."""
 
 import io
+import math
 import textwrap
 import warnings
 from collections.abc import Callable
@@ -14,21 +15,23 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from fisherscope.core.findings import Findings, ModelFindings
 from fisherscope.render.figures import GUIDE, colour, literal, panels
-from fisherscope.render.report_text import label
+from fisherscope.render.report_text import label, loss_text
 from fisherscope.render.summary import number, printable
 
 Draw = Callable[[Axes, Findings], None]
 
+_PLATE = {"facecolor": "white", "edgecolor": "none", "pad": 1}
 _THOUSANDS = FuncFormatter(lambda value, _: number(value))
 
 
 def overview(findings: Findings, *, managed: bool) -> Figure:
     """Return the decision, the counts and the curves side by side, under the recommendation."""
-    height = max(3.9, 1.2 + 0.6 * len(findings.models))
-    figure, axes = panels(3, size=(4.5, height), managed=managed)
+    height = max(4.2, 1.4 + 0.6 * len(findings.models))
+    figure, axes = panels(3, size=(4.3, height), managed=managed)
     for draw, panel in zip((draw_decision, draw_counts, draw_curves), axes, strict=True):
         draw(panel, findings)
     sentence = textwrap.fill(printable(findings.recommendation), 135)
+    figure.get_layout_engine().set(h_pad=0.1, w_pad=0.1)  # type: ignore[call-arg, union-attr]
     figure.suptitle(literal(sentence), fontsize=12.5, fontweight="bold")
     return figure
 
@@ -55,19 +58,20 @@ def image(figure: Figure, kind: str) -> bytes:
 def draw_decision(panel: Axes, findings: Findings) -> None:
     models, edge = findings.models, _edge(findings)
     best = min(model.log_loss for model in models)
+    decimals = max(0, 1 - math.floor(math.log10(edge)))
     left = best - 0.14 * edge
     for row, model in enumerate(models):
-        shade, text = _colour(row), number(model.log_loss, 3)
+        shade, text = _colour(row), loss_text(model.log_loss, decimals)
         if model.difference > edge:
             panel.plot(best + edge, row, ">", color=shade, markersize=8)
             _beside(panel, f"{text}, off the scale", (best + edge, row), (-9, 0), ha="right")
             continue
         panel.errorbar(model.log_loss, row, xerr=model.standard_error, fmt="o", color=shade, ms=8)
-        _beside(panel, text, (model.log_loss, row), (0, 12), ha="center", backgroundcolor="white")
+        _beside(panel, text, (model.log_loss, row), (0, 12), ha="center", bbox=_PLATE)
         left = min(left, model.log_loss - model.standard_error - 0.04 * edge)
     panel.axvline(best, color=GUIDE, linestyle=":", linewidth=1, zorder=0)
     panel.set_xlim(max(left, best - edge), best + 1.06 * edge)
-    panel.xaxis.set_major_locator(MaxNLocator(4))
+    panel.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     panel.ticklabel_format(axis="x", useOffset=False)
     panel.set_xlabel("held-out log loss ± paired standard error")
     panel.set_title("Which predicts best?", loc="left")
@@ -76,15 +80,15 @@ def draw_decision(panel: Axes, findings: Findings) -> None:
 
 def draw_counts(panel: Axes, findings: Findings) -> None:
     widest = max(max(m.parameters, m.effective_dimension.value) for m in findings.models)
-    bars = (("parameters", 0.18), ("effective dimension", 1.0), ("resolved", 0.55))
+    bars = (("parameters", 0.2), ("resolved", 0.5), ("effective dimension", 1.0))
     for row, model in list(enumerate(findings.models))[1:]:
-        counts = (model.parameters, model.effective_dimension.value, model.resolved)
+        counts = (model.parameters, model.resolved, model.effective_dimension.value)
         for step, ((what, alpha), count) in enumerate(zip(bars, counts, strict=True)):
             place = row + 0.26 * (step - 1)
             panel.barh(place, count, 0.24, color=_colour(row), alpha=alpha, linewidth=0)
             _beside(panel, f"{number(count, 3)} {what}", (count, place), (4, 0))
     largest = max(model.effective_dimension.value for model in findings.models)
-    panel.set_xlim(0, max(1.55 * widest, 2 * largest))
+    panel.set_xlim(0, max(1.65 * widest, 2.1 * largest))
     panel.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     panel.xaxis.set_major_formatter(_THOUSANDS)
     panel.set_xlabel("directions in parameter space")
@@ -104,9 +108,10 @@ def draw_curves(panel: Axes, findings: Findings) -> None:
     panel.set(xscale="log", xlabel="rows", ylabel="effective dimension")
     panel.set_ylim(0, 1.3 * panel.get_ylim()[1])
     panel.xaxis.set_major_formatter(_THOUSANDS)
+    panel.yaxis.set_major_formatter(_THOUSANDS)
     panel.xaxis.set_minor_formatter(NullFormatter())
-    panel.set_title("And at other sizes?", loc="left")
-    panel.legend(frameon=False, fontsize=9)
+    panel.set_title("And with more rows?", loc="left")
+    panel.legend(fontsize=9, edgecolor="none", framealpha=0.9)
 
 
 def draw_forecast(panel: Axes, findings: Findings) -> None:

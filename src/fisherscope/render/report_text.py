@@ -70,20 +70,28 @@ def decision(findings: Findings) -> Summary:
         return [
             label(findings, model),
             "use" if model.name == findings.recommended else "best" if is_best else verdict,
-            _nats(model.log_loss),
-            "best" if is_best else f"+{_nats(model.difference)}",
-            "" if is_best else _nats(model.standard_error),
+            loss_text(model.log_loss),
+            "best" if is_best else f"+{loss_text(model.difference)}",
+            "" if is_best else loss_text(model.standard_error),
             number(model.rmse or 0) if model.accuracy is None else f"{model.accuracy:.1%}",
         ]
 
     labels = {model.name: label(findings, model) for model in findings.models}
     legend = [f"{short}: {name}" for name, short in labels.items() if short != name]
+    rule = "Within one paired standard error of the best is a tie"
+    tied = [model for model in findings.models if model.name in findings.indistinguishable]
+    if any(model.difference > model.standard_error for model in tied):
+        rule += ", and so is a gap of under one nat over all the rows together"
     score = "accuracy" if findings.classes else "RMSE"
     return Summary(
         "The decision: loss on held-out rows, in nats a row (lower is better)",
         ("model", "verdict", "log loss", "above best", "standard error", score),
         [row(model) for model in findings.models],
-        [*legend, f"{findings.folds} Each penalty is chosen inside the training folds."],
+        [
+            *legend,
+            f"{rule}.",
+            f"{findings.folds} Each penalty is chosen inside the training folds.",
+        ],
         text_columns=2,
     )
 
@@ -158,6 +166,8 @@ def coefficients(findings: Findings, model: ModelFindings, most: int) -> Summary
     assert found is not None
     worst = sorted(found.coefficients, key=lambda each: -each.rows_needed)
     notes = [f"Effects are in {_UNITS[findings.family]}, for a standard deviation or a level."]
+    if worst and not math.isfinite(worst[0].half_width):
+        notes.append("Never: in rows like these, the effect cannot be told from other columns'.")
     if len(worst) > most:
         notes.append(f"These are the {most} least known of {len(worst):,}; --json lists all.")
     if count := found.unresolved_count:
@@ -173,7 +183,7 @@ def coefficients(findings: Findings, model: ModelFindings, most: int) -> Summary
         [
             [each.name, f"±{number(each.half_width, 2)}", number(each.rows_needed, 2)]
             if math.isfinite(each.half_width)
-            else [each.name, "not identified", "never, from rows like these"]
+            else [each.name, "not known at all", "never"]
             for each in worst[:most]
         ],
         notes,
@@ -191,8 +201,8 @@ def combination(found: Combination) -> str:
     return f"{text}: {f'±{number(width, 2)}' if math.isfinite(width) else 'not known at all'}"
 
 
-def _nats(value: float) -> str:
-    return f"{value:.4f}" if abs(value) < 1e4 else f"{value:.3g}"
+def loss_text(value: float, decimals: int = 4) -> str:
+    return f"{value:.{decimals}f}" if abs(value) < 1e4 else f"{value:.3g}"
 
 
 def _small(value: float) -> str:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize, special
 
-# Fits are not solved more finely than this many nats a row, so a smaller lead is no lead.
-NEGLIGIBLE = 1e-5
+# A lead of fewer nats than this, over all the rows together, is less than one more row could
+# overturn. Between near-perfect or near-identical fits, the standard error does not show that.
+LEAST_LEAD = 1.0
 _WILD = 1.0
 
 
@@ -18,7 +19,7 @@ class Decision:
     Attributes:
         differences: The mean log loss above the best candidate's.
         standard_errors: Of those differences, paired by row.
-        tied: Those within one standard error of the best, simplest first.
+        tied: Those within one standard error or `LEAST_LEAD` of the best, simplest first.
         wild: Whether one row puts a candidate over a nat a row behind, which rules it out.
     """
 
@@ -48,7 +49,7 @@ def decide(losses: np.ndarray, parameters: Sequence[int], clusters: np.ndarray) 
     errors = np.array([standard_error(gap, clusters) for gap in gaps])
     # One wild row makes the standard error as large as the difference. That is no tie.
     wild = (differences > _WILD) & (gaps.max(axis=1) > 0.9 * gaps.sum(axis=1))
-    close = (differences <= np.maximum(errors, NEGLIGIBLE)) & ~wild
+    close = (differences <= np.maximum(errors, LEAST_LEAD / gaps.shape[1])) & ~wild
     tied = sorted(np.flatnonzero(close).tolist(), key=lambda i: (parameters[i], differences[i]))
     return Decision(best, differences, errors, tied, wild)
 
@@ -62,8 +63,8 @@ def recommendation(decision: Decision, names: Sequence[str]) -> str:
         return f"Use {names[0]}: no model predicts new rows clearly better than a constant{tie}."
     if others:
         return (
-            f"Use {names[chosen]}: it is the simplest model within one standard error of the "
-            f"best, and these data cannot tell it apart from {rivals}."
+            f"Use {names[chosen]}: it is the simplest of the models that tie for best, and these "
+            f"data cannot tell it apart from {rivals}."
         )
     return f"Use {names[chosen]}: it predicts new rows better than every other model."
 

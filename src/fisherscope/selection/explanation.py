@@ -15,13 +15,10 @@ from fisherscope.selection.decision import standard_error
 from fisherscope.selection.folds import Folds
 from fisherscope.selection.hazards import separated_classes
 from fisherscope.selection.identifiability import identify
-from fisherscope.selection.likelihoods import Categorical
+from fisherscope.selection.likelihoods import Categorical, Likelihood
 from fisherscope.selection.posterior import Posterior, laplace
 from fisherscope.selection.targets import Target
 from fisherscope.selection.trial import Trial
-
-# Errors that need an integral for each row are means over at most this many rows.
-SAMPLE_ROWS = 2_000
 
 _SAMPLE_STREAM = 3
 # Each fold's posterior costs d³, so a large model is checked on fewer folds.
@@ -45,8 +42,13 @@ class Explanation:
     doubts: tuple[str, ...]
 
 
-def sampled_rows(rows: int, seed: int) -> np.ndarray:
-    return np.sort(generator(seed, _SAMPLE_STREAM).permutation(rows)[:SAMPLE_ROWS])
+def sample_size(likelihood: Likelihood) -> int:
+    """Return the most rows to integrate over. A row's cost grows with the classes squared."""
+    return min(2_000, max(50, 200_000 // likelihood.outputs**2))
+
+
+def sampled_rows(rows: int, likelihood: Likelihood, seed: int) -> np.ndarray:
+    return np.sort(generator(seed, _SAMPLE_STREAM).permutation(rows)[: sample_size(likelihood)])
 
 
 def sample_mean(values: np.ndarray, rows: int, scatter: float = 0.0) -> Mean:
@@ -65,7 +67,7 @@ def explain(
     increase = _laplace_loss_increase(trial, folds, seed)
     posterior = laplace(problem, fits.thetas[-1], fits.penalties[-1], fits.trains[-1])
     outputs = problem.architecture.predict(posterior.theta, problem.features)
-    sample = sampled_rows(len(problem.y), seed)
+    sample = sampled_rows(len(problem.y), problem.likelihood, seed)
     covariances = posterior.output_covariances(problem.features[sample])
     errors, scatter = predictive.delta_errors(
         target.likelihood, outputs[:, sample], covariances, posterior.noise, delta, seed
@@ -101,8 +103,9 @@ def explain(
 def _laplace_loss_increase(trial: Trial, folds: Folds, seed: int) -> Mean:
     problem, fits = trial.problem, trial.fits
     first = len(problem.y) - len(trial.losses)
-    sample = first + sampled_rows(len(trial.losses), seed)
-    enough = _LARGE_MODEL_ROWS if problem.architecture.d > _LARGE_MODEL else SAMPLE_ROWS
+    sample = first + sampled_rows(len(trial.losses), problem.likelihood, seed)
+    is_large = problem.architecture.d > _LARGE_MODEL
+    enough = min(_LARGE_MODEL_ROWS, len(sample) / 3) if is_large else len(sample)
     gaps, used = [], []
     for fold, block in track(enumerate(folds.tests), "Checking the posterior", len(folds.tests)):
         rows = sample[folds.blocks[sample] == block]

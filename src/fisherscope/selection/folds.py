@@ -13,7 +13,7 @@ LEAST_FOLDS = 3
 
 _FOLD_STREAM = 0
 # Beyond this, two inner folds choose a penalty as well as four.
-_MANY_ROWS = 5_000
+_MANY_ROWS = 1_000
 
 
 @dataclass(frozen=True, eq=False)

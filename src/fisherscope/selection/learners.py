@@ -16,6 +16,8 @@ from fisherscope.selection.problem import Problem
 Fits = tuple[np.ndarray, np.ndarray]
 
 _START_STREAM = 1
+# On standardised columns, this is about how far the outputs have moved.
+_STALE = 0.2
 
 
 class Learner(ABC):
@@ -93,10 +95,15 @@ class Ridge(_Linear):
 class GeneralizedLinear(_Linear):
     """Logistic and Poisson regression, by L-BFGS with a recent Hessian as its preconditioner.
 
-    A Hessian costs as much as d gradients, so the fits of one penalty share one.
+    A Hessian costs as much as d gradients, so all the fits share one until they move away from it.
     """
 
     overshoot = 1.5
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self._anchor = np.full(problem.architecture.d, np.inf)
+        self._fisher = np.empty((0, 0))
 
     def path(self, trains: np.ndarray) -> Iterator[np.ndarray]:
         thetas = self._with_intercepts(np.zeros(self.problem.architecture.d), trains)
@@ -119,9 +126,14 @@ class GeneralizedLinear(_Linear):
     ) -> Fits:
         problem = self.problem
         thetas, converged = thetas.copy(), np.zeros(len(trains), bool)
-        for _ in range(40):
+        for attempt in range(40):
             left = np.flatnonzero(~converged)
-            hessian = linear_information(problem, thetas[left[0]], trains[left[0]])
+            theta, train = thetas[left[0]], trains[left[0]]
+            rows = train @ np.diff(problem.edges)
+            if attempt or np.linalg.norm(theta - self._anchor) > _STALE:
+                self._anchor = theta.copy()
+                self._fisher = linear_information(problem, theta, train) / rows
+            hessian = rows * self._fisher
             ridge = problem.architecture.precisions(penalty) + 1e-12 * hessian.diagonal()
             factor = linalg.cho_factor(hessian + np.diag(ridge), check_finite=False)
             thetas[left], converged[left] = lbfgs.minimize(

@@ -6,6 +6,7 @@ from fisherscope.execution.memory import require_memory
 LEAST_ROWS = 10
 MAX_FOLDS = 20
 MAX_DELTA = 10
+MAX_CLASSES = 200
 # After each factor has become one column a level.
 MAX_COLUMNS = 10_000
 # The side of the Fisher matrix. Inputs beyond the table's rank do not count.

@@ -25,11 +25,14 @@ def delta_errors(
         covariances: Of the outputs, shape (rows, outputs, outputs).
         noise: The Gaussian family's variance.
         delta: Not negative.
-        seed: For the draws that many classes need.
+        seed: For the draws that three or more classes need.
     """
     from fisherscope.generalization import laplace
+    from fisherscope.selection import logit_draws
 
     if isinstance(likelihood, Categorical):
+        if likelihood.outputs > 1:
+            return logit_draws.class_errors(likelihood, outputs, covariances, delta, seed)
         logits = _logits(likelihood, outputs, covariances)
         estimate = laplace.class_estimate(*logits, delta, seed=seed)
         return estimate.errors, estimate.standard_error
@@ -53,10 +56,15 @@ def log_losses(
 ) -> np.ndarray:
     """Return each row's log loss under the posterior predictive; infinite if that is too wide."""
     from fisherscope.generalization import laplace
+    from fisherscope.selection import logit_draws
 
     if isinstance(likelihood, Categorical):
-        estimate = laplace.class_estimate(*_logits(likelihood, outputs, covariances), 1, seed=seed)
-        return -estimate.log_probabilities[np.arange(len(y)), y]
+        if likelihood.outputs > 1:
+            logs = logit_draws.class_log_predictive(likelihood, outputs, covariances, seed)
+        else:
+            logits = _logits(likelihood, outputs, covariances)
+            logs = laplace.class_estimate(*logits, 1, seed=seed).log_probabilities
+        return -logs[np.arange(len(y)), y]
     variances = covariances[:, 0, 0].clip(0)
     if isinstance(likelihood, Gaussian):
         return likelihood.log_loss(outputs, y, noise + variances)

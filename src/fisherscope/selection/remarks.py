@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from fisherscope.dimension.scales import Scale
 from fisherscope.io.tables.phrases import listed
 from fisherscope.selection.decision import Decision
-from fisherscope.selection.explanation import SAMPLE_ROWS, Explanation
+from fisherscope.selection.explanation import Explanation, sample_size
 from fisherscope.selection.limits import LARGEST_SUMMED_RATE
 from fisherscope.selection.trial import LARGEST_LOG_RATE, Trial
 
@@ -28,9 +28,14 @@ def notes(trials: Sequence[Trial]) -> list[str]:
             f"Where a rate exceeds {LARGEST_SUMMED_RATE}, the excess error takes the mixture's own "
             "spread from the normal approximation to the roots of the counts."
         )
-    if len(problem.y) > SAMPLE_ROWS:
+    if problem.likelihood.outputs > 1:
         found.append(
-            f"The δ-errors and excess errors are means over {SAMPLE_ROWS:,} random rows; the JSON "
+            "With three or more classes, δ-errors come from seeded draws; the JSON gives their "
+            "standard errors."
+        )
+    if len(problem.y) > (sample := sample_size(problem.likelihood)):
+        found.append(
+            f"The δ-errors and excess errors are means over {sample:,} random rows; the JSON "
             "gives their standard errors."
         )
     return found

@@ -55,7 +55,8 @@ def _duplicates(predictors: pd.DataFrame, y: np.ndarray, seed: int) -> tuple[np.
     once would remove a whole cell from training, so repeats that chance explains stay apart.
     """
     alone = np.arange(len(y))
-    if any(column.is_unique for _, column in predictors.iloc[:, :5].items()):
+    # A few measured columns usually show that no two rows are equal.
+    if not predictors.iloc[:, :4].duplicated().any():
         return alone, ""
     codes = [pd.factorize(column)[0] for _, column in predictors.items()]
     inputs, outcome = _combined(codes), pd.factorize(y)[0]

@@ -70,7 +70,7 @@ def _excess_errors(trials: Sequence[Trial], weights: np.ndarray, options: Option
     from fisherscope.selection.mixture import excess_errors
 
     rows = len(trials[0].losses)
-    sample = sampled_rows(rows, options.seed)
+    sample = sampled_rows(rows, trials[0].problem.likelihood, options.seed)
     errors = excess_errors(
         trials[0].problem.likelihood,
         np.stack([trial.outputs[:, sample] for trial in trials]),

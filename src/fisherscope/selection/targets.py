@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fisherscope.core.errors import InputError
+from fisherscope.core.errors import InputError, TooLargeError
 from fisherscope.io.tables.cells import text_of
-from fisherscope.io.tables.limits import check_levels
 from fisherscope.io.tables.screening import words_of
 from fisherscope.selection.design import is_numeric, standardize
 from fisherscope.selection.likelihoods import Categorical, Gaussian, Likelihood, Poisson
+from fisherscope.selection.limits import MAX_CLASSES
 
 FAMILIES = ("categorical", "bernoulli", "gaussian", "poisson")
 
@@ -79,7 +79,11 @@ def choose_family(column: pd.Series, family: str | None) -> tuple[str, str]:
 def encode_target(column: pd.Series, family: str) -> Target:
     if family == "categorical":
         y, labels = pd.factorize(column)
-        check_levels(str(column.name), len(labels), "If it is a measurement, drop --family.")
+        if len(labels) > MAX_CLASSES:
+            raise TooLargeError(
+                f"The target {column.name!r} has {len(labels):,} classes, and the limit is "
+                f"{MAX_CLASSES}. Merge its rare classes or, for a measurement, drop --family."
+            )
         return Target(Categorical(len(labels)), y, tuple(map(text_of, labels)))
     if not is_numeric(column):
         raise InputError(

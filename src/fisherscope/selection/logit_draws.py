@@ -1,0 +1,69 @@
+"""Many classes' probabilities under Gaussian logits, from a few hundred seeded draws a row.
+
+Quadrature to many digits would cost more than all the fits, and a report shows three.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fisherscope.divergences.finite import Form
+from fisherscope.generalization.errors import irreducible_error
+from fisherscope.generalization.measure_draws import MeasureDraws
+from fisherscope.generalization.normal_rules import rotated_axes
+from fisherscope.generalization.posterior import delta_average
+from fisherscope.generalization.weights import Weights
+from fisherscope.selection.likelihoods import Categorical
+
+_REPLICATES = 6
+_AXES_A_REPLICATE = 48
+_TILE_VALUES = 2**19
+
+
+def class_errors(
+    likelihood: Categorical, outputs: np.ndarray, covariances: np.ndarray, delta: float, seed: int
+) -> tuple[np.ndarray, float]:
+    """Return each row's E(q̂), and the Monte Carlo error of their mean."""
+    errors, replicates = [], []
+    for logs in _log_probabilities(likelihood, outputs, covariances, seed):
+        errors.append(_least_errors(logs.flatten(0, 1), delta))
+        # The rows share their draws, so a few of them show the scatter of all.
+        replicates.append(_least_errors(logs[:, :, ::8].transpose(0, 1), delta))
+    scatter = np.hstack(replicates).mean(axis=1).std(ddof=1)
+    return np.concatenate(errors), scatter / math.sqrt(_REPLICATES)
+
+
+def class_log_predictive(
+    likelihood: Categorical, outputs: np.ndarray, covariances: np.ndarray, seed: int
+) -> np.ndarray:
+    """Return the log of the mean probabilities, shape (rows, classes)."""
+    tiles = _log_probabilities(likelihood, outputs, covariances, seed)
+    return torch.cat([logs.logsumexp((0, 1)) for logs in tiles]).log_softmax(1).numpy()
+
+
+def _log_probabilities(
+    likelihood: Categorical, outputs: np.ndarray, covariances: np.ndarray, seed: int
+) -> Iterator[Tensor]:
+    """Yield runs of rows, shape (replicates, draws, rows, classes). The draws weigh the same."""
+    dimensions, contrasts = likelihood.outputs, likelihood.contrasts
+    rotations = max(2, _AXES_A_REPLICATE // dimensions)
+    nodes = rotated_axes(_REPLICATES, rotations, dimensions, seed, gentle=False).nodes
+    # With exactly unit covariance, a narrow posterior's error is right to second order.
+    nodes = nodes / np.sqrt(np.mean(nodes**2))
+    values, vectors = np.linalg.eigh(covariances)
+    # The symmetric root does not depend on the signs or the order of the eigenvectors.
+    roots = contrasts @ (vectors * np.sqrt(values.clip(0))[:, None, :]) @ vectors.mT
+    means, step = outputs.T @ contrasts.T, max(1, _TILE_VALUES // nodes.size)
+    for rows in (slice(start, start + step) for start in range(0, len(means), step)):
+        logits = means[rows] + np.tensordot(nodes, roots[rows], (2, 2))
+        yield torch.from_numpy(logits).log_softmax(-1)
+
+
+def _least_errors(logs: Tensor, delta: float) -> np.ndarray:
+    weights = Weights(logs.new_full((len(logs),), 1 / len(logs)), None)
+    posterior = MeasureDraws(logs[None], Form.LOG_MEASURE, weights)
+    average = delta_average(posterior, delta)
+    return irreducible_error(posterior, average, delta, normalized=True).numpy()
