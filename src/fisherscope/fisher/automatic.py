@@ -51,7 +51,7 @@ class AutomaticEngine(Engine):
             if self.side <= self.max_rank:
                 found.append(exact_spectrum(passes, layers=layers))
             else:
-                found.append(bounded_spectrum(passes, self.max_rank, self.seed, layers=layers))
+                found.append(bounded_spectrum(passes, self.max_rank, layers=layers))
         return concatenated(found)
 
     def matrices(self, thetas: Tensor | None = None) -> Tensor:

@@ -10,8 +10,7 @@ from torch import Tensor
 from fisherscope.execution import progress
 from fisherscope.execution.memory import require_memory
 from fisherscope.execution.runner import Sums, add_into
-from fisherscope.fisher.blocks import TILE_ENTRIES, Block, Dense, Lookup, Outer
-from fisherscope.fisher.combine import stacked
+from fisherscope.fisher.blocks import TILE_ENTRIES, Block, Dense, Lookup, Outer, stacked
 from fisherscope.fisher.fisher_side import WRITE_COST, add_fisher
 from fisherscope.fisher.passes import Owner, Passes, numbered
 from fisherscope.fisher.source import Piece, Source

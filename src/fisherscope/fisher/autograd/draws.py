@@ -11,8 +11,7 @@ from torch import Tensor
 from fisherscope.fisher.autograd.general import per_input_outputs
 from fisherscope.fisher.autograd.guard import gradients
 from fisherscope.fisher.autograd.measurement import Measurement
-from fisherscope.fisher.blocks import Block, Outer
-from fisherscope.fisher.combine import added
+from fisherscope.fisher.blocks import Block, Outer, added
 from fisherscope.fisher.exact import all_warnings, matrix_sums, noise_trace
 from fisherscope.fisher.layerwise.recorder import Recorder
 from fisherscope.fisher.layerwise.taps import Tap

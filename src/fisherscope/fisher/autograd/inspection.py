@@ -152,9 +152,9 @@ def agree(first: Tensor, second: Tensor) -> bool:
 def check_rows(model: TorchModel, measurement: Measurement, trace: Trace, sample: Batch) -> None:
     """Refuse a model that is random, or whose output for one input depends on the others."""
     others = torch.tensor([3, 2, 3]) % len(sample)
-    batches = [sample] + ([sample.take(others)] if len(sample) > 1 else [])
-    first, *second = plain_outputs(model, measurement, batches)
-    if not agree(first, trace.outputs):
+    batches = [sample, sample] + ([sample.take(others)] if len(sample) > 1 else [])
+    first, again, *second = plain_outputs(model, measurement, batches)
+    if not (agree(first, again) and agree(first, trace.outputs)):
         raise UnsupportedError(
             "The model gives different outputs for the same inputs, even in eval mode. Turn off "
             "its sampling, its state, and any dropout called with training=True."

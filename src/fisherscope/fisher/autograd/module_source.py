@@ -186,7 +186,8 @@ class ModuleSource(Source):
         self._per_position = self.measurement.root(first.outputs[:1, :1], sample).rows
         self._run = self._most_rows = rows = positions * self._per_position
         # On the Fisher side a row may be written out whole, in float64.
-        self._written = 8 * min(self.d, max_rank) * (self.d <= scored * self._per_position)
+        side = min(self.d, scored * self._per_position)
+        self._written = 8 * min(self.d, max_rank) * (side == self.d or max_rank * self.d <= 2**25)
         few = max(2 * self.d, _PIECE_ROWS) < rows and self.d <= max_rank
         if few and rows * self.d <= _COLUMN_ENTRIES and self._has_columns(sample):
             self._routes = ["columns"] * len(self._routes)

@@ -21,24 +21,16 @@ _DENSE_ENTRIES = 2**25
 _BINS, _SPAN = 2048, 48.0
 
 
-def bounded_spectrum(passes: Passes, max_rank: int, seed: int, *, layers: bool) -> Spectra:
+def bounded_spectrum(passes: Passes, max_rank: int, *, layers: bool) -> Spectra:
     source = passes.source
     diagonal = diagonals(passes, max_rank)
     if max_rank * source.d <= _DENSE_ENTRIES:
-        method, (eigenvalues, remainder) = (
-            "Nyström",
-            minorants.nystrom(passes, diagonal, max_rank, seed),
-        )
+        method, minorant = "Nyström", minorants.nystrom
     elif source.rows <= source.d:
-        method, (eigenvalues, remainder) = (
-            "kept rows",
-            minorants.kept_rows(passes, diagonal, max_rank),
-        )
+        method, minorant = "kept rows", minorants.kept_rows
     else:
-        method, (eigenvalues, remainder) = (
-            "Kronecker directions",
-            minorants.compression(passes, diagonal, max_rank),
-        )
+        method, minorant = "Kronecker directions", minorants.compression
+    eigenvalues, remainder = minorant(passes, diagonal, max_rank)
     eigenvalues = torch.nn.functional.pad(
         eigenvalues.clamp(min=0), (0, max_rank - len(eigenvalues))
     )
@@ -57,7 +49,7 @@ def bounded_spectrum(passes: Passes, max_rank: int, seed: int, *, layers: bool) 
     whole = floored(
         eigenvalues[None], trace[None], noise, engine, all_warnings(source, notes), ceilings
     )
-    return replace(whole, layers=_layers(passes, max_rank, seed) if layers else ())
+    return replace(whole, layers=_layers(passes, max_rank) if layers else ())
 
 
 def _binned(values: Tensor) -> tuple[Tensor, Tensor]:
@@ -72,7 +64,7 @@ def _binned(values: Tensor) -> tuple[Tensor, Tensor]:
     return totals / counts.clamp(min=1), counts
 
 
-def _layers(passes: Passes, max_rank: int, seed: int) -> tuple[Layer, ...]:
+def _layers(passes: Passes, max_rank: int) -> tuple[Layer, ...]:
     """Measure each layer on its own, so that those that fit are exact."""
     found = []
     for name, members in parameters_by_layer(passes.source).items():
@@ -81,6 +73,6 @@ def _layers(passes: Passes, max_rank: int, seed: int) -> tuple[Layer, ...]:
         if min(source.d, source.rows) <= max_rank:
             spectra = exact_spectrum(own, layers=False)
         else:
-            spectra = bounded_spectrum(own, max_rank, seed, layers=False)
+            spectra = bounded_spectrum(own, max_rank, layers=False)
         found.append(Layer(name, source.d, replace(spectra, warnings=())))
     return tuple(found)

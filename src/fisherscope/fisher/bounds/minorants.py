@@ -4,44 +4,88 @@ Each function returns eigenvalues that are at most F's own, and further values v
 log det(I + cF) ≤ Σ log(1 + c·eigenvalues) + Σ log(1 + c·v) for every c ≥ 0.
 """
 
+from collections.abc import Sequence
 from functools import partial
 
 import torch
 from torch import Tensor
 
 from fisherscope.core.errors import InputError
-from fisherscope.core.seeds import generator
 from fisherscope.execution.memory import require_memory
 from fisherscope.execution.runner import Sums
-from fisherscope.fisher.bounds.kronecker import Basis, Diagonals, rotated
+from fisherscope.fisher.blocks import Block
+from fisherscope.fisher.bounds.kronecker import Basis, Diagonals
 from fisherscope.fisher.fisher_side import add_fisher
 from fisherscope.fisher.gram_side import gram_sums
 from fisherscope.fisher.passes import Passes, zeros_in
-from fisherscope.fisher.products import fisher_products
 from fisherscope.fisher.source import Jacobian, Source
-from fisherscope.numerics.symmetric import descending_eigenvalues
+from fisherscope.numerics.symmetric import add_row_products, descending_eigenvalues
 
-_POWER_PASSES = 2
+# How many diagonal blocks of the remainder are decomposed; its other entries count one by one.
+_COLUMN_BLOCKS = 16
 # With no more rows than this many blocks of them, every block is decomposed.
 _ROW_BLOCKS = 4
 
 
-def nystrom(passes: Passes, diagonal: Diagonals, rank: int, seed: int) -> tuple[Tensor, Tensor]:
-    """F₀ = FQ(QᵀFQ)⁻¹QᵀF for a dense basis Q; then Hadamard's inequality on F - F₀."""
+def nystrom(passes: Passes, diagonal: Diagonals, rank: int) -> tuple[Tensor, Tensor]:
+    """F₀ = FQ(QᵀFQ)⁻¹QᵀF for the strongest Kronecker directions Q; then Fischer's on F - F₀.
+
+    A power pass would raise the lower bound by 1 or 2%, and loosen the upper one by more.
+    """
     source = passes.source
-    _require(source, 6 * rank * source.d)
-    start = torch.from_numpy(generator(seed, 0).standard_normal((rank, source.d))).to(source.device)
-    products = rotated(start.mul_(diagonal.columns), source, diagonal.basis, back=True)
-    for step in range(_POWER_PASSES + 1):
-        basis = torch.linalg.qr(products.T)[0].T.contiguous()
-        products = fisher_products(passes, basis, f"subspace {step + 1}")
-    values, vectors = torch.linalg.eigh(basis @ products.T)
+    _require(source, 4 * rank * source.d)
+    strongest = diagonal.columns.topk(rank)[1]
+    job = partial(_accumulate_strongest, diagonal.basis, strongest)
+    products = passes.over_rows("strongest directions", job)["products"]
+    products = products.to(diagonal.columns).div_(source.observations)
+    values, vectors = torch.linalg.eigh(products[:, strongest])
     # Inverting rounding noise could push F₀ above F.
     kept = values > 1e-13 * values[-1].abs()
     factor = (vectors[:, kept] * values[kept].rsqrt()).T @ products
-    remainder = diagonal.columns - rotated(factor, source, diagonal.basis).square_().sum(dim=0)
-    eigenvalues = descending_eigenvalues(factor @ factor.T)
-    return torch.nn.functional.pad(eigenvalues, (0, rank - len(eigenvalues))), remainder
+    del products
+    left, order = (diagonal.columns - factor.square().sum(dim=0)).sort(descending=True)
+    groups = order[: min(_COLUMN_BLOCKS * rank, source.d - int(kept.sum()))].split(rank)
+    sums = passes.over_rows("remainder", partial(_accumulate_groups, diagonal.basis, groups))
+    remainder = [left[sum(map(len, groups)) :]]
+    for number, group in enumerate(groups):
+        lower = sums.pop(f"group:{number}").to(factor).div_(source.observations)
+        remainder.append(descending_eigenvalues(lower - factor[:, group].T @ factor[:, group]))
+    eigenvalues = descending_eigenvalues(factor @ factor.T) if len(factor) else left[:0]
+    return eigenvalues, torch.cat(remainder)
+
+
+def _in_basis(basis: Basis, jacobian: Jacobian) -> dict[int, Block]:
+    return {index: block.projected(*basis[index]) for index, block in jacobian.blocks.items()}
+
+
+def _columns(source: Source, blocks: dict[int, Block], rows: int, wanted: Tensor) -> Tensor:
+    """Return the `wanted` rows of Jᵀ."""
+    found = torch.zeros(len(wanted), rows, dtype=torch.float64, device=source.device)
+    for index, block in blocks.items():
+        local = wanted.to(source.device) - source.parameters[index].offset
+        inside = (local >= 0) & (local < block.size)
+        if inside.any():
+            found[inside] = block.columns(local[inside])
+    return found
+
+
+def _accumulate_strongest(
+    basis: Basis, strongest: Tensor, source: Source, jacobian: Jacobian, sums: Sums
+) -> None:
+    products = zeros_in(sums, "products", source, len(strongest), source.d)
+    blocks = _in_basis(basis, jacobian)
+    columns = _columns(source, blocks, jacobian.piece.rows.numel(), strongest)
+    for index, block in blocks.items():
+        products[:, source.parameters[index].columns] += block.pull(columns)
+
+
+def _accumulate_groups(
+    basis: Basis, groups: Sequence[Tensor], source: Source, jacobian: Jacobian, sums: Sums
+) -> None:
+    blocks = _in_basis(basis, jacobian)
+    for number, group in enumerate(groups):
+        lower = zeros_in(sums, f"group:{number}", source, len(group), len(group))
+        add_row_products(lower, _columns(source, blocks, jacobian.piece.rows.numel(), group))
 
 
 def kept_rows(passes: Passes, diagonal: Diagonals, rank: int) -> tuple[Tensor, Tensor]:
@@ -56,10 +100,7 @@ def kept_rows(passes: Passes, diagonal: Diagonals, rank: int) -> tuple[Tensor, T
         lower = gram_sums(passes, chosen=chosen.cpu(), stage=f"rows from {start}")["matrix"]
         lower = lower.to(lengths).div_(passes.source.observations)
         missed = (lower.diagonal() - diagonal.rows[chosen]).abs().sum()
-        if (
-            passes.source.streamed
-            and missed > 1e-2 * lengths.sum() * len(chosen) / live + 1e-2 * lower.trace()
-        ):
+        if passes.source.streamed and missed > 1e-2 * lower.trace():
             raise InputError("The DataLoader's order changes between passes. Turn off shuffling.")
         found.append(descending_eigenvalues(lower))
         del lower

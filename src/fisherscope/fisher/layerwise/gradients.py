@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 
-from fisherscope.fisher.blocks import Block, Outer
-from fisherscope.fisher.combine import added
+from fisherscope.fisher.blocks import Block, Outer, added
 from fisherscope.fisher.layerwise.taps import Layout, Tap
 
 

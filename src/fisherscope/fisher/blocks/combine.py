@@ -5,7 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from fisherscope.fisher.blocks import Block, Dense, Lookup, Outer, Sum, sum_of
+from fisherscope.fisher.blocks.base import Block, Dense, Sum, sum_of
+from fisherscope.fisher.blocks.lookup import Lookup
+from fisherscope.fisher.blocks.outer import Outer
 
 
 def _form(block: Block) -> tuple[object, ...]:

@@ -1,0 +1,1 @@
+"""Workloads and peers that several benchmarks share."""
