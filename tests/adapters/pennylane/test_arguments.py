@@ -40,9 +40,13 @@ def nested(w):
         lambda x, w: gates(x, nested(w)),
         lambda x, w: gates(x, [*w[:2], *w[2:4]]),
         lambda x, w: gates(x, w.reshape(2, 2).ravel()),
+        lambda x, w: gates(x, qml.math.reshape(w, (4,))),
+        lambda x, w: gates(x, torch.reshape(w, (4,))),
+        lambda x, w: gates(x, w.view(2, 2).flatten()),
+        lambda x, w: (lambda a, b: gates(x, [w[0, 0], w[0, 1], a, b]))(*w[1]),
         lambda a, x, b, unused=3: gates(x, [a, b[0], b[1], b[2]]),
     ],
-    ids=range(7),
+    ids=range(11),
 )
 def test_the_weights_shape_follows_from_their_use(function, expected):
     assert adapt(on_qubits(function), X).model.theta is None
@@ -56,9 +60,10 @@ def test_the_weights_shape_follows_from_their_use(function, expected):
         lambda x, w: gates(x, [w[0], w[1], w[2], w[-1]]),
         lambda x, w: gates(x, [w[i] for i in range(len(w))]),
         lambda x, w: gates(x, w[0:]),
+        lambda x, w: ([qml.Rot(*row, wires=0) for row in w], qml.probs(0))[1],
         lambda x, w: (qml.BasicEntanglerLayers(w, [0, 1]), qml.probs(0))[1],
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_shape_that_is_open_is_never_guessed(function):
     with pytest.raises(fs.FisherscopeError, match=r"shape of w cannot be told.*\(X, weights\)"):

@@ -144,6 +144,20 @@ def test_other_circuits_run_through_pennylane(name):
     check(node(UNTRANSLATED[name]), InterfaceModel)
 
 
+def test_amplitude_embedding_is_still_batched_over_the_draws():
+    calls = []
+
+    @preparing
+    def body(x, w):
+        calls.append(1)
+        UNTRANSLATED["amplitudes"](x, w)
+
+    adapted = adapt(node(body), (X, THETA))
+    calls.clear()
+    matrices(adapted.model, [THETA] * 5, adapted.X)
+    assert len(calls) == len(X)
+
+
 def test_a_noise_channel_is_handled_exactly():
     @qml.qnode(qml.device("default.mixed", wires=1))
     def noisy(theta):

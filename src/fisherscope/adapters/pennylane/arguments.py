@@ -5,13 +5,14 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pennylane as qml
 import torch
 from torch import Tensor
 
-from fisherscope.adapters.pennylane.shapes import ShapeProbe
+from fisherscope.adapters.pennylane.shapes import probed_shapes
 from fisherscope.core.errors import InputError
 from fisherscope.models.circuits.inputs import input_rows, real_tensor
 
@@ -151,19 +152,19 @@ def _given(X: Any, defaults: dict[str, Any]) -> dict[str, Any]:
 
 
 def _probed(qnode: Any, weights: dict[str, Any], others: dict[str, Any]) -> Shapes:
-    """Return the weights' shapes, finding those that are None by one trial call."""
-    probes = {name: ShapeProbe() for name, value in weights.items() if value is None}
+    """Return the weights' shapes, finding those that are None by trial calls."""
+    missing = [name for name, value in weights.items() if value is None]
     arguments = {**others, **{name: v for name, v in weights.items() if v is not None}}
     try:
-        qml.tape.make_qscript(qnode.func)(**arguments, **probes)
+        found = probed_shapes(partial(qml.tape.make_qscript(qnode.func), **arguments), missing)
     except Exception as error:
         widths = [f"{n} of shape {tuple(v.shape)}" for n, v in others.items() if torch.is_tensor(v)]
         raise InputError(
-            f"The shape of {', '.join(probes)} cannot be told from a trial call of the QNode"
+            f"The shape of {', '.join(missing)} cannot be told from a trial call of the QNode"
             f"{''.join(f' with {text}' for text in widths)} ({type(error).__name__}: {error}). "
             f"Check the width of X. {_GIVE_WEIGHTS}"
         ) from error
     return {
-        name: tuple(probes[name].extents if value is None else value.shape)
+        name: found[name] if value is None else tuple(value.shape)
         for name, value in weights.items()
     }

@@ -3,6 +3,7 @@
 import itertools
 import math
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import pennylane as qml
@@ -20,7 +21,7 @@ from fisherscope.models.rows import RowModel
 
 # A density matrix holds probabilities, not their roots, to absolute precision.
 _LEAST_MIXED_PROBABILITY = 1e-13
-_SLOWEST = 2
+_SLOWEST = 3
 _STEP = 1e-4
 ZERO_PROBABILITY = (
     "An outcome has probability 0 at some of these weights and inputs, and PennyLane's derivatives "
@@ -66,7 +67,7 @@ class InterfaceModel(RowModel):
         self.noise = 4 * torch.finfo(torch.float64).eps * math.sqrt(depth)
         self._route = self._fastest_route(_first(inputs))
 
-    def _probabilities(self, theta: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+    def _probabilities(self, theta: Tensor, x: Any) -> tuple[Tensor, Tensor]:
         tape = self._call.tape(theta, x)
         same = len(tape.measurements) == len(self._declared) and all(
             qml.equal(now, before, check_interface=False, check_trainability=False, rtol=0, atol=0)
@@ -104,12 +105,14 @@ class InterfaceModel(RowModel):
         one = torch.func.jacrev(self._probabilities, has_aux=True)
         return torch.vmap(torch.vmap(one, (None, 0)), (0, None))(thetas, inputs)
 
-    def _input_by_input(self, thetas: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        one = torch.func.jacrev(self._probabilities, has_aux=True)
-        gradients, values = zip(
-            *[torch.vmap(one, (0, None))(thetas, x) for x in inputs], strict=True
-        )
+    def _input_by_input(self, thetas: Tensor, inputs: Any) -> tuple[Tensor, Tensor]:
+        ones = [torch.func.jacrev(partial(self._probabilities, x=x), has_aux=True) for x in inputs]
+        gradients, values = zip(*[torch.vmap(one)(thetas) for one in ones], strict=True)
         return torch.stack(gradients, dim=1), torch.stack(values, dim=1)
+
+    def _array_by_array(self, thetas: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        # Templates that validate an input read it with NumPy, which no tensor allows under vmap.
+        return self._input_by_input(thetas, inputs.numpy())
 
     def _pair_by_pair(self, thetas: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
         outcomes = sum(one.outcomes for one in self._measurements)
@@ -125,11 +128,11 @@ class InterfaceModel(RowModel):
         return gradients, values
 
     def _derivatives(self, thetas: Tensor, inputs: Tensor, route: int) -> tuple[Tensor, Tensor]:
-        """Return ∂p (draws, inputs, outcomes, d) and p, by one of three routes, fastest first."""
-        method = (self._all_at_once, self._input_by_input, self._pair_by_pair)[route]
+        """Return ∂p (draws, inputs, outcomes, d) and p, by one of four routes, fastest first."""
+        routes = self._all_at_once, self._input_by_input, self._array_by_array, self._pair_by_pair
         try:
             with torch.inference_mode(False), torch.enable_grad():
-                return method(thetas.detach().clone(), inputs.clone())
+                return routes[route](thetas.detach().clone(), inputs.clone())
         except FisherscopeError:
             raise
         except Exception as error:
@@ -166,7 +169,11 @@ class InterfaceModel(RowModel):
 
     def rows(self, thetas: Tensor, inputs: Tensor | None) -> Tensor:
         inputs = _first(None) if inputs is None else inputs
-        gradients, values = self._derivatives(thetas, inputs, self._route)
+        try:
+            gradients, values = self._derivatives(thetas, inputs, self._route)
+        except UnsupportedError:
+            # Another input can take a branch that does not batch.
+            gradients, values = self._derivatives(thetas, inputs, _SLOWEST)
         if not (gradients.isfinite().all() and values.isfinite().all()):
             raise InputError(
                 "The QNode's probabilities or their derivatives are not finite at some of these "

@@ -14,7 +14,10 @@ _TORCH_NAMES = {
     **{"asin": "arcsin", "acos": "arccos", "atan": "arctan", "cat": "concatenate"},
     **{"mul": "multiply", "sub": "subtract", "div": "divide", "pow": "power"},
     **{name: name for name in ("sin", "cos", "tan", "arcsin", "arccos", "arctan", "tanh", "exp")},
-    **{name: name for name in ("log", "sqrt", "abs", "add", "matmul", "dot", "stack", "sum")},
+    **{
+        name: name
+        for name in ("reshape", "log", "sqrt", "abs", "add", "matmul", "dot", "stack", "sum")
+    },
 }
 
 
