@@ -31,7 +31,7 @@ _LEAST_SQUARES = (
     *(linear.MultiTaskElasticNetCV, linear.MultiTaskLassoCV, linear.OrthogonalMatchingPursuit),
 )
 _ACTIVATIONS = {"identity": None, "logistic": torch.sigmoid, "tanh": torch.tanh, "relu": torch.relu}
-_NETWORK_FAMILIES = {
+_NETWORK_FAMILIES: dict[str, Callable[[], Family]] = {
     "softmax": Categorical,
     "logistic": Bernoulli,
     "identity": Gaussian,

@@ -54,6 +54,7 @@ def adapt(results: Any, X: Any) -> Fitted:
         inverse_link = INVERSE_SCALES[scale]
 
     offset = _offset(model) if own_rows else None
+    inputs: tuple[Tensor, ...]
     inputs = (design,) if offset is None else (design, torch.from_numpy(offset))
     with torch.no_grad():
         outputs = predictor(*inputs)

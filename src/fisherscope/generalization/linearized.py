@@ -36,7 +36,8 @@ class _Linearized(Posterior):
         return tensor.reshape(*self._shape, *values.shape[1:])
 
     def _spread(self, average: Measure, delta: float) -> Tensor:
-        return _spread_about_average(*map(self._shaped, self._log_mass_and_errors(delta)), delta)
+        log_mass, errors = map(self._shaped, self._log_mass_and_errors(delta))
+        return _spread_about_average(log_mass, errors, delta)
 
     def _warnings(self) -> tuple[str, ...]:
         return self._cautions

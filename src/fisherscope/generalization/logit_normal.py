@@ -1,7 +1,7 @@
 """The δ-estimate of class probabilities whose logits are Gaussian.
 
 No closed form exists. Inputs are grouped by how widely their logits spread, and each group gets
-the cheapest quadrature that is accurate to about 1e-9, or seeded draws if that is too dear.
+the cheapest quadrature that is good to seven digits, or seeded draws if that is too dear.
 """
 
 import math

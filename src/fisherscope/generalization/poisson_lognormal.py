@@ -1,4 +1,4 @@
-"""The δ-estimate of a count whose log rate is Gaussian, by quadrature good to about 1e-9.
+"""The δ-estimate of a count whose log rate is Gaussian, by quadrature good to seven digits or more.
 
 p̂(k)^δ = E[Poisson(k | λ)^δ] is integrated about its own mode, for each k. Sums over k run over
 the integers up to 40 and, blended smoothly, over a logarithmic grid beyond, so a rate of a
@@ -25,10 +25,8 @@ def count_log_measure(
     counts: np.ndarray, means: np.ndarray, variances: np.ndarray, delta: float
 ) -> np.ndarray:
     """Return log p̂(counts), broadcast. At δ = 1 this is the log posterior predictive."""
-    counts, means, variances = np.broadcast_arrays(counts, means, variances)
     _check(means, variances, delta)
-    flat = (np.asarray(array, np.float64).ravel() for array in (counts, means, variances))
-    return _integrals(*flat, delta)[0].reshape(counts.shape)
+    return _integrals(counts, means, variances, delta)[0]
 
 
 def count_mass_and_errors(
@@ -45,12 +43,9 @@ def count_mass_and_errors(
     log_mass = -(1 - delta) * deficits
     rows = np.flatnonzero(np.maximum(rates, 1) * variances * max(1, delta) > 1e-7)
     with task("Laplace posterior", len(rows)) as advance:
-        for part, counts, weights in count_grids(means[rows], variances[rows], delta):
+        for part, counts, weights in _count_grids(means[rows], variances[rows], delta):
             at = rows[part]
-            grid = (np.broadcast_to(v[at, None], counts.shape).ravel() for v in (means, variances))
-            logs, gains = (
-                v.reshape(counts.shape) for v in _integrals(counts.ravel(), *grid, delta)
-            )
+            logs, gains = _integrals(counts, means[at, None], variances[at, None], delta)
             log_mass[at] = special.logsumexp(logs, b=weights, axis=1)
             deficits[at] = (weights * np.exp(logs) * gains).sum(axis=1)
             advance(len(at))
@@ -61,7 +56,7 @@ def count_mass_and_errors(
     return log_mass, np.maximum(-np.expm1(delta * log_mass) / (delta * (1 - delta)), 0)
 
 
-def count_grids(
+def _count_grids(
     means: np.ndarray, variances: np.ndarray, delta: float
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Yield some inputs, with counts and weights (inputs, nodes) that sum p̂ over all counts."""
@@ -86,12 +81,6 @@ def count_grids(
                 side = np.where(np.arange(whole + spaced) < whole, -1, 1)
                 weights *= special.ndtr(side * (counts - (_BLEND_START + _BLEND_END) / 2) / 2.8)
             yield part, counts, weights
-
-
-def poisson_log_pmf(counts: np.ndarray, log_rates: np.ndarray) -> np.ndarray:
-    """Return log Poisson(counts | rates), with no cancellation at large counts."""
-    gaps = log_rates - np.log(np.maximum(counts, 1))
-    return _log_pmf(counts, _log_peak(counts), gaps)
 
 
 def _check(means: np.ndarray, variances: np.ndarray, delta: float) -> None:
@@ -131,9 +120,19 @@ def _integrals(
     counts: np.ndarray, means: np.ndarray, variances: np.ndarray, delta: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return log p̂(k) and, for δ near 1, (p̂₁(k)/p̂(k) - 1)/(1 - δ), where p̂₁ has δ = 1."""
+    arrays = np.broadcast_arrays(counts, means, variances)
+    counts, means, variances = (np.asarray(array, np.float64).ravel() for array in arrays)
+    logs, gains = _flat_integrals(counts, means, variances, delta)
+    return logs.reshape(arrays[0].shape), gains.reshape(arrays[0].shape)
+
+
+def _flat_integrals(
+    counts: np.ndarray, means: np.ndarray, variances: np.ndarray, delta: float
+) -> tuple[np.ndarray, np.ndarray]:
     if delta == 0:
         lost = np.exp(means) * np.expm1(variances / 2)
-        return poisson_log_pmf(counts, means) - lost, np.zeros_like(means)
+        gaps = means - np.log(np.maximum(counts, 1))
+        return _log_pmf(counts, _log_peak(counts), gaps) - lost, np.zeros_like(means)
     spreads = np.sqrt(np.maximum(variances, 1e-200))
     modes, gaps, curvatures = _modes(counts, means, spreads, delta)
     widths = spreads / np.sqrt(1 + curvatures)
