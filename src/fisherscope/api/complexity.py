@@ -106,8 +106,8 @@ def complexity(
     limits, gaussian = noise_limits(noise, engine), gaussian_family(engine)
     if limits is None and gaussian and not isinstance(model, torch.nn.Module):
         engine.source.warnings.append(
-            f"The standard deviation of the noise is taken as known, at {gaussian.variance**0.5:.4g}"
-            ". To count it as a parameter, pass noise=(low, high)."
+            f"The standard deviation of the noise is taken to be {gaussian.variance**0.5:.4g}. "
+            "To count it as a parameter, pass noise=(low, high)."
         )
     return approximation(measured_volume(job, engine, limits), sizes, job)
 

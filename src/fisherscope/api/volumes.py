@@ -128,7 +128,7 @@ def measured_volume(
 def _require_small(engine: AutomaticEngine) -> None:
     if engine.sampled:
         raise UnsupportedError(
-            "The model's labels are sampled, which leaves det F unknown. Use fs.effective_dimension."
+            "The labels are sampled, which leaves det F unknown. Use fs.effective_dimension."
         )
     if _MOST_PARAMETERS < engine.d <= engine.rows:
         raise TooLargeError(

@@ -32,6 +32,7 @@ class Extent:
         self.d = d = engine.d
         self.has_faces = isinstance(domain, Box)
         self.region: Region
+        self._where = domain.where if isinstance(domain, Box) else None
         if isinstance(domain, Box):
             self.region = BoxRegion(domain, d)
             self.low, self.high = domain.limits(d)
@@ -49,6 +50,16 @@ class Extent:
     @property
     def widths(self) -> np.ndarray:
         return self.high - self.low
+
+    def has_quick_constraint(self) -> bool:
+        """Return whether there is a `where`, and it can judge many vectors in one call."""
+        if self._where is None:
+            return False
+        try:
+            torch.vmap(self._where)(self.at(np.full((2, self.d), 0.5)))
+        except Exception:  # It branches, or leaves torch.
+            return False
+        return True
 
     def kept_inside(self, normals: np.ndarray) -> np.ndarray:
         """Return normal vectors that stop short of the faces, where F is often infinite."""

@@ -6,11 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fisherscope.core.errors import UnsupportedError
 from fisherscope.fisher.autograd.module_source import ModuleSource
 from fisherscope.fisher.automatic import AutomaticEngine
+from fisherscope.fisher.build import build_engine
 from fisherscope.fisher.row_engine import RowSource
 from fisherscope.models.batch import Batch, joined
-from fisherscope.models.inputs import Inputs
 from fisherscope.models.readout import Readout
 
 # Setting up one more engine, and calling it, costs about as much as this many inputs.
@@ -28,6 +29,8 @@ class Trials:
 def distinct_trials(engine: AutomaticEngine, repeats: np.ndarray | None = None) -> Trials | None:
     """Merge equal inputs, each row counting `repeats` times. Return None if they do not stack."""
     whole = _whole(engine)
+    if whole is None and repeats is not None:
+        raise UnsupportedError("counts= needs inputs of one shape. Pass one row for each trial.")
     if whole is None:
         return None
     columns = [t.reshape(len(whole), -1).cpu().contiguous() for t in whole.tensors]
@@ -44,14 +47,17 @@ def engine_on(engine: AutomaticEngine, inputs: Batch) -> AutomaticEngine:
     """Return the same model's engine on some of its inputs."""
     if len(inputs) == engine.inputs:
         return engine
-    source, options = engine.source, {"max_rank": engine.max_rank, "seed": engine.seed}
+    source = engine.source
     if isinstance(source, RowSource):
-        rows = RowSource(source.model, inputs.args[0], source.family_name)
-        return AutomaticEngine(rows, **options)
+        return build_engine(source.model, inputs.args[0], family=source.family_name)
     assert isinstance(source, ModuleSource)
-    readout, family = source.measurement.readout, source.measurement.family
-    some = Inputs(inputs.kwargs or inputs.args)
-    return AutomaticEngine(ModuleSource(source.model, some, readout, family, **options), **options)
+    return build_engine(
+        source.model.module,
+        inputs.kwargs or inputs.args,
+        family=source.measurement.family,
+        params=source.model.parameters(),
+        device=source.device,
+    )
 
 
 class Experiment:

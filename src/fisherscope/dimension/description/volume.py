@@ -8,8 +8,9 @@ from scipy import special
 
 from fisherscope.core.errors import UnsupportedError
 from fisherscope.dimension.blocks import operations
+from fisherscope.dimension.description import pilot
 from fisherscope.dimension.description.proposal import Proposal
-from fisherscope.dimension.description.sampler import Sampler, Weighed, adapted_proposal
+from fisherscope.dimension.description.sampler import Candidates, Sampler, Weighed
 from fisherscope.numerics.log_means import effective_size, log_sum, shares
 
 _STREAM, _REPLICATES = 13, 16
@@ -21,6 +22,10 @@ _CHEAP_OPERATIONS = 2e10
 _HEAVIEST_TAIL = 0.75
 _ENOUGH_DRAWS = 100
 _MOST_ON_THE_RIM = 0.03
+_INFINITE = (
+    "The integral appears to be infinite: F grows too fast toward a face of the box, as it does "
+    "for a scale parameter near 0. Keep the domain away from that face."
+)
 
 
 @dataclass(frozen=True)
@@ -54,37 +59,40 @@ def fisher_volume(sampler: Sampler, tolerance: float) -> Volume:
     """Double the draws until the error is within `tolerance` or the budget is spent."""
     experiment, budget = sampler.experiment, sampler.budget
     cheap = _CHEAP_OPERATIONS / sum(operations(part) for part, _ in experiment.parts)
-    _require_regular(sampler, int(np.clip(min(cheap / 8, budget.evaluations / 8), 8, 256)))
-    proposal = adapted_proposal(sampler, tolerance)
+    probe = _regular_probe(sampler, int(np.clip(min(cheap, budget.evaluations) / 8, 8, 256)))
+    sampler = pilot.with_singular_walls(sampler, probe.normals)
+    proposal = pilot.adapted_proposal(sampler, probe, tolerance)
     points = sampler.points([(_STREAM, replicate) for replicate in range(_REPLICATES)])
     tally, volume = _Tally(sampler, proposal), None
     fitting = min(_FIRST_DRAWS, max(cheap, 256), budget.affordable())
     count = 1 << int(math.log2(max(_REPLICATES, fitting)))
     while tally.tried < _MOST_DRAWS:
         drawn = sampler.candidates(proposal, points, count)
-        if tally.tried and len(drawn.normals) > budget.affordable():
+        if tally.tried and len(drawn) > budget.affordable():
             break
         count = tally.tried = tally.tried + drawn.tried
-        if len(drawn.normals):
-            tally.add(drawn.normals, drawn.streams)
+        if len(drawn):
+            tally.add(drawn)
         volume = tally.volume()
-        if volume is not None and volume.error <= tolerance:
+        if volume is not None and (volume.error <= tolerance or volume.doubt == _INFINITE):
             break
     if volume is None:
         raise _singular("at every point that was tried")
     return volume
 
 
-def _require_regular(sampler: Sampler, draws: int) -> None:
-    experiment, proposal = sampler.experiment, sampler.first_proposal()
+def _regular_probe(sampler: Sampler, draws: int) -> Candidates:
+    """Return a few draws, at one or more of which F is regular."""
+    experiment, proposal = sampler.experiment, pilot.first_proposal(sampler.extent)
     if experiment.rows < experiment.d:
         raise _singular(
             f"everywhere: the distinct inputs give it a rank of at most {experiment.rows:,} for "
             f"{experiment.d:,} parameters"
         )
-    normals = sampler.pilot_draws(proposal, 0, draws).normals
-    if not np.isfinite(sampler.weigh(proposal, normals).logs).any():
-        raise _singular(f"to rounding at all {len(normals):,} points that were tried")
+    probe = pilot.pilot_draws(sampler, proposal, 0, draws, enough=min(draws, 16))
+    if not np.isfinite(sampler.weigh(proposal, probe).logs).any():
+        raise _singular(f"to rounding at all {len(probe):,} points that were tried")
+    return probe
 
 
 def _singular(where: str) -> UnsupportedError:
@@ -104,9 +112,9 @@ class _Tally:
         self._parts: list[tuple[Weighed, np.ndarray, np.ndarray]] = []
         self.tried = 0
 
-    def add(self, normals: np.ndarray, streams: np.ndarray) -> None:
-        weighed = self._sampler.weigh(self._proposal, normals)
-        self._parts.append((weighed, streams, self._sampler.extent.on_the_rim(normals)))
+    def add(self, drawn: Candidates) -> None:
+        weighed = self._sampler.weigh(self._proposal, drawn)
+        self._parts.append((weighed, drawn.streams, self._sampler.extent.on_the_rim(drawn.mapped)))
 
     def volume(self) -> Volume | None:
         if not any(np.isfinite(part.logs).any() for part, _, _ in self._parts):
@@ -155,10 +163,7 @@ def _tail(weights: np.ndarray) -> tuple[float, float]:
 
 def _doubt(rim: float, index: float, draws: float) -> str | None:
     if rim > _MOST_ON_THE_RIM:
-        return (
-            "The integral appears to be infinite: F grows too fast toward a face of the box, as "
-            "it does for a scale parameter near 0. Keep the domain away from that face."
-        )
+        return _INFINITE
     if index > _HEAVIEST_TAIL or draws < _ENOUGH_DRAWS:
         return (
             f"A few draws carry the integral ({draws:.3g} are effective), so it may be much "
