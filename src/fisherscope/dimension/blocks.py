@@ -36,7 +36,7 @@ def spectra_in_blocks(
 ) -> Iterator[Spectra]:
     """Yield the spectra of each block of parameter values, in order."""
     if operations(engine) < _SPLIT_OPERATIONS:
-        parts = ((block, layers) for block in blocks)
+        parts = ((block, layers) for block in _primed(engine, blocks))
         yield from map(unpacked, runner.each(stage, _block_spectra, engine, parts))
         return
     for index, block in enumerate(blocks):
@@ -69,6 +69,17 @@ def packed(spectra: Spectra) -> Sums:
 def unpacked(tensors: Sums) -> Spectra:
     arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
     return rebuilt(arrays, json.loads(arrays["words"].tobytes()))
+
+
+def _primed(engine: Engine, blocks: Iterable[Tensor]) -> Iterator[Tensor]:
+    """An engine checks its route for batches at the first draw it meets where F is not zero.
+
+    Meeting that draw here gives every worker, and every resumed run, the same route.
+    """
+    for index, block in enumerate(blocks):
+        if index == 0 and block_size(engine) > 1 and engine.side <= engine.max_rank:
+            any(engine.spectra(theta[None]).traces.any() for theta in block[:8])
+        yield block
 
 
 def _block_spectra(engine: Engine, part: tuple[Tensor, bool]) -> Sums:

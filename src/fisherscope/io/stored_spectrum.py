@@ -23,7 +23,12 @@ def write_spectrum(path: Any, sample: Sample, setting: Setting) -> None:
         "replicates": sample.replicates.astype(np.int64),
         "mean_traces": sample.mean_traces,
     }
-    description = {"method": sample.method, "reach": sample.reach, "setting": vars(setting), **words}
+    description = {
+        "method": sample.method,
+        "reach": sample.reach,
+        "setting": vars(setting),
+        **words,
+    }
     write_sealed(as_path("path", path), _FORMAT, _VERSION, arrays, description)
 
 

@@ -34,7 +34,7 @@ def refine(problem: Problem, low: np.ndarray, high: np.ndarray, share: float) ->
     """Raise the order until three rules agree, within `share` of the budget.
 
     Returns:
-        The last three rules, or None if F was zero at every node.
+        The last three rules, or None if F was zero at every node of the third.
     """
     rules: list[Rule] = []
     sample, error = None, math.inf
@@ -47,7 +47,9 @@ def refine(problem: Problem, low: np.ndarray, high: np.ndarray, share: float) ->
             if len(rules) == 3 and (error <= min(aim, problem.tolerance or aim) or not fits):
                 break
             rules = [*rules[-2:], _rule(problem, low, high, order, optional=len(rules) == 3)]
-            if len(rules) == 3 and rules[-1][0].traces.any():
+            if len(rules) == 3:
+                if not rules[-1][0].traces.any():
+                    break
                 sample = _sample(rules)
                 error = relative_error(problem.readings(sample))
     return sample

@@ -124,7 +124,9 @@ def _with_islands(
     run = climb(problem, (_ISLANDS, *key), design.ladder, count, design.particles)
     traces = normaliser.means((_TRACES, *key), count, design.trace_size)
     if sample is None:
-        return Sample(SMC, run.spectra, run.log_weights, run.islands, traces, max(problem.resolutions))
+        return Sample(
+            SMC, run.spectra, run.log_weights, run.islands, traces, max(problem.resolutions)
+        )
     return Sample(
         SMC,
         joined([sample.spectra, run.spectra]),

@@ -21,7 +21,7 @@ _STREAM = 1
 JUDGED_FROM = 256
 _CHEAP_OPERATIONS = 2e10
 # F may be zero on most of a domain, as where ReLU units are dead; look this far for the rest.
-_SEARCHED = 4096
+_SEARCHED = 1024
 
 
 class UniformDraws:

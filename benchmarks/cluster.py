@@ -1,0 +1,54 @@
+"""Two single-threaded dask workers against one, on draws and on particles."""
+
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from distributed import Client, LocalCluster
+
+import fisherscope as fs
+from benchmarks.measure import check_agreement, show, target, timed
+
+JOBS = {
+    "draws of a tanh net 8-16-5": ((8, 16, 5), {"method": "sobol", "budget": 2048}),
+    "particles of a tanh net 4-5-5": ((4, 5, 5), {"method": "smc"}),
+}
+
+
+def measure(widths: tuple[int, int, int], client: Client, **options: Any) -> list[float]:
+    features, hidden, classes = widths
+    net = torch.nn.Sequential(
+        torch.nn.Linear(features, hidden), torch.nn.Tanh(), torch.nn.Linear(hidden, classes)
+    ).double()
+    X = np.random.default_rng(0).standard_normal((100, features))
+    result = fs.effective_dimension(
+        net, X, n=1e4, family="categorical", domain=fs.Box(-1, 1), client=client, **options
+    )
+    return [result.value, result.lower, result.upper]
+
+
+def main() -> None:
+    # The client only sorts results, and should not take a core from the workers.
+    torch.set_num_threads(1)
+    with ExitStack() as stack:
+        clients = []
+        for workers in (1, 2):
+            loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+            cluster = LocalCluster(n_workers=workers, threads_per_worker=1, **loopback)
+            clients.append(stack.enter_context(Client(stack.enter_context(cluster))))
+            # Workers import torch at their first task.
+            measure((2, 2, 2), clients[-1], method="sobol", budget=4096)
+        for name, (widths, options) in JOBS.items():
+            (slow, first), (fast, second) = (
+                timed(partial(measure, widths, client, **options), repeats=1) for client in clients
+            )
+            check_agreement(first, second, 1e-9)
+            print(name)
+            show("one worker", slow, "s")
+            target("speed-up with two", slow / fast, least=1.6, unit="×")
+
+
+if __name__ == "__main__":
+    main()
