@@ -12,6 +12,7 @@ from fisherscope.adapters.distributions import (
     same_placement,
     title,
 )
+from fisherscope.api.switches import switch
 from fisherscope.core.arguments import real_number
 from fisherscope.core.errors import InputError, UnsupportedError
 from fisherscope.divergences.closed_forms import has_closed_form
@@ -26,6 +27,7 @@ from fisherscope.numerics.real_arrays import (
     check_measure,
     common_shape,
     extremes,
+    in_range,
     real_array,
 )
 
@@ -58,6 +60,7 @@ def divergence(p: Any, q: Any, delta: float, *, log: bool = False, shares: bool 
         array([0.5, 1.5])
     """
     delta = real_number("delta", delta)
+    log, shares = switch("log", log), switch("shares", shares)
     if is_distribution(p) or is_distribution(q):
         return _between_objects(p, q, delta, log, shares)
     _check_labels(p, q)
@@ -99,7 +102,7 @@ def delta_coordinates(p: Any, delta: float, *, inverse: bool = False) -> Any:
     delta = real_number("delta", delta)
     array = real_array("p", p)
     origin, values = Origin.of(array), as_float64(array)
-    if not inverse:
+    if not switch("inverse", inverse):
         check_measure("p", values)
         return origin.restore(values.abs() ** delta / delta if delta else torch.log(values))
     least, greatest = extremes(delta * values if delta else values)
@@ -133,7 +136,7 @@ def _between_objects(p: Any, q: Any, delta: float, log: bool, shares: bool) -> A
         )
     if log or (shares and not finite):
         raise InputError("log= is for arrays, and shares= for finitely many outcomes. Drop it.")
-    return origin.restore((finite_shares if shares else law_divergence)(p, q, delta))
+    return origin.restore(in_range((finite_shares if shares else law_divergence)(p, q, delta)))
 
 
 def _measure(name: str, value: Any, log: bool) -> Array:

@@ -34,6 +34,7 @@ def draws_posterior(
     draws: Any, axes: Axes, weights: Any, family: Any, sd: Any
 ) -> tuple[MeasureDraws | LawDraws, Origin, tuple[str, ...]]:
     """Return the posterior that `Ensemble`'s arguments describe, their origin, and warnings."""
+    family = None if family is None else one_of("family", family, FAMILY_NAMES)
     if (sd is not None) != (family == "gaussian"):
         raise InputError('The family "gaussian" holds means, and sd= their spread. Pass both.')
     if is_distribution(draws):
@@ -42,7 +43,7 @@ def draws_posterior(
             raise InputError("A distribution object takes no family=, shift or labels. Drop them.")
         return law_posterior(given.law, axes, weights), Origin.of(given.origin, weights), ()
 
-    family = one_of("family", "probabilities" if family is None else family, FAMILY_NAMES)
+    family = family or "probabilities"
     array = real_array(_NAME, draws)
     origin = Origin.of(array, weights, sd)
     order = _axis_order(axes, tuple(array.shape), family in USES_LAST_AXIS)

@@ -12,11 +12,12 @@ from fisherscope.api.predictions import (
     check_comparable,
     check_normalised,
 )
+from fisherscope.api.switches import switch
 from fisherscope.core.arguments import real_number
 from fisherscope.generalization.errors import excess_error, irreducible_error, normalised
 from fisherscope.generalization.posterior import Measure, Posterior, delta_average
 from fisherscope.numerics.autocorrelation import chain_error
-from fisherscope.numerics.real_arrays import Origin
+from fisherscope.numerics.real_arrays import Origin, in_range
 from fisherscope.render.progress import showing_progress
 
 _LARGEST_R_HAT = 1.05
@@ -75,13 +76,14 @@ def generalization_error(
           total        0.836988
     """
     posterior, delta = as_posterior(posterior), real_number("delta", delta)
+    normalized = switch("normalized", normalized)
     given, origin = (None, Origin()) if q is None else as_prediction("q", q)
     if given is not None and normalized:
         check_normalised("q", given, origin)
     average = delta_average(posterior, delta)
     if given is not None:
         check_comparable("q", given.law, average.law.support, average.law.shape)
-    return error_split(posterior, average, given, delta, origin, normalized=bool(normalized))
+    return error_split(posterior, average, given, delta, origin, normalized=normalized)
 
 
 def error_split(
@@ -111,7 +113,7 @@ def error_split(
         warnings += _chain_warnings(own)
 
     means = [origin.restore(part.mean()) for part in (irreducible, excess)]
-    each = [origin.restore(part) for part in (irreducible, excess)]
+    each = [origin.restore(in_range(part)) for part in (irreducible, excess)]
     kind = "exact" if best is None else "estimate"
     split = Split(each[0] + each[1], *each)
     return GeneralizationError(

@@ -15,6 +15,7 @@ from fisherscope.divergences.finite import Finite
 from fisherscope.divergences.laws import Law, Normal, Poisson, ScalarLaw, StudentT
 from fisherscope.generalization import projection
 from fisherscope.generalization.posterior import Measure
+from fisherscope.generalization.target import matched_moments
 
 _SUPPORTS = {
     "constant": "finitely many outcomes",
@@ -66,11 +67,7 @@ def _scalar_projection(law: ScalarLaw, delta: float) -> Law | Search:
         return law
     # A t may have no variance, and still a projection for δ < 1.
     heavy = isinstance(law, StudentT) and delta < 1
-    start = (
-        Normal(*(part[..., 0] for part in law.bumps()))
-        if heavy
-        else projection.matched_moments(law)
-    )
+    start = Normal(*(part[..., 0] for part in law.bumps())) if heavy else matched_moments(law)
     if delta == 1:
         return start
     shift, stretch = (
@@ -84,7 +81,8 @@ def _scalar_projection(law: ScalarLaw, delta: float) -> Law | Search:
 
 
 def _groups(groups: Any, outcomes: int) -> np.ndarray:
-    labels = groups.tolist() if hasattr(groups, "tolist") else groups
+    dense = groups.to_dense() if isinstance(groups, Tensor) else groups
+    labels = dense.tolist() if hasattr(dense, "tolist") else dense
     usable = isinstance(labels, list | tuple) and all(
         isinstance(x, int | str | np.integer) for x in labels
     )

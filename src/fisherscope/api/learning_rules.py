@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from fisherscope.api.result import Result
+from fisherscope.core.arguments import whole_number
 from fisherscope.core.errors import InputError
 from fisherscope.generalization import energy_rules
 from fisherscope.generalization.forward import as_module, evaluating, forward
@@ -25,7 +26,7 @@ class Step(Result):
     Attributes:
         delta: The δ whose divergence from the target it lowers.
         direction: For each parameter's name, an unbiased estimate of minus the gradient.
-        standard_error: Of each entry, from the scatter of 20 consecutive runs of samples.
+        standard_error: Of each entry, from the scatter of consecutive runs of samples.
     """
 
     delta: float
@@ -44,7 +45,9 @@ class Step(Result):
         return Summary(f"Descent direction, δ = {self.delta:g}", columns, rows)
 
 
-def boltzmann_rule(model: Any, data: Any, samples: Any, *, params: Any = None) -> Step:
+def boltzmann_rule(
+    model: Any, data: Any, samples: Any, *, params: Any = None, runs: int = 20
+) -> Step:
     """Return the supervised rule (11), Δw = ⟨∂E/∂w⟩_q - ⟨∂E/∂w⟩_p, which lowers KL(p‖q).
 
     Args:
@@ -53,6 +56,7 @@ def boltzmann_rule(model: Any, data: Any, samples: Any, *, params: Any = None) -
         data: Rows drawn from the target p.
         samples: Rows drawn from q.
         params: Which parameters to move; by default all that are trainable.
+        runs: The parts whose scatter gives the standard error. 1 is fastest, and makes it inf.
 
     Examples:
         >>> import fisherscope as fs
@@ -63,13 +67,15 @@ def boltzmann_rule(model: Any, data: Any, samples: Any, *, params: Any = None) -
     energy = _Energy(model, params)
     with evaluating(model):
         clamped, free = (
-            energy_rules.mean_gradient(energy.pull(batch), len(batch))
+            energy_rules.mean_gradient(energy.pull(batch), _runs(batch, runs))
             for batch in (_rows("data", data), _rows("samples", samples))
         )
     return energy.step(1.0, energy_rules.boltzmann_direction(clamped, free))
 
 
-def reinforcement_rule(model: Any, log_target: Any, samples: Any, *, params: Any = None) -> Step:
+def reinforcement_rule(
+    model: Any, log_target: Any, samples: Any, *, params: Any = None, runs: int = 20
+) -> Step:
     """Return the reinforcement rule (12), Δw = Cov_q(-∂E/∂w, log p + E), which lowers KL(q‖p).
 
     Args:
@@ -77,6 +83,7 @@ def reinforcement_rule(model: Any, log_target: Any, samples: Any, *, params: Any
         log_target: log p at each sample, up to a constant.
         samples: Two or more rows drawn from q. The rule is unbiased if they are independent.
         params: Which parameters to move; by default all that are trainable.
+        runs: The parts whose scatter gives the standard error. 1 is fastest, and makes it inf.
 
     Examples:
         >>> import fisherscope as fs
@@ -91,11 +98,17 @@ def reinforcement_rule(model: Any, log_target: Any, samples: Any, *, params: Any
             f"log_target has shape {logs.shape} for {len(batch)} samples. Pass two samples or "
             "more, and one value for each."
         )
+    parts = _runs(batch, runs)
     with evaluating(model):
         with torch.no_grad():
-            parts = [energy.values(batch.take(run)) for run in energy_rules.runs(len(batch))]
-        rewards = logs.ravel() + torch.cat(parts).cpu().numpy()
-        return energy.step(0.0, energy_rules.reinforcement_direction(energy.pull(batch), rewards))
+            energies = [energy.values(batch.take(run)) for run in parts]
+        rewards = logs.ravel() + torch.cat(energies).cpu().numpy()
+        direction = energy_rules.reinforcement_direction(energy.pull(batch), parts, rewards)
+    return energy.step(0.0, direction)
+
+
+def _runs(batch: Batch, runs: Any) -> list[slice]:
+    return energy_rules.split_runs(len(batch), whole_number("runs", runs))
 
 
 def _rows(name: str, rows: Any) -> Batch:

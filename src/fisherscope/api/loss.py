@@ -5,6 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from fisherscope.adapters.distributions import check_form
+from fisherscope.api.switches import switch
 from fisherscope.core.arguments import one_of, real_number, whole_number
 from fisherscope.core.errors import InputError
 from fisherscope.divergences.finite import Finite, Form, log_softmax
@@ -48,7 +49,7 @@ class DeltaLoss(nn.Module):
         self.delta = real_number("delta", delta)
         self.ignore_index = whole_number("ignore_index", ignore_index, least=-(2**63))
         self.reduction = one_of("reduction", reduction, ("mean", "sum", "none"))
-        self.log_target = bool(log_target)
+        self.log_target = switch("log_target", log_target)
         if weight is not None:
             weight = finite_tensor("weight", weight).detach().clone()
             check_measure("weight", weight)
@@ -60,6 +61,7 @@ class DeltaLoss(nn.Module):
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         if not (isinstance(input, Tensor) and isinstance(target, Tensor)):
             raise InputError("The input and the target must be tensors. Use torch.as_tensor.")
+        input, target = input.to_dense(), target.to_dense()
         axis = min(1, input.ndim - 1)
         if not input.is_floating_point() or axis < 0 or not input.shape[axis]:
             raise InputError(
@@ -93,7 +95,7 @@ class DeltaLoss(nn.Module):
         return outcome_shares(logs, log_softmax(logits), self.delta, log=True).sum(-1)
 
     def _against_labels(self, logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        classes, counted = logits.shape[-1], labels != self.ignore_index
+        classes, counted = logits.shape[-1], labels.double() != float(self.ignore_index)
         if self.delta <= 0:
             raise InputError(
                 f"At δ = {self.delta:g} the loss of a class index is infinite, since it rules the "

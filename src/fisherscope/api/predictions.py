@@ -49,9 +49,9 @@ def as_prediction(name: str, q: Any) -> tuple[Measure, Origin]:
         law, origin = given.law, given.origin
     else:
         array = real_array(name, q)
-        if array.ndim == 0:
+        if array.ndim == 0 or 0 in array.shape:
             raise InputError(
-                f"{name} is a single number. Pass one probability an outcome, or a distribution."
+                f"{name} has shape {tuple(array.shape)}. Pass one probability an outcome, or a distribution."
             )
         check_measure(name, array)
         law, origin = Finite(as_float64(array)), Origin.of(array)

@@ -19,10 +19,11 @@ from fisherscope.api.predictions import as_posterior, check_comparable
 from fisherscope.api.result import Result
 from fisherscope.core.arguments import real_number, whole_number
 from fisherscope.core.errors import InputError, UnsupportedError
-from fisherscope.divergences.laws import Law, Normal, Poisson, ScalarLaw
+from fisherscope.divergences.laws import Law
 from fisherscope.generalization.forward import as_module, evaluating
 from fisherscope.generalization.posterior import Measure, delta_average
-from fisherscope.generalization.projection import fit, matched_moments
+from fisherscope.generalization.projection import fit
+from fisherscope.generalization.target import Target
 from fisherscope.models.parameters import select_parameters
 from fisherscope.numerics.descent import Descent
 from fisherscope.numerics.real_arrays import Origin
@@ -134,8 +135,8 @@ def project(
         fitted, law, descent = _fitted(model, params, predictor, average, delta, minimise)
         warnings += predictor.warnings
     elif isinstance(plan := named_projection(name, average, delta, groups, levels), Search):
-        search = plan.law
-        descent = minimise(plan.offsets, lambda: [(average, search())], scale=1.0)
+        search, target = plan.law, Target(average, delta, plan.law())
+        descent = minimise(plan.offsets, lambda: [target.excess(search())])
         law = search().mapped(lambda t, _: t.detach())
     else:
         law = plan
@@ -180,23 +181,18 @@ def _fitted(
             f"{shape}. Pass the X at which the posterior's predictions were made."
         )
     check_comparable("The model", _reshaped(first, shape), average.law.support, shape)
-    law = average.law
-    if delta == 1 and isinstance(law, ScalarLaw) and isinstance(first, Normal | Poisson):
-        # By Pythagoras this changes the error by a constant, and it needs no quadrature.
-        law = matched_moments(law)
-    law = _reshaped(law, first.shape).to(device)
     log_mass = average.log_mass.reshape(first.shape).to(device)
-
+    target = Target(Measure(_reshaped(average.law, first.shape).to(device), log_mass), delta, first)
     with evaluating(model):
         working = _widened(model, predictor)
 
-    def pairs() -> Iterator[tuple[Measure, Law]]:
-        for index, own in predictor.parts(working):
-            yield Measure(law.indexed(index), log_mass[index]), own
+    def excesses() -> Iterator[torch.Tensor]:
+        for index, law in predictor.parts(working):
+            yield target.excess(law, index) / math.prod(shape)
 
     with evaluating(working):
         leaves = [working.get_parameter(name) for name in names]
-        descent = minimise(leaves, pairs, scale=1 / math.prod(shape))
+        descent = minimise(leaves, excesses)
     fitted = _copied(model)
     with torch.no_grad():
         for name, leaf in zip(names, leaves, strict=True):

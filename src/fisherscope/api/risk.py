@@ -13,6 +13,7 @@ from torch import Tensor
 from fisherscope.api.experiments import CountExperiment, Experiment, experiment
 from fisherscope.api.predictions import as_prediction, check_comparable, check_normalised
 from fisherscope.api.risk_result import Risk, Trials, shaped_like
+from fisherscope.api.switches import switch
 from fisherscope.core.arguments import real_number, whole_number
 from fisherscope.core.errors import InputError
 from fisherscope.core.seeds import generator
@@ -22,7 +23,7 @@ from fisherscope.execution.progress import task
 from fisherscope.generalization.count_vectors import count_vectors, number_of_count_vectors
 from fisherscope.generalization.errors import excess_error, irreducible_error, normalised
 from fisherscope.generalization.posterior import Measure, Posterior, delta_average
-from fisherscope.numerics.real_arrays import Origin, real_array
+from fisherscope.numerics.real_arrays import Origin, in_range, real_array
 from fisherscope.render.progress import showing_progress
 
 _VALUES_AT_ONCE, _DATASETS_AT_ONCE = 2**22, 1024
@@ -74,6 +75,7 @@ def risk(
     delta, seed = real_number("delta", delta), whole_number("seed", seed, least=0)
     simulations = whole_number("simulations", simulations, least=2)
     max_enumerated = whole_number("max_enumerated", max_enumerated, least=0)
+    normalized = switch("normalized", normalized)
     given = real_array("n", n)
     if given.ndim > 1 or 0 in given.shape:
         raise InputError(f"n has shape {tuple(given.shape)}. Pass a number, or a list of them.")
@@ -97,7 +99,7 @@ def risk(
                     else counts[i]
                     for i in range(start, min(total, start + step))
                 ]
-                errors.append(_errors(named, source, datasets, delta, bool(normalized)))
+                errors.append(_errors(named, source, datasets, delta, normalized))
                 advance(len(datasets))
         trials.append(Trials(np.concatenate(errors, 1), probabilities))
 
@@ -176,7 +178,13 @@ def _errors(
             q = normalised(own) if normalized else own
             excess = excess_error(average, q, delta, normalized=normalized)
         errors.append(least + excess)
-    return torch.stack([*errors, least]).reshape(len(rules) + 1, len(datasets), -1).mean(2).numpy()
+    return (
+        in_range(torch.stack([*errors, least]))
+        .reshape(len(rules) + 1, len(datasets), -1)
+        .mean(2)
+        .cpu()
+        .numpy()
+    )
 
 
 @torch.no_grad()

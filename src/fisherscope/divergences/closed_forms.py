@@ -89,7 +89,7 @@ def _normal_gap(p: Normal, q: Normal, delta: float) -> Tensor:
     spread = _variance_gap(logs, delta)
     inside = spread.isfinite()
     log_blend = delta * _log_blend(logs.where(inside, 0), delta)
-    distance = (p.location - q.location) * (-p.scale.log() - log_blend / 2).exp()
+    distance = (p.location - q.location) / (p.scale.log() + log_blend / 2).exp()
     return ((distance**2 + spread) / 2).where(inside, math.inf)
 
 

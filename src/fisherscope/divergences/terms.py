@@ -17,6 +17,7 @@ from fisherscope.numerics.powers import log_ratio, saturate, scaled_expm1
 # Here the closed form has lost three digits, and six terms of the series have lost none.
 _SERIES_RADIUS = 4e-3
 _SERIES_TERMS = 6
+_LOG_HUGE = 600.0
 
 
 def shares(p: Tensor, q: Tensor, delta: float) -> Tensor:
@@ -75,9 +76,16 @@ def _series(logs: Tensor, delta: float) -> Tensor:
 def _scaled_shares(
     log_p: Tensor, log_q: Tensor, logs: Tensor, delta: float
 ) -> tuple[Tensor, Tensor]:
-    """Return log s and share/s, where s is the largest of p, q and p^δ q^(1-δ)."""
+    """Return log s and share/s, for a scale s that keeps the latter in range."""
     if delta > 0.5:
         log_p, log_q, logs, delta = log_q, log_p, -logs, 1 - delta
+    size = logs.abs()
+    if size.numel() and size.max() * max(1, -delta) < _LOG_HUGE:
+        rest = (logs.expm1() - scaled_expm1(logs, delta)).div_(1 - delta)
+        near = _where(size < _SERIES_RADIUS / max(1, -delta))
+        return log_q, rest.put_(near, _series(logs.take(near), delta))
+
+    # s is the largest of p, q and p^δ q^(1-δ).
     logs = logs.nan_to_num(0.0, math.inf, -math.inf)
     size = logs.abs()
     gap, cross = saturate(size, 1), saturate(size, abs(delta))

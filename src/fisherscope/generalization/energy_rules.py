@@ -10,8 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-_RUNS = 20
-
 # Takes a run of samples and one coefficient for each. Returns Σ coefficient·∂E/∂w.
 Pull = Callable[[slice, np.ndarray], np.ndarray]
 
@@ -21,17 +19,17 @@ class Mean(NamedTuple):
     variance: np.ndarray
 
 
-def runs(count: int) -> list[slice]:
-    ends = np.linspace(0, count, min(_RUNS, count) + 1).astype(int)
+def split_runs(count: int, runs: int) -> list[slice]:
+    ends = np.linspace(0, count, min(runs, count) + 1).astype(int)
     return [slice(start, stop) for start, stop in pairwise(ends)]
 
 
-def mean_gradient(pull: Pull, count: int) -> Mean:
+def mean_gradient(pull: Pull, runs: list[slice]) -> Mean:
     """Return the mean of ∂E/∂w over the samples."""
-    sizes = np.array([run.stop - run.start for run in runs(count)])
-    sums = np.stack([pull(run, np.ones(run.stop - run.start)) for run in runs(count)])
-    mean = sums.sum(0) / count
-    return Mean(mean, _variance(sums - sizes[:, None] * mean, count))
+    sizes = np.array([run.stop - run.start for run in runs])
+    sums = np.stack([pull(run, np.ones(run.stop - run.start)) for run in runs])
+    mean = sums.sum(0) / sizes.sum()
+    return Mean(mean, _variance(sums - sizes[:, None] * mean, sizes.sum()))
 
 
 def boltzmann_direction(clamped: Mean, free: Mean) -> Mean:
@@ -39,15 +37,15 @@ def boltzmann_direction(clamped: Mean, free: Mean) -> Mean:
     return Mean(free.value - clamped.value, free.variance + clamped.variance)
 
 
-def reinforcement_direction(pull: Pull, rewards: np.ndarray) -> Mean:
+def reinforcement_direction(pull: Pull, runs: list[slice], rewards: np.ndarray) -> Mean:
     """Return (12), -∂KL(q‖p)/∂w = Cov_q(-∂E/∂w, log p + E), given log p + E at each sample.
 
     It is the covariance, not the plain product, that cancels both normalising constants.
     """
     count, centred = len(rewards), rewards - rewards.mean()
-    sums = np.stack([pull(run, -centred[run]) for run in runs(count)])
-    totals = np.array([[centred[run].sum(), run.stop - run.start] for run in runs(count)])
-    means = np.stack([-mean_gradient(pull, count).value, sums.sum(0) / count])
+    sums = np.stack([pull(run, -centred[run]) for run in runs])
+    totals = np.array([[centred[run].sum(), run.stop - run.start] for run in runs])
+    means = np.stack([-mean_gradient(pull, runs).value, sums.sum(0) / count])
     return Mean(sums.sum(0) / (count - 1), _variance(sums - totals @ means, count))
 
 

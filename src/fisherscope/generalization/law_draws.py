@@ -53,17 +53,16 @@ class LawDraws(Posterior):
         if delta == 0:
             return -average.log_mass.expm1()
 
-        def log_integrand(y: Tensor, mean: PowerMean) -> Tensor:
+        def log_envelope(y: Tensor, mean: PowerMean) -> Tensor:
             logs = mean.member_logs(y)
-            return self._log_mean(log_shares(logs, mean.log_average(logs), delta))
+            return torch.logaddexp(self._log_mean(logs), mean.log_average(logs))
 
         def weighted(y: Tensor, log_weights: Tensor, mean: PowerMean) -> Tensor:
             logs = mean.member_logs(y) + log_weights
             return self.weights.mean(outcome_shares(logs, mean.log_average(logs), delta, log=True))
 
-        grids = integrals.grids(
-            log_integrand, self._power_mean(delta), floor=integrals.DIVERGENCE_FLOOR
-        )
+        # The integrand is (⟨p⟩ - p̂)/(1-δ), so nodes that suit those two suit it.
+        grids = integrals.grids(log_envelope, self._power_mean(delta))
         return torch.cat([grid.total(weighted) for grid in grids]).reshape(self.shape)
 
     def _log_mean(self, logs: Tensor) -> Tensor:
@@ -85,12 +84,13 @@ class LawDraws(Posterior):
     def _integrated_errors(self, q: ScalarLaw, delta: float) -> Tensor:
         """Return D_δ(p, q) for each input and draw, on nodes that the draws share."""
 
-        def log_integrand(y: Tensor, mean: PowerMean, q: ScalarLaw) -> Tensor:
-            return self._log_mean(log_shares(mean.member_logs(y), q.log_prob(y), delta))
+        def log_envelope(y: Tensor, mean: PowerMean, q: ScalarLaw) -> Tensor:
+            logs, log_q = mean.member_logs(y), q.log_prob(y)
+            shares = log_shares(mean.log_average(logs), log_q, delta)
+            return torch.stack([self._log_mean(logs), log_q, shares]).logsumexp(0)
 
         parts = []
-        floor = integrals.DIVERGENCE_FLOOR
-        for grid in integrals.grids(log_integrand, self._power_mean(delta), q, floor=floor):
+        for grid in integrals.grids(log_envelope, self._power_mean(delta), q):
             errors = grid.origin.new_zeros(len(grid.origin), len(self.weights.values))
             for owners, y, log_weights, (mean, own) in grid.pieces():
                 assert isinstance(mean, PowerMean)

@@ -7,12 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fisherscope.core.errors import InputError
-from fisherscope.divergences import integrals
+from fisherscope.core.errors import InputError, UnsupportedError
 from fisherscope.divergences.finite import Finite, Form
-from fisherscope.divergences.laws import Law, Normal, Poisson, ScalarLaw
+from fisherscope.divergences.laws import Law
 from fisherscope.execution.progress import task
-from fisherscope.generalization.errors import excess_error, log_measure
+from fisherscope.generalization.errors import log_measure
 from fisherscope.generalization.posterior import Measure
 from fisherscope.numerics.descent import Descent, descend
 from fisherscope.numerics.powers import log_power_mean
@@ -52,34 +51,21 @@ def product_law(logits: Sequence[Tensor]) -> Law:
     return Finite(joint, Form.LOGITS)
 
 
-def matched_moments(law: ScalarLaw) -> Normal | Poisson:
-    """Return the 1-projection on the Gaussians, or for counts on the Poisson distributions."""
-    mean, variance = integrals.moments(law)
-    if not variance.isfinite().all():
-        raise InputError(
-            "The estimate has infinite variance, so its KL divergence from every Gaussian is "
-            "infinite. Use a δ between 0 and 1, or more data."
-        )
-    return Poisson(mean) if law.discrete else Normal(mean, variance.sqrt())
-
-
 def fit(
     parameters: Sequence[Tensor],
-    pairs: Callable[[], Iterable[tuple[Measure, Law]]],
+    excesses: Callable[[], Iterable[Tensor]],
     delta: float,
     *,
-    scale: float,
     tolerance: float,
     max_steps: int,
 ) -> Descent:
     """Minimise the excess error in place, over leaf tensors that the caller owns.
 
     Args:
-        parameters: What the laws depend on.
-        pairs: Yields p̂ and q for each part of the inputs. It may raise `InputError` at a trial
-            point whose outputs describe no distribution.
-        delta: Which divergence.
-        scale: The objective is this times the sum of the inputs' excess errors.
+        parameters: What the error depends on.
+        excesses: Yields parts that add up to it. It may raise `InputError` at a trial point
+            whose outputs describe no distribution.
+        delta: Which divergence, for a message.
         tolerance: For the largest entry of its gradient.
         max_steps: The most passes over the inputs.
     """
@@ -96,12 +82,10 @@ def fit(
         advance(1)
         value, gradient = 0.0, np.zeros_like(point)
         try:
-            for average, law in pairs():
-                q = Measure(law, average.log_mass.new_zeros(()))
-                part = scale * excess_error(average, q, delta, normalized=True).sum()
+            for part in excesses():
                 value += part.item()
                 gradient += flat_gradient(part, parameters)
-        except InputError:
+        except (InputError, UnsupportedError):
             if np.array_equal(point, start):
                 raise
             return math.inf, gradient

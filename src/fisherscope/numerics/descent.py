@@ -39,7 +39,7 @@ def descend(
         steps += 1
         size = float(np.abs(gradient).max())
         usable = math.isfinite(value) and math.isfinite(size)
-        if usable and (value < lowest or (value <= lowest * (1 + 1e-12) and size <= tolerance)):
+        if usable and (value < lowest or (value <= lowest + 1e-12 and size <= tolerance)):
             best, lowest = Descent(point.copy(), size, steps), value
         if best.gradient <= tolerance or steps >= max_steps or lowest == math.inf:
             raise _Finished

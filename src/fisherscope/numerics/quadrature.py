@@ -159,21 +159,22 @@ def _tail_length(
     far = log_f(active, edge[:, None] + distances) + distances.abs().log()
     infinite = (far[:, 1] > -math.inf) & (far[:, 1] >= far[:, 0] - 1e-9)
     steps, peak, active = torch.zeros_like(active), peak.clone(), active[~infinite]
-    previous = torch.full_like(peak, -math.inf)
-    for k in range(int(math.log(_FARTHEST, growth))):
-        if not len(active):
-            break
-        points = edge[active] + step[active] * (growth**k - 1)
-        here = log_f(active, points[:, None])[:, 0] + (step[active].abs() * growth**k).log()
-        steps[active] = k
-        peak[active] = torch.maximum(peak[active], here)
-        falling = here <= previous[active]
-        previous[active] = here
-        done = (falling & (here <= peak[active] - _NEGLIGIBLE)) | (here == math.inf)
-        infinite[active] |= here == math.inf
-        active = active[~done]
-    if (previous[active] > peak[active] + math.log(TOLERANCE / 100)).any():
-        raise _unresolved("its tails fall too slowly")
+    start, limit = 0, int(math.log(_FARTHEST, growth))
+    while len(active):
+        # Most tails end at once, so the first look is short. Looks overlap by one step.
+        stop = min(limit, 3 * start + 3)
+        reach = step[active, None] * growth ** torch.arange(start, stop).to(edge)
+        logs = log_f(active, (edge - step)[active, None] + reach) + reach.abs().log()
+        peaks = torch.maximum(peak[active, None], logs.cummax(1).values)[:, 1:]
+        here = logs[:, 1:]
+        done = ((here <= logs[:, :-1]) & (here <= peaks - _NEGLIGIBLE)) | (here == math.inf)
+        if stop == limit:
+            done[:, -1] |= here[:, -1] < peaks[:, -1] + math.log(TOLERANCE / 100)
+            if not done.any(1).all():
+                raise _unresolved("its tails fall too slowly")
+        infinite[active] |= peaks[:, -1] == math.inf
+        steps[active], peak[active] = start + 1 + done.int().argmax(1), peaks[:, -1]
+        active, start = active[~done.any(1)], stop - 1
     return steps, infinite
 
 
@@ -196,7 +197,8 @@ def _refined(
             log_error = log_totals(log_error, owners, count)[owners]
         allowed = torch.maximum(total + relative.log(), total.new_tensor(floor).log())
         good = (log_error <= allowed[owners]) | infinite[owners]
-        kept.append((owners[good], low[good], high[good]))
+        needed = good & ~(log_value < total[owners] - _NEGLIGIBLE - 10)
+        kept.append((owners[needed], low[needed], high[needed]))
         if good.all():
             break
         if stuck:

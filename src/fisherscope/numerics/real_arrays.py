@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fisherscope.core.errors import InputError
+from fisherscope.core.errors import InputError, UnsupportedError
 
 Array = np.ndarray | Tensor
 Tile = tuple[slice, ...]
 
-# Half a megabyte of float64: a kernel's few temporaries then stay in the processor's cache.
+# Half a megabyte of float64 a thread: a kernel's few temporaries then stay in the cache.
 _CPU_TILE = 2**16
 _GPU_TILE = 2**23
 
@@ -92,6 +92,16 @@ def finite_tensor(name: str, value: Any, *, positive: bool = False) -> Tensor:
     return tensor
 
 
+def in_range(result: Tensor) -> Tensor:
+    """Return `result`, unless an overflow on the way to it has left a NaN."""
+    if result.isnan().any():
+        raise UnsupportedError(
+            "The result cannot be computed within the range of float64. Rescale the parameters, "
+            "or use a δ of moderate size."
+        )
+    return result
+
+
 def common_shape(**shapes: Sequence[int]) -> tuple[int, ...]:
     """Return the shape that the named shapes broadcast to."""
     try:
@@ -103,7 +113,8 @@ def common_shape(**shapes: Sequence[int]) -> tuple[int, ...]:
 
 def tiles(shape: Sequence[int], device: torch.device, *, depth: int = 1) -> Iterator[Tile]:
     """Yield slices that cover `shape` in cache-sized pieces, if each entry holds `depth` values."""
-    room = max(1, (_CPU_TILE if device.type == "cpu" else _GPU_TILE) // depth)
+    size = _CPU_TILE * min(torch.get_num_threads(), 16) if device.type == "cpu" else _GPU_TILE
+    room = max(1, size // depth)
     cuts = []
     for length in reversed(shape):
         step = max(1, min(length, room))
