@@ -44,7 +44,7 @@ def nested(w):
         lambda x, w: gates(x, torch.reshape(w, (4,))),
         lambda x, w: gates(x, w.view(2, 2).flatten()),
         lambda x, w: (lambda a, b: gates(x, [w[0, 0], w[0, 1], a, b]))(*w[1]),
-        lambda a, x, b, unused=3: gates(x, [a, b[0], b[1], b[2]]),
+        lambda a, x, b, n_params=3: gates(x, [a, b[0], b[1], b[2]]),
     ],
     ids=range(11),
 )

@@ -100,7 +100,9 @@ def _qnode_arguments(qnode: Any, X: Any) -> tuple[dict[str, Any], dict[str, Any]
     values = named | given
     missing = {name for name, value in values.items() if value is inspect.Parameter.empty}
     marked = {name for name, value in values.items() if getattr(value, "requires_grad", False)}
-    by_name = {n for n in values if _WEIGHT_NAME.fullmatch(n) and values[n] is not None}
+    # A count, such as n_params=4, has a weight's name too.
+    real = [name for name, value in values.items() if not isinstance(value, int | str | None)]
+    by_name = set(filter(_WEIGHT_NAME.fullmatch, real))
     trainable = missing | marked | by_name
     # PennyLane's arrays require a gradient by default, so the mark alone does not make weights.
     data = {name for name in given if _INPUT_NAME.fullmatch(name) and name not in by_name}

@@ -45,10 +45,11 @@ def _with_phases(
         wires = tuple(wire_of[wire] for wire in operation.wires)
         traced = any(map(is_traced, operation.data))
         small = len(wires) <= (_MATRIX_QUBITS if operation.has_decomposition else MAX_DENSE_QUBITS)
-        if type(operation) in _CONSTANTS:
-            yield Fixed(wires, _of_class(type(operation)))
-        elif type(operation) in _ROTATIONS:
-            yield rotation(wires, _of_class(type(operation)), expression(operation.data[0]))
+        kind: Any = type(operation)
+        if kind in _CONSTANTS:
+            yield Fixed(wires, _of_class(kind))
+        elif kind in _ROTATIONS:
+            yield rotation(wires, _of_class(kind), expression(operation.data[0]))
         elif isinstance(operation, qml.GlobalPhase):
             yield rotation((), np.ones((1, 1), complex), expression(operation.data[0]))
         elif not wires or isinstance(operation, qml.Barrier | qml.Snapshot | qml.WireCut):

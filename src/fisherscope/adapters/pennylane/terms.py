@@ -51,7 +51,7 @@ def _binary(operation: str, *, reflected: bool = False) -> Callable[["Term", Any
         other = _without_tensors(other)
         if not isinstance(other, Term | numbers.Number | np.ndarray | list):
             return NotImplemented
-        if isinstance(other, list) or getattr(other, "ndim", 0):
+        if isinstance(other, list) or (isinstance(other, np.ndarray) and other.ndim):
             return np.frompyfunc(lambda item: method(self, item), 1, 1)(other).view(Terms)
         if operation == "multiply" and isinstance(other, complex) and not other.real:
             return _Imaginary(self * other.imag)
