@@ -6,7 +6,6 @@ The peer is the pandas reader alone, told the right options and left to clean no
 import re
 import tempfile
 import zipfile
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -72,6 +71,11 @@ def measure(name: str, repeats: int) -> tuple[float, float, list[float]]:
     return seconds, peak_gb(), _digest(table.frame)
 
 
+def measure_peer(name: str, rows: int, repeats: int) -> tuple[float, list[float]]:
+    seconds, frame = timed(lambda: peer(Path(name), rows), repeats)
+    return seconds, _digest(frame)
+
+
 def _digest(frame: pd.DataFrame) -> list[float]:
     return [*frame.shape, float((frame["y"] == "yes").sum()), *frame.drop(columns="y").sum()]
 
@@ -81,9 +85,9 @@ def main() -> None:
         for name, rows in USUAL_ROWS.items():
             path = Path(folder, name)
             write(path, rows)
-            seconds, peak, digest = isolated("benchmarks.readers", "measure", str(path), 2)
-            peer_seconds, frame = timed(partial(peer, path, rows), 2)
-            check_agreement(digest, _digest(frame), 1e-9)
+            seconds, peak, digest = isolated("benchmarks.readers", "measure", str(path), 3)
+            peer_seconds, same = isolated("benchmarks.readers", "measure_peer", str(path), rows, 3)
+            check_agreement(digest, same, 1e-9)
             show(f"{name}, {rows:,} x {COLUMNS + 1}: read and clean", seconds, "s")
             show("  over pandas reading alone", seconds / peer_seconds, "x")
             show("  peak memory", peak, "GB")
