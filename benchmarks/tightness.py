@@ -22,9 +22,7 @@ def brackets() -> None:
         exact = fs.effective_dimension(net, X, n=SIZES, family="categorical").value
         bounds = fs.effective_dimension(net, X, n=SIZES, family="categorical", max_rank=rank)
         for n, lower, upper in zip(SIZES, bounds.lower / exact, bounds.upper / exact, strict=True):
-            print(
-                f"  {state}, max_rank={rank}, n={n:g}: {lower:.3f} to {upper:.3f} of the exact value"
-            )
+            print(f"  {state}, max_rank={rank}, n={n:g}: {lower:.3f} to {upper:.3f} of exact")
 
 
 def quadrature(seeds: int) -> None:

@@ -2,11 +2,17 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid
 
 from fisherscope.core.errors import InputError
 from fisherscope.families.base import MatrixFreeFamily
-from fisherscope.families.roots import DiagonalRoot, Root, SimplexRoot, SoftmaxRoot
+from fisherscope.families.roots import (
+    DiagonalRoot,
+    Root,
+    SimplexRoot,
+    SoftmaxRoot,
+    TwoClassRoot,
+    bernoulli_deviation,
+)
 
 # Well above what float32 rounding does to a sum of probabilities.
 _SUM_TOLERANCE = 1e-4
@@ -24,7 +30,7 @@ class Categorical(MatrixFreeFamily):
                 'The family "categorical" needs two or more logits on the last axis, and the '
                 'model gives one. Use family="bernoulli" for a single logit.'
             )
-        return SoftmaxRoot(outputs)
+        return TwoClassRoot(outputs) if outputs.shape[-1] == 2 else SoftmaxRoot(outputs)
 
     def check(self, outputs: Tensor) -> list[str]:
         if outputs.min() >= 0 and (outputs.sum(dim=-1) - 1).abs().max() < _SUM_TOLERANCE:
@@ -39,7 +45,7 @@ class Bernoulli(MatrixFreeFamily):
     inverse_links = ("Sigmoid", "Softmax")
 
     def operator(self, outputs: Tensor) -> Root:
-        return DiagonalRoot(((logsigmoid(outputs) + logsigmoid(-outputs)) / 2).exp())
+        return DiagonalRoot(bernoulli_deviation(outputs))
 
 
 class Probabilities(MatrixFreeFamily):

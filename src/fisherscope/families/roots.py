@@ -47,6 +47,28 @@ class DiagonalRoot(Root):
         return self.diagonal * weights
 
 
+class TwoClassRoot(Root):
+    """The one row √(p(1 - p))·(1, -1), for two logits."""
+
+    rows = 1
+
+    def __init__(self, logits: Tensor) -> None:
+        self.deviation = bernoulli_deviation(logits[..., :1] - logits[..., 1:])
+
+    def push(self, tangents: Tensor) -> Tensor:
+        return self.deviation * (tangents[..., :1] - tangents[..., 1:])
+
+    def pull(self, weights: Tensor) -> Tensor:
+        scaled = self.deviation * weights
+        return torch.cat([scaled, -scaled], dim=-1)
+
+
+def bernoulli_deviation(logits: Tensor) -> Tensor:
+    """Return √(p(1 - p)), which is 1 / (2 cosh(logit / 2)), with no overflow."""
+    small = (logits.abs() / -2).exp()
+    return small / (1 + small.square())
+
+
 class _PivotedRoot(Root):
     """C - 1 rows for C classes, from the reflection that maps u = √p to the likeliest class.
 
@@ -76,7 +98,10 @@ class SoftmaxRoot(_PivotedRoot):
     """SᵀS = diag(p) - ppᵀ, for logits."""
 
     def __init__(self, logits: Tensor) -> None:
-        super().__init__((torch.log_softmax(logits, dim=-1) / 2).exp())
+        # torch vectorises over the last axis, which few classes would leave nearly empty.
+        axis = 0 if logits.shape[-1] < 16 else -1
+        logs = torch.log_softmax(logits.movedim(-1, axis), dim=axis)
+        super().__init__((logs / 2).exp().movedim(axis, -1))
 
     def push(self, tangents: Tensor) -> Tensor:
         top, rest = self._split(tangents)

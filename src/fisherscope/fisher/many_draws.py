@@ -13,6 +13,7 @@ from fisherscope.execution.memory import require_memory
 from fisherscope.fisher.blocks import sum_of
 from fisherscope.fisher.decompose import decomposed, require_finite
 from fisherscope.fisher.source import DrawBatches, Source
+from fisherscope.numerics.symmetric import row_products
 
 Found = TypeVar("Found")
 
@@ -43,10 +44,9 @@ def chunked_matrices(
         for chunk in thetas.split(max(1, budget // draw_bytes)):
             parts = (columns(chunk, batch) for batch in draws.batches(size))
             if fisher_side:
-                matrices = sum_of(part @ part.mT for part in parts)
+                matrices = sum_of(map(row_products, parts))
             else:
-                whole = torch.cat(list(parts), dim=2)
-                matrices = whole.mT @ whole
+                matrices = row_products(torch.cat(list(parts), dim=2).mT)
             require_finite(matrices.diagonal(dim1=1, dim2=2))
             found.append(finish(matrices / source.observations))
             advance(len(chunk))

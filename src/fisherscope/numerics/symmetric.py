@@ -1,5 +1,7 @@
 """Symmetric float64 matrices of which only the lower triangle is kept."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import scipy.linalg
 import torch
 from torch import Tensor
@@ -18,6 +20,15 @@ def add_row_products(lower: Tensor, rows: Tensor) -> None:
         lower[start:stop, :stop].addmm_(rows[start:stop], rows[:stop].T)
 
 
+def row_products(rows: Tensor) -> Tensor:
+    """Return `rows @ rows.mT` for a batch of matrices, skipping the quarter that symmetry gives."""
+    half = rows.shape[1] // 8 * 4
+    if half < 16 or rows.requires_grad:
+        return rows @ rows.mT
+    top, bottom = rows[:, :half] @ rows[:, :half].mT, rows[:, half:] @ rows.mT
+    return torch.cat([torch.cat([top, bottom[:, :, :half].mT], dim=2), bottom], dim=1)
+
+
 def mirrored(lower: Tensor) -> Tensor:
     """Fill the upper triangle in place, and return the matrix."""
     for start in range(0, len(lower), _STRIP):
@@ -32,7 +43,7 @@ def descending_eigenvalues(lower: Tensor) -> Tensor:
     """Return the eigenvalues of semi-definite matrices (..., side, side), which it may destroy."""
     side = lower.shape[-1]
     if side < _LARGE:
-        return torch.linalg.eigvalsh(lower).flip(-1)
+        return _small_eigenvalues(lower).flip(-1)
     if lower.ndim > 2:
         return torch.stack([descending_eigenvalues(matrix) for matrix in lower])
     lower = _without_zero_rows(lower.contiguous())
@@ -45,6 +56,15 @@ def descending_eigenvalues(lower: Tensor) -> Tensor:
     else:
         values = torch.linalg.eigvalsh(lower)
     return torch.nn.functional.pad(values.flip(-1), (0, side - len(values)))
+
+
+def _small_eigenvalues(lower: Tensor) -> Tensor:
+    threads = torch.get_num_threads()
+    if not lower.is_cpu or lower.ndim < 3 or min(threads, len(lower)) < 2 or lower.numel() < 2**14:
+        return torch.linalg.eigvalsh(lower)
+    # torch decomposes a batch one matrix after another, on one core.
+    with ThreadPoolExecutor(threads) as pool:
+        return torch.cat(list(pool.map(torch.linalg.eigvalsh, lower.chunk(threads))))
 
 
 def _without_zero_rows(lower: Tensor) -> Tensor:

@@ -42,8 +42,10 @@ class Measurement:
     def check(self, outputs: Tensor) -> list[str]:
         """Raise unless the outputs describe distributions, and return any warnings."""
         outputs = outputs.detach()
-        # A logit of minus infinity rules a class out.
-        sizes = outputs.amax(dim=-1) if isinstance(self.family, Categorical) else outputs
+        if isinstance(self.family, Categorical) and not outputs.sum().isfinite():
+            sizes = outputs.amax(dim=-1)  # A logit of minus infinity rules a class out.
+        else:
+            sizes = torch.stack(outputs.aminmax())
         if not sizes.isfinite().all():
             raise InputError(
                 "The model's outputs are NaN or infinite at these parameters and inputs. Check "
