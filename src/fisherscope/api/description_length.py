@@ -132,8 +132,8 @@ def description_length(
         name for name in list(ranked)[1:] if ranked[name].value - fits[name].gain / scale < lead
     ]
     decided = not refits and not any(matters for matters, _ in doubts)
-    said = (*(text for _, text in doubts), *warnings)
-    return DescriptionLengths(ranked, decided, first.n, unit, first.job.seed, said)
+    warnings[:0] = (text for _, text in doubts)
+    return DescriptionLengths(ranked, decided, first.n, unit, first.job.seed, tuple(warnings))
 
 
 @dataclass(frozen=True)

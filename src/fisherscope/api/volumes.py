@@ -17,9 +17,13 @@ from fisherscope.dimension.description.extent import Extent
 from fisherscope.dimension.description.rissanen import with_noise
 from fisherscope.dimension.description.sampler import Sampler
 from fisherscope.dimension.description.trials import Experiment
-from fisherscope.dimension.description.volume import FEWEST_EVALUATIONS, Volume, fisher_volume
+from fisherscope.dimension.description.volume import (
+    FEWEST_EVALUATIONS,
+    Volume,
+    default_evaluations,
+    fisher_volume,
+)
 from fisherscope.dimension.integral.budget import Budget
-from fisherscope.dimension.integral.choice import default_evaluations
 from fisherscope.dimension.scales import Scale
 from fisherscope.domains.ball import Ball
 from fisherscope.domains.box import Box
@@ -110,8 +114,7 @@ def measured_volume(
     experiment, tolerance = Experiment(engine, repeats), job.tolerance
     if tolerance is None and job.budget is None and job.seconds is None:
         tolerance = _DEFAULT_TOLERANCE
-    default = min(default_evaluations(part) for part, _ in experiment.parts)
-    evaluations = job.budget or (math.inf if job.seconds else max(default, FEWEST_EVALUATIONS))
+    evaluations = job.budget or (math.inf if job.seconds else default_evaluations(experiment))
     with (
         job.runner(engine) as runner,
         task("Integrating", None if tolerance else job.budget) as tick,
@@ -143,9 +146,12 @@ def _warnings(engine: AutomaticEngine, volume: Volume, tolerance: float | None) 
     if volume.doubt:
         said.append(volume.doubt)
     elif tolerance is not None and volume.error > tolerance:
+        remedy = "Raise budget= or seconds=."
+        if volume.rounding >= tolerance:
+            remedy = "Rounding is the cause, so more draws cannot help; use a float64 model."
         said.append(
             f"The integral missed its tolerance of {tolerance:g}: it is known to "
-            f"±{volume.error:.2g} nats. Raise budget= or seconds=."
+            f"±{volume.error:.2g} nats. {remedy}"
         )
     source = engine.source
     if isinstance(source, ModuleSource) and sum(len(s) > 1 for s in source.model.shapes) > 1:

@@ -118,6 +118,17 @@ def test_repeated_inputs_weigh_by_their_counts():
     assert result.value == pytest.approx(np.log(counts * math.pi / 2).sum() / 2, abs=1e-8)
 
 
+def test_a_model_that_cannot_be_batched_takes_few_draws():
+    def filled(theta):
+        probabilities = torch.zeros(2, dtype=theta.dtype)
+        probabilities[0], probabilities[1] = theta[0], 1 - theta[0]
+        return probabilities
+
+    result = fs.complexity(fs.FunctionModel(filled, [0.3]), domain=UNIT, **PROBABILITIES)
+    assert_volume(result, math.log(math.pi))
+    assert result.evaluations < 1000
+
+
 def test_a_small_tanh_net_is_finite_and_said_to_be_irregular():
     x = np.linspace(-2, 2, 9)
     w, b, v = (4 * stats.qmc.Sobol(3, rng=0).random(2**15) - 2).T[:, :, None]

@@ -1,10 +1,10 @@
-"""A box or a ball, with what a volume needs and a mean over it does not: its size and its rim."""
+"""A box or a ball, with what a volume needs and a mean over it does not: its size and edges."""
 
 import math
 
 import numpy as np
 import torch
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 from torch import Tensor
 
 from fisherscope.dimension.integral.points import Points
@@ -12,9 +12,6 @@ from fisherscope.domains.ball import Ball, BallRegion
 from fisherscope.domains.box import Box, BoxRegion
 from fisherscope.domains.region import Region
 from fisherscope.fisher.automatic import AutomaticEngine
-
-# The rim of a box reaches this many times as far in as the nearest point that is ever evaluated.
-_RIM = 100
 
 
 class Extent:
@@ -66,9 +63,11 @@ class Extent:
         reach = -ndtri(self.margins) if self.has_faces else 8.0
         return normals.clip(-reach, reach)
 
-    def on_the_rim(self, normals: np.ndarray) -> np.ndarray:
-        """Return which normal vectors lie next to a face, shape (draws,)."""
-        return (np.abs(normals) > -ndtri(_RIM * self.margins)).any(axis=1) & self.has_faces
+    def depths(self, normals: np.ndarray) -> np.ndarray:
+        """Return how far each point is from the nearest face, in margins, shape (draws,)."""
+        if not self.has_faces:
+            return np.full(len(normals), np.inf)
+        return (ndtr(-np.abs(normals)) / self.margins).min(axis=1)
 
     def contains(self, thetas: Tensor) -> np.ndarray:
         """Return which rows lie in the domain. The constraint is only asked about its own box."""

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from fisherscope.core.errors import UnsupportedError
+from fisherscope.dimension.blocks import operations
 from fisherscope.fisher.autograd.module_source import ModuleSource
 from fisherscope.fisher.automatic import AutomaticEngine
 from fisherscope.fisher.build import build_engine
@@ -16,6 +17,8 @@ from fisherscope.models.readout import Readout
 
 # Setting up one more engine, and calling it, costs about as much as this many inputs.
 _INPUTS_PER_ENGINE = 16
+# The overhead of a draw that cannot be batched with others: a few milliseconds.
+_UNBATCHED_OPERATIONS = 5e7
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ def distinct_trials(engine: AutomaticEngine, repeats: np.ndarray | None = None) 
 
 def engine_on(engine: AutomaticEngine, inputs: Batch) -> AutomaticEngine:
     """Return the same model's engine on some of its inputs."""
-    if len(inputs) == engine.inputs:
+    if torch.equal(inputs.index, torch.arange(engine.inputs)):
         return engine
     source = engine.source
     if isinstance(source, RowSource):
@@ -65,25 +68,42 @@ class Experiment:
 
     Attributes:
         parts: Engines, and the weight of each in the mean.
+        operations: A rough cost of one draw. It is not a timing, so it never varies between runs.
         rows: The number of Jacobian rows that are computed, which caps the rank.
         rounding: The relative precision of the derivatives.
     """
 
     def __init__(self, engine: AutomaticEngine, repeats: np.ndarray | None = None) -> None:
         self.d, self.rounding = engine.d, engine.source.rounding
-        self.parts = [(engine, 1.0)]
-        trials = distinct_trials(engine, repeats)
-        if trials is not None:
-            levels = np.unique(trials.counts)
-            cost = len(trials.counts) + _INPUTS_PER_ENGINE * (len(levels) - 1)
-            if repeats is not None or cost < engine.inputs:
-                self.parts = [_part(engine, trials, level) for level in levels]
+        self.parts = _parts(engine, repeats)
+        self.operations = sum(_operations(part) for part, _ in self.parts)
         self.rows = sum(part.rows for part, _ in self.parts)
 
     def fisher_matrices(self, thetas: Tensor) -> Tensor:
         """Return F at each θ, shape (draws, d, d)."""
         terms = (weight * part.fisher_matrices(thetas).detach() for part, weight in self.parts)
         return sum(terms, next(terms))
+
+
+def _parts(
+    engine: AutomaticEngine, repeats: np.ndarray | None
+) -> list[tuple[AutomaticEngine, float]]:
+    trials = distinct_trials(engine, repeats)
+    if trials is None:
+        return [(engine, 1.0)]
+    levels, reduced = np.unique(trials.counts), trials.counts // np.gcd.reduce(trials.counts)
+    if reduced.sum() > len(reduced) + _INPUTS_PER_ENGINE * (len(levels) - 1):
+        return [_part(engine, trials, level) for level in levels]
+    if reduced.sum() == engine.inputs and repeats is None:
+        return [(engine, 1.0)]
+    rows = torch.from_numpy(np.repeat(np.arange(len(reduced)), reduced))
+    return [(engine_on(engine, trials.inputs.take(rows)), 1.0)]
+
+
+def _operations(engine: AutomaticEngine) -> float:
+    source = engine.source
+    batched = isinstance(source, RowSource) or source.across_draws(engine.current()[None])
+    return operations(engine) + (0 if batched else _UNBATCHED_OPERATIONS)
 
 
 def _part(engine: AutomaticEngine, trials: Trials, level: int) -> tuple[AutomaticEngine, float]:

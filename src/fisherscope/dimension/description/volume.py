@@ -7,21 +7,22 @@ import numpy as np
 from scipy import special
 
 from fisherscope.core.errors import UnsupportedError
-from fisherscope.dimension.blocks import operations
 from fisherscope.dimension.description import pilot
 from fisherscope.dimension.description.proposal import Proposal
 from fisherscope.dimension.description.sampler import Candidates, Sampler, Weighed
+from fisherscope.dimension.description.trials import Experiment
 from fisherscope.numerics.log_means import effective_size, log_sum, shares
 
 _STREAM, _REPLICATES = 13, 16
 FEWEST_EVALUATIONS = 64
 _FIRST_DRAWS, _MOST_DRAWS = 2**13, 2**24
-# A second or two of work.
-_CHEAP_OPERATIONS = 2e10
+# A second or two of work, and a few minutes.
+_CHEAP_OPERATIONS, _DEFAULT_OPERATIONS = 2e10, 4e12
 # The weights' tail falls as w^(-1/index). At 1 their mean is infinite, and near it unreachable.
 _HEAVIEST_TAIL = 0.75
 _ENOUGH_DRAWS = 100
-_MOST_ON_THE_RIM = 0.03
+# The rim of a box reaches this many times as far in as the nearest point that is ever evaluated.
+_RIM, _MOST_ON_THE_RIM = 100, 0.03
 _INFINITE = (
     "The integral appears to be infinite: F grows too fast toward a face of the box, as it does "
     "for a scale parameter near 0. Keep the domain away from that face."
@@ -37,7 +38,7 @@ class Volume:
         value, lower, upper: In nats. `upper` is infinite where the draws cannot bound it.
         thinness: For each parameter, the volume of a cross-section over the whole volume: one
             over the domain's length along it, in that metric.
-        draws: The effective sample size.
+        rounding: The part of the error that more draws cannot remove.
         doubt: Why `upper` is infinite, if it is.
     """
 
@@ -46,7 +47,7 @@ class Volume:
     lower: float
     upper: float
     thinness: np.ndarray
-    draws: float
+    rounding: float
     method: str
     doubt: str | None = None
 
@@ -55,10 +56,15 @@ class Volume:
         return max(self.upper - self.value, self.value - self.lower)
 
 
+def default_evaluations(experiment: Experiment) -> int:
+    """Return the budget of an integral that names none."""
+    return int(np.clip(_DEFAULT_OPERATIONS / experiment.operations, FEWEST_EVALUATIONS, 500_000))
+
+
 def fisher_volume(sampler: Sampler, tolerance: float) -> Volume:
     """Double the draws until the error is within `tolerance` or the budget is spent."""
     experiment, budget = sampler.experiment, sampler.budget
-    cheap = _CHEAP_OPERATIONS / sum(operations(part) for part, _ in experiment.parts)
+    cheap = _CHEAP_OPERATIONS / experiment.operations
     probe = _regular_probe(sampler, int(np.clip(min(cheap, budget.evaluations) / 8, 8, 256)))
     sampler = pilot.with_singular_walls(sampler, probe.normals)
     proposal = pilot.adapted_proposal(sampler, probe, tolerance)
@@ -74,11 +80,16 @@ def fisher_volume(sampler: Sampler, tolerance: float) -> Volume:
         if len(drawn):
             tally.add(drawn)
         volume = tally.volume()
-        if volume is not None and (volume.error <= tolerance or volume.doubt == _INFINITE):
+        if volume is not None and _is_final(volume, tolerance):
             break
     if volume is None:
         raise _singular("at every point that was tried")
     return volume
+
+
+def _is_final(volume: Volume, tolerance: float) -> bool:
+    reachable = tolerance if volume.rounding < tolerance else 2 * volume.rounding
+    return volume.error <= reachable or volume.doubt == _INFINITE
 
 
 def _regular_probe(sampler: Sampler, draws: int) -> Candidates:
@@ -114,12 +125,12 @@ class _Tally:
 
     def add(self, drawn: Candidates) -> None:
         weighed = self._sampler.weigh(self._proposal, drawn)
-        self._parts.append((weighed, drawn.streams, self._sampler.extent.on_the_rim(drawn.mapped)))
+        self._parts.append((weighed, drawn.streams, self._sampler.extent.depths(drawn.mapped)))
 
     def volume(self) -> Volume | None:
         if not any(np.isfinite(part.logs).any() for part, _, _ in self._parts):
             return None
-        parts, streams, rims = zip(*self._parts, strict=True)
+        parts, streams, depths = zip(*self._parts, strict=True)
         extent, logs = self._sampler.extent, np.concatenate([part.logs for part in parts])
         total, weights = log_sum(logs), shares(logs)
         hidden = max(0.0, log_sum(np.array([part.ceiling for part in parts])) - total)
@@ -127,18 +138,20 @@ class _Tally:
             raise _singular("to rounding where most of its volume could lie")
         means = _REPLICATES * np.bincount(np.concatenate(streams), weights, _REPLICATES)
         spread = special.stdtrit(_REPLICATES - 1, 0.975) * means.std(ddof=1) / _REPLICATES**0.5
-        rim = float(weights[np.concatenate(rims)].sum())
+        stopped, rim = (float(weights[np.concatenate(depths) < at].sum()) for at in (1.01, _RIM))
+        # The 1/sqrt singularity of a probability puts this much there, which matters in float32.
+        rim -= 2 * np.sqrt(_RIM * extent.margins).sum()
         index, unseen = _tail(weights)
         draws = effective_size(weights)
         doubt = _doubt(rim, index, draws)
         value = extent.log_volume + total - math.log(self.tried)
-        slack = hidden + rim + 1e-12 * max(1, abs(value))
+        slack = hidden + stopped + 1e-12 * max(1, abs(value))
         # Markov's inequality gives a lower end however uneven the weights are.
         lower = value + math.log(max(1 - spread, 1 / 40)) - slack
         upper = math.inf if doubt else value + math.log1p(spread + unseen) + slack
         faces = special.logsumexp([part.faces for part in parts], axis=0)
         thinness = np.exp(faces - total) / extent.widths
-        return Volume(extent.d, value, lower, upper, thinness, draws, self._method(), doubt)
+        return Volume(extent.d, value, lower, upper, thinness, slack, self._method(), doubt)
 
     def _method(self) -> str:
         if len(self._proposal.centres):
