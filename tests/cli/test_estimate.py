@@ -112,6 +112,12 @@ def test_plain_csv_in_its_usual_spellings(run, options):
     assert "never guessed" in run("p.csv")
 
 
+def test_draws_may_run_across_the_columns(run):
+    np.savetxt("p.csv", ROWS.T, delimiter=",")
+    np.testing.assert_allclose(run("p.csv --draw-axis 1")["distribution"], ROWS.mean(0))
+    assert "--draw-axis 2 is not an axis" in run("p.csv --draw-axis 2")
+
+
 def test_a_chain_column_names_the_axes(run):
     frame = pd.DataFrame(
         {"chain": [0, 1] * 12, "draw": np.arange(24) // 2, "s": P[..., 0, 0].T.ravel()}
@@ -161,6 +167,7 @@ def test_no_file_is_unpickled(run):
         ("", "no rows"),
         ("a,b\n", "no draws"),
         ("a,b\n0.5,0.5\n0.5,oops\n", "Line 3 has 'oops'"),
+        ("a,b\n#DIV/0!,0.5\n0.5,0.5\n", "Line 2 has '#DIV/0!'"),
         ("0.5,oops\n0.5,0.5\n", "Line 1 has 'oops'"),
         ("a,b\n0.5,0.5\n\n0.5,nan\n", "Line 4 has NaN"),
         ("a,b\n0.5,0.5\n0.5\n", "Line 3 is cut off"),

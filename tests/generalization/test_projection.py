@@ -98,6 +98,19 @@ def test_regressors_are_distilled_into_a_mean_and_a_variance(delta):
     assert found.total == pytest.approx(least(error, np.zeros(6)), rel=1e-6)
 
 
+def test_gaussians_too_narrow_for_the_table_are_fitted_by_quadrature():
+    members = stats.norm([[0, 0], [1, 1]], [[1, 1], [1, 0.01]])
+
+    def error(theta):
+        return fs.divergence(members, stats.norm(theta[0], np.exp(theta[1] / 2)), 0.5).mean()
+
+    student = fs.FunctionModel(lambda theta, x: theta.expand(2, 2), [0.3, -7])
+    posterior = fs.Ensemble(members, draw_axis=0)
+    found = fs.project(posterior, student, np.zeros(2), delta=0.5, family="gaussian_logvar")
+    assert found.converged
+    assert found.total == pytest.approx(least(error, [0.3, 0]), rel=1e-8)
+
+
 def test_a_regression_posterior_projects_on_its_own_mean():
     posterior = fs.posteriors.LinearRegression([0, 0], 1, sd=1).update(X, X @ [1, -2])
     line = fs.FunctionModel(lambda w, x: torch.distributions.Normal(x @ w, 1.0), [0, 0])

@@ -43,6 +43,7 @@ def is_distribution(value: Any) -> bool:
 
 def converted(name: str, distribution: Any) -> Converted:
     """Return a distribution object as a law, with its parameters checked."""
+    placement: dict[str, np.ndarray]
     if isinstance(distribution, td.Distribution):
         law, placement = _from_torch(distribution), {}
         origin = Origin.of(*(t for t, _ in law.tensors())) if law else Origin()

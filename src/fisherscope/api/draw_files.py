@@ -17,6 +17,7 @@ from fisherscope.api.estimate_result import Estimate
 from fisherscope.api.predictions import as_prediction, check_comparable, check_normalised
 from fisherscope.api.result import Result
 from fisherscope.core.errors import InputError
+from fisherscope.divergences.outputs import USES_LAST_AXIS
 from fisherscope.generalization.posterior import Measure
 from fisherscope.io.draws.read import read_draws
 from fisherscope.io.draws.record import Draws
@@ -84,6 +85,8 @@ def combine_files(
     draws = read_draws(paths, variable, sd if sd_number is None else None, netcdf=_netcdf)
     chain_axis, draw_axis = _axes(draws, len(paths), chain_axis, draw_axis)
     family = scalar_family(family, draws.values.ndim - 1 - (chain_axis is not None))
+    if (family or "probabilities") in USES_LAST_AXIS:
+        draws, chain_axis, draw_axis = _outcomes_last(draws, chain_axis, draw_axis)
     try:
         spread = draws.sd if sd_number is None else sd_number
         ensemble = Ensemble(
@@ -133,6 +136,17 @@ def _axes(
             "no --chain-axis."
         )
     return 0, draw_axis % len(shape) + 1
+
+
+def _outcomes_last(
+    draws: Draws, chain_axis: int | None, draw_axis: int
+) -> tuple[Draws, int | None, int]:
+    """Move the named axes to the front: a file cannot be transposed as easily as an array."""
+    named, rank = [axis for axis in (chain_axis, draw_axis) if axis is not None], draws.values.ndim
+    if len({axis % rank for axis in named if -rank <= axis < rank}) < len(named):
+        return draws, chain_axis, draw_axis  # The ensemble says what is wrong with them.
+    values = np.moveaxis(draws.values, named, range(len(named)))
+    return replace(draws, values=values), None if chain_axis is None else 0, len(named) - 1
 
 
 def _prediction(path: Path, average: Measure) -> Measure:

@@ -55,7 +55,8 @@ def draws_posterior(
 
     spread = None if sd is None else _spread(sd, tuple(array.shape)).to(origin.device)
     law = checked("the ensemble", output_law(as_float64(array, origin.device), family, spread))
-    return law_posterior(law, (None, *order)[-2:], weights), origin, ()
+    counted = (order[0] if len(order) == 2 else None, order[-1])
+    return law_posterior(law, counted, weights), origin, ()
 
 
 def law_posterior(law: Law, axes: Axes, weights: Any) -> MeasureDraws | LawDraws:

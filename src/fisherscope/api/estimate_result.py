@@ -69,10 +69,9 @@ class Estimate(Result):
             like, measure = log_mass, Density(average, origin)
             distribution = exported(law, origin) or Density(normalised(average), origin)
         error = torch.zeros_like(like) if error is None else error
-        numbers = (origin.restore(value) for value in (log_mass.exp(), log_mass, error))
-        return cls(
-            delta, measure, distribution, *numbers, warnings, _average=average, _origin=origin
-        )
+        mass, logs, errors = (origin.restore(v) for v in (log_mass.exp(), log_mass, error))
+        fields = (delta, measure, distribution, mass, logs, errors, warnings)
+        return cls(*fields, _average=average, _origin=origin)
 
     def log_prob(self, y: Any) -> Any:
         """Return log q̂(y). Finitely many outcomes are numbered from 0."""

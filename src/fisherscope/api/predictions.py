@@ -51,7 +51,8 @@ def as_prediction(name: str, q: Any) -> tuple[Measure, Origin]:
         array = real_array(name, q)
         if array.ndim == 0 or 0 in array.shape:
             raise InputError(
-                f"{name} has shape {tuple(array.shape)}. Pass one probability an outcome, or a distribution."
+                f"{name} has shape {tuple(array.shape)}. Pass one probability an outcome, or a "
+                "distribution."
             )
         check_measure(name, array)
         law, origin = Finite(as_float64(array)), Origin.of(array)

@@ -129,7 +129,8 @@ def project(
     average = Measure(found.law.mapped(lambda t, _: t.detach()), found.log_mass.detach())
     minimise = partial(fit, delta=delta, tolerance=tolerance, max_steps=max_steps)
 
-    fitted, descent, warnings = None, None, []
+    fitted, descent = None, None
+    warnings: list[str] = []
     if name is None:
         predictor = Predictor(X, family)
         fitted, law, descent = _fitted(model, params, predictor, average, delta, minimise)

@@ -9,8 +9,16 @@ import torch
 from torch import Tensor
 
 from fisherscope.divergences.laws import ScalarLaw
+from fisherscope.execution.memory import require_memory
 from fisherscope.execution.progress import track
-from fisherscope.numerics.quadrature import Rule, count_rule, line_rule, log_totals, panels_at_once
+from fisherscope.numerics.quadrature import (
+    Rule,
+    count_ranges,
+    count_rule,
+    line_rule,
+    log_totals,
+    panels_at_once,
+)
 
 # Where two densities agree to rounding, their divergence is noise of less than this size.
 DIVERGENCE_FLOOR = 1e-18
@@ -110,9 +118,16 @@ def _grid(log_integrand: Integrand, laws: list[ScalarLaw], floor: float) -> Grid
         return torch.cat([log_integrand(y, *_owned(laws, own)) for own, y in parts])
 
     landmarks = torch.cat([_landmarks(law) for law in laws], 1)
-    if laws[0].discrete:
-        return Grid(laws, origin, count_rule(log_f, _thinned(landmarks)))
-    return Grid(laws, origin, line_rule(log_f, landmarks, floor=floor))
+    if not laws[0].discrete:
+        return Grid(laws, origin, line_rule(log_f, landmarks, floor=floor))
+    low, high, infinite = count_ranges(log_f, _thinned(landmarks))
+    require_memory(
+        40 * float((high - low).sum()),
+        job=f"A sum over counts up to {float(high.max()):.3g}",
+        remedy="Counts this large are close to Gaussian: describe them so.",
+        device=origin.device,
+    )
+    return Grid(laws, origin, count_rule(low, high, infinite))
 
 
 def _landmarks(law: ScalarLaw) -> Tensor:

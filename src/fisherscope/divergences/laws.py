@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -59,7 +59,7 @@ class Law:
         return self.expanded(self.shape).mapped(lambda t, axes: t[index])
 
     @property
-    def layout(self) -> Hashable:
+    def layout(self) -> tuple[Any, ...]:
         """Equal for laws that differ only in the values of their tensors."""
         fields = vars(self).values()
         return type(self), *(v.shape if isinstance(v, Tensor) else v for v in fields)

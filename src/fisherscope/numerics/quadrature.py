@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 
 from fisherscope.core.errors import UnsupportedError
-from fisherscope.execution.memory import require_memory
 
 # Takes the integrand's index for each panel, (panels,), and points, (panels, nodes).
 LogIntegrand = Callable[[Tensor, Tensor], Tensor]
@@ -94,8 +93,8 @@ def line_rule(log_f: LogIntegrand, landmarks: Tensor, *, floor: float = 0.0) -> 
 
 
 @torch.no_grad()
-def count_rule(log_f: LogIntegrand, landmarks: Tensor) -> Rule:
-    """Return the counts that hold all but e^-40 of each sum over 0, 1, 2, ..."""
+def count_ranges(log_f: LogIntegrand, landmarks: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the first and last count that matter to each sum, and whether it diverges."""
     landmarks = landmarks.clamp(min=0).round()
     everyone = torch.arange(len(landmarks), device=landmarks.device)
     peak = log_f(everyone, landmarks).amax(1)
@@ -109,14 +108,12 @@ def count_rule(log_f: LogIntegrand, landmarks: Tensor) -> Rule:
     up, infinite = _tail_length(on_counts, high, step, peak, growth=2.0)
     low = (low - step * (2.0 ** down.double() - 1)).clamp(min=0)
     high = high + step * (2.0 ** up.double() - 1)
-    panels = ((high - low + 1) / _COUNTS_A_PANEL).ceil()
-    require_memory(
-        24 * _COUNTS_A_PANEL * float(panels.sum()),
-        job=f"A sum over counts up to {float(high.max()):.3g}",
-        remedy="Counts this large are close to Gaussian: describe them so.",
-        device=landmarks.device,
-    )
-    owners, index = _ranges(panels.long())
+    return low, high, infinite
+
+
+def count_rule(low: Tensor, high: Tensor, infinite: Tensor) -> Rule:
+    """Return a rule that visits every count of `count_ranges`."""
+    owners, index = _ranges(((high - low + 1) / _COUNTS_A_PANEL).ceil().long())
     offsets = torch.arange(_COUNTS_A_PANEL, device=low.device)
     points = (low[owners] + _COUNTS_A_PANEL * index)[:, None] + offsets
     return Rule(owners, points, points.new_zeros(()).expand(points.shape), infinite)

@@ -1,5 +1,6 @@
 """The rows of a text file of numbers, read strictly: a draw is never skipped or filled in."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -9,6 +10,9 @@ from fisherscope.core.errors import FileError
 from fisherscope.io.tables.dialect import Dialect, find_dialect
 from fisherscope.io.tables.encoding import as_utf8
 from fisherscope.io.tables.numerals import numeral, shown_mark
+
+# A spreadsheet's #N/A, #DIV/0! or ### in the first column is a bad cell, not a comment.
+_COMMENT = re.compile(rb'[ \t"]*#(?!N/A|[A-Z][A-Z/0]*[!?]|#+"?[,;\t])')
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class Text:
         every = as_utf8(data, None, notes).split(b"\n")
         comments, lines = {}, {}
         for number, line in enumerate(every, 1):
-            if line.lstrip(b' \t"').startswith(b"#"):
+            if _COMMENT.match(line):
                 comments[number] = line.decode(errors="replace").strip('#" \t,;')
             elif line.strip(b' \t,;"\x1a') and not (number == 1 and line.startswith(b"sep=")):
                 lines[number] = line

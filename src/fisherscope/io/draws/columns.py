@@ -14,7 +14,7 @@ Entries = list[tuple[tuple[str, ...], int]]
 
 def variables(header: list[str], skipped: set[int]) -> dict[str, Entries]:
     """Return the index and the column of each entry, by variable."""
-    found = defaultdict(list)
+    found: dict[str, Entries] = defaultdict(list)
     for column, title in enumerate(header):
         if column not in skipped:
             parts = _INDEXED.fullmatch(title)
