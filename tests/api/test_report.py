@@ -102,7 +102,7 @@ def test_the_result_is_frozen_prints_plots_and_turns_into_json(tmp_path):
         ({"models": ["mlp:0"]}, "Unknown model"),
         ({"models": [torch.nn.Identity()]}, "named by text"),
         ({"models": None}, "named by text"),
-        ({"models": ["mlp:2000x2000"]}, "the limit is 10,000"),
+        ({"models": ["mlp:2000x2000"]}, "the limit is 200,000"),
         ({"family": "normal"}, "Unknown family"),
         ({"folds": 2}, "3 or more"),
         ({"folds": 100}, "20 or fewer"),

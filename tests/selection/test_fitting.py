@@ -60,7 +60,7 @@ def test_losses_and_gradients_match_autograd(family, hidden):
         )
 
 
-@pytest.mark.parametrize("hidden", SHAPES[:3])
+@pytest.mark.parametrize("hidden", [(), (3,), (3, 2), (12, 5)])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_information_and_output_covariances_match_dense_jacobians(family, hidden):
     problem = tables.problem(family, hidden, rows=24)
@@ -73,9 +73,13 @@ def test_information_and_output_covariances_match_dense_jacobians(family, hidden
     np.testing.assert_allclose(information(problem, theta, TRAINS[0]), expected, atol=1e-10)
 
     posterior = laplace(problem, theta, 0.3, TRAINS[0])
-    covariance = posterior.noise * np.linalg.inv(expected + np.diag(posterior.precisions))
+    assert (posterior.spanning is not None) >= (hidden == (12, 5))
+    largest = [np.linalg.eigvalsh(each)[:-6:-1] for each in (posterior.information, expected)]
+    np.testing.assert_allclose(*largest, atol=1e-9)
+    prior = np.diag(problem.architecture.precisions(0.3))
+    covariance = posterior.noise * np.linalg.inv(expected + prior)
     np.testing.assert_allclose(
-        posterior.output_covariances(problem.features),
+        posterior.output_covariances(np.arange(24)),
         jacobians @ covariance @ jacobians.mT,
         atol=1e-9,
     )

@@ -8,7 +8,8 @@ from fisherscope.core.findings import Combination, Findings, ModelFindings
 from fisherscope.render.summary import Summary, number
 
 _TERMINAL_ROWS = 8
-_MOST_TERMS = 6
+_MOST_COMBINATIONS = 5
+_MOST_TERMS = 5
 _LONGEST_LABEL = 26
 _UNITS = {
     "categorical": "log odds",
@@ -168,20 +169,22 @@ def coefficients(findings: Findings, model: ModelFindings, most: int) -> Summary
     notes = [f"Effects are in {_UNITS[findings.family]}, for a standard deviation or a level."]
     if worst and not math.isfinite(worst[0].half_width):
         notes.append("Never: in rows like these, the effect cannot be told from other columns'.")
+    if model.doubts:
+        notes.append("Read these as rough at best: the doubts about this model's errors apply.")
     if len(worst) > most:
         notes.append(f"These are the {most} least known of {len(worst):,}; --json lists all.")
     if count := found.unresolved_count:
-        shown = found.unresolved[: most // 3 + 1]
+        shown = found.unresolved[: min(most // 3 + 1, _MOST_COMBINATIONS)]
         more = f" (the worst {len(shown)} of {count:,})" if count > len(shown) else ""
         notes += [f"Combinations of columns whose effect is not known to ±1{more}:"]
-        notes += _bullets([combination(each) for each in shown])
+        notes += [f"({place}) {combination(each)}" for place, each in enumerate(shown, 1)]
     else:
         notes.append("Every combination of columns has its effect resolved to within ±1.")
     return Summary(
         f"What the data cannot tell about {model.name}",
         ("coefficient", "known to (95%)", f"rows for ±{findings.tolerance:g}"),
         [
-            [each.name, f"±{number(each.half_width, 2)}", number(each.rows_needed, 2)]
+            [each.name, f"±{number(each.half_width, 2)}", _rows(each.rows_needed)]
             if math.isfinite(each.half_width)
             else [each.name, "not known at all", "never"]
             for each in worst[:most]
@@ -198,11 +201,16 @@ def combination(found: Combination) -> str:
     rest = len(parts) - _MOST_TERMS
     text = " ".join(parts[:_MOST_TERMS])[2:] + (f" and {rest:,} more" if rest > 0 else "")
     width = found.half_width
-    return f"{text}: {f'±{number(width, 2)}' if math.isfinite(width) else 'not known at all'}"
+    known = f"known to ±{number(width, 2)}" if math.isfinite(width) else "not known at all"
+    return f"{text}: {known}."
 
 
 def loss_text(value: float, decimals: int = 4) -> str:
     return f"{value:.{decimals}f}" if abs(value) < 1e4 else f"{value:.3g}"
+
+
+def _rows(count: float) -> str:
+    return number(float(f"{count:.3g}"), 3)
 
 
 def _small(value: float) -> str:

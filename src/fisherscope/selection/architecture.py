@@ -32,6 +32,10 @@ class Architecture:
     def is_linear(self) -> bool:
         return len(self.widths) == 2
 
+    def side(self, rows: int) -> int:
+        """Return the side of the Fisher matrix, once a network's is cut to what `rows` can span."""
+        return self.d if self.is_linear else min(self.d, (rows + 1) * self.outputs)
+
     def layers(self, thetas: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         """Return views of each layer's weights (fits, out, in) and biases (fits, out)."""
         found, start = [], 0

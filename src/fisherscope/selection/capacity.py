@@ -12,6 +12,7 @@ from fisherscope.dimension.reading import Reader
 from fisherscope.dimension.scales import Scale
 from fisherscope.generalization import forecast
 from fisherscope.selection.posterior import Posterior
+from fisherscope.selection.threads import threads_for
 
 MULTIPLES = (1, 2, 5, 10)
 
@@ -76,7 +77,8 @@ def measure_capacity(posterior: Posterior, parameters: int) -> Capacity:
 def _spectra(matrix: np.ndarray) -> Spectra:
     """Decompose a symmetric matrix, which is overwritten."""
     trace = np.trace(matrix)
-    values = linalg.eigvalsh(matrix.T, overwrite_a=True, check_finite=False, driver="evd")[::-1]
+    with threads_for(len(matrix)):
+        values = linalg.eigvalsh(matrix.T, overwrite_a=True, check_finite=False, driver="evd")[::-1]
     floor = np.finfo(float).eps * np.sqrt(len(values)) * values[0]
     values = np.where(values > floor, values, 0)
     return Spectra(values[None], np.array([trace]), np.array([floor]), "exact")

@@ -18,6 +18,7 @@ from fisherscope.selection.identifiability import identify
 from fisherscope.selection.likelihoods import Categorical, Likelihood
 from fisherscope.selection.posterior import Posterior, laplace
 from fisherscope.selection.targets import Target
+from fisherscope.selection.threads import threads_for
 from fisherscope.selection.trial import Trial
 
 _SAMPLE_STREAM = 3
@@ -68,7 +69,7 @@ def explain(
     posterior = laplace(problem, fits.thetas[-1], fits.penalties[-1], fits.trains[-1])
     outputs = problem.architecture.predict(posterior.theta, problem.features)
     sample = sampled_rows(len(problem.y), problem.likelihood, seed)
-    covariances = posterior.output_covariances(problem.features[sample])
+    covariances = posterior.output_covariances(sample)
     errors, scatter = predictive.delta_errors(
         target.likelihood, outputs[:, sample], covariances, posterior.noise, delta, seed
     )
@@ -88,7 +89,8 @@ def explain(
     identifiability = None
     if trial.candidate.kind in ("linear", "formula"):
         information = _without_intercept(posterior) / posterior.noise
-        identifiability = identify(information, trial.design, target.likelihood, tolerance)
+        with threads_for(len(information)):
+            identifiability = identify(information, trial.design, target.likelihood, tolerance)
     return Explanation(
         capacity=capacity,
         noise=posterior.noise,
@@ -104,15 +106,16 @@ def _laplace_loss_increase(trial: Trial, folds: Folds, seed: int) -> Mean:
     problem, fits = trial.problem, trial.fits
     first = len(problem.y) - len(trial.losses)
     sample = first + sampled_rows(len(trial.losses), problem.likelihood, seed)
-    is_large = problem.architecture.d > _LARGE_MODEL
+    is_large = problem.architecture.side(len(problem.y)) > _LARGE_MODEL
     enough = min(_LARGE_MODEL_ROWS, len(sample) / 3) if is_large else len(sample)
-    gaps, used = [], []
+    gaps: list[np.ndarray] = []
+    used: list[np.ndarray] = []
     for fold, block in track(enumerate(folds.tests), "Checking the posterior", len(folds.tests)):
         rows = sample[folds.blocks[sample] == block]
         if not len(rows) or sum(map(len, used)) >= enough:
             continue
         posterior = laplace(problem, fits.thetas[fold], fits.penalties[fold], fits.trains[fold])
-        covariances = posterior.output_covariances(problem.features[rows])
+        covariances = posterior.output_covariances(rows)
         outputs, y = trial.outputs[:, rows - first], problem.y[rows]
         losses = predictive.log_losses(
             problem.likelihood, outputs, covariances, posterior.noise, y, seed

@@ -83,7 +83,8 @@ def _dependencies(design: Design) -> Iterator[np.ndarray]:
     rank, columns = design.mixing.shape
     if rank == columns:
         return
-    basis, free = np.zeros((rank, rank)), []
+    basis = np.zeros((rank, rank))
+    free: list[int] = []
     for index, column in enumerate(design.mixing.T):
         rest = column - column @ basis.T @ basis
         rest -= rest @ basis.T @ basis

@@ -17,7 +17,7 @@ def linear_information(problem: Problem, theta: np.ndarray, train: np.ndarray) -
     """Return Σ over rows of curvature ⊗ xxᵀ, which is also the Hessian of the loss."""
     inputs, outputs = problem.architecture.widths
     blocks = np.zeros((outputs, inputs + 1, outputs, inputs + 1))
-    for block in np.flatnonzero(train):
+    for block in np.flatnonzero(train).tolist():
         for run in problem.chunks(block, inputs):
             features = problem.features[run]
             curvature = problem.likelihood.curvature(problem.architecture.predict(theta, features))
@@ -40,7 +40,9 @@ def _network_information(problem: Problem, theta: np.ndarray, train: np.ndarray)
 
     def linear(weights: np.ndarray, biases: np.ndarray | None) -> torch.nn.Linear:
         # On the meta device, no initial weights are drawn from the global generator.
-        layer = torch.nn.Linear(*weights.shape[::-1], bias=biases is not None, device="meta")
+        layer = torch.nn.Linear(
+            weights.shape[1], len(weights), bias=biases is not None, device="meta"
+        )
         layer.weight = torch.nn.Parameter(torch.tensor(weights), requires_grad=biases is not None)
         if biases is not None:
             layer.bias = torch.nn.Parameter(torch.tensor(biases))

@@ -12,6 +12,7 @@ from fisherscope.core.seeds import generator
 from fisherscope.selection import lbfgs
 from fisherscope.selection.information import linear_information
 from fisherscope.selection.problem import Problem
+from fisherscope.selection.threads import threads_for
 
 Fits = tuple[np.ndarray, np.ndarray]
 
@@ -87,7 +88,8 @@ class Ridge(_Linear):
         # With the intercept eliminated, one decomposition serves every penalty.
         means = products[-2] / (products[-2, -2] + self.problem.architecture.precisions(0.0)[-1])
         centred = products - np.outer(products[-2], means)
-        values, vectors = np.linalg.eigh(centred[:-2, :-2])
+        with threads_for(len(centred)):
+            values, vectors = np.linalg.eigh(centred[:-2, :-2])
         weights = (centred[-1, :-2] @ vectors / (values.clip(0) + penalties[:, None])) @ vectors.T
         return np.column_stack([weights, means[-1] - weights @ means[:-2]])
 
@@ -135,7 +137,8 @@ class GeneralizedLinear(_Linear):
                 self._fisher = linear_information(problem, theta, train) / rows
             hessian = rows * self._fisher
             ridge = problem.architecture.precisions(penalty) + 1e-12 * hessian.diagonal()
-            factor = linalg.cho_factor(hessian + np.diag(ridge), check_finite=False)
+            with threads_for(len(theta)):
+                factor = linalg.cho_factor(hessian + np.diag(ridge), check_finite=False)
             thetas[left], converged[left] = lbfgs.minimize(
                 problem.objective(trains[left], np.full(len(left), penalty)),
                 thetas[left],

@@ -2,6 +2,7 @@
 
 from fisherscope.core.errors import TooLargeError
 from fisherscope.execution.memory import require_memory
+from fisherscope.selection.architecture import Architecture
 
 LEAST_ROWS = 10
 MAX_FOLDS = 20
@@ -9,10 +10,14 @@ MAX_DELTA = 10
 MAX_CLASSES = 200
 # After each factor has become one column a level.
 MAX_COLUMNS = 10_000
-# The side of the Fisher matrix. Inputs beyond the table's rank do not count.
-MAX_PARAMETERS = 10_000
+# Inputs beyond the table's rank count towards neither of these.
+MAX_PARAMETERS = 200_000
+MAX_SIDE = 10_000
 # Above this, the overlap of predicted counts is that of normal curves, and not summed.
 LARGEST_SUMMED_RATE = 300
+
+# For each parameter: 50 fits at once, each with 30 vectors of float32.
+_FIT_BYTES = 6_000
 
 
 def check_design(model: str, rows: int, columns: int) -> None:
@@ -28,14 +33,16 @@ def check_design(model: str, rows: int, columns: int) -> None:
     )
 
 
-def check_parameters(model: str, parameters: int) -> None:
-    if parameters > MAX_PARAMETERS:
+def check_parameters(model: str, architecture: Architecture, rows: int) -> None:
+    d, side = architecture.d, architecture.side(rows)
+    if d > MAX_PARAMETERS or side > MAX_SIDE:
         raise TooLargeError(
-            f"The model {model} has {parameters:,} parameters to resolve on this table, and the "
-            f"limit is {MAX_PARAMETERS:,}. Use narrower layers, or fewer columns or classes."
+            f"The model {model} has {d:,} parameters, and the limit is "
+            f"{MAX_SIDE if side > MAX_SIDE else MAX_PARAMETERS:,} for this table. Use narrower "
+            "layers, or fewer columns or classes."
         )
     require_memory(
-        8 * 5 * parameters**2,
-        job=f"The Fisher matrix of {model}",
+        8 * 6 * side**2 + _FIT_BYTES * d,
+        job=f"The model {model}",
         remedy="Use narrower layers, or fewer columns.",
     )

@@ -37,8 +37,8 @@ def excess_errors(
         weights: The mixture's, shape (candidates,).
         delta: Not negative.
     """
-    used = weights > 0
-    shares = Weights(torch.tensor(weights[used]), None)
+    used = torch.tensor(weights > 0)
+    shares = Weights(torch.tensor(weights)[used], None)
     laws: Law
     if isinstance(likelihood, Categorical):
         logs = np.stack([likelihood.log_probabilities(each) for each in outputs])

@@ -121,7 +121,9 @@ def _designs(
             design = plain = build_design(plain_terms(predictors), order)
         else:
             design = plain
-        limits.check_parameters(candidate.name, architecture_of(candidate, design, intake.target).d)
+        limits.check_parameters(
+            candidate.name, architecture_of(candidate, design, intake.target), len(order)
+        )
         designs[candidate] = design
     return designs
 

@@ -22,7 +22,7 @@ def split(
     frame = intake.table.frame
     if time is not None:
         folds = forward_folds(_ranks(frame[time]), count)
-        unscored = np.count_nonzero(folds.blocks < folds.tests[0])
+        unscored = int((folds.blocks < folds.tests[0]).sum())
         return folds, (
             f"{len(folds.tests)} folds in the order of {quoted(time)}, each predicted from earlier "
             f"rows alone. The first {counted(unscored, 'row')} only train."

@@ -14,9 +14,11 @@ from fisherscope.selection.likelihoods import Categorical
 from fisherscope.selection.options import Options
 from fisherscope.selection.preparation import Prepared
 from fisherscope.selection.targets import Target
+from fisherscope.selection.threads import one_thread
 from fisherscope.selection.trial import Trial, run_trial
 
 
+@one_thread()
 def study(prepared: Prepared, options: Options) -> Findings:
     target, folds, seed = prepared.target, prepared.folds, options.seed
     trials, explanations = [], []

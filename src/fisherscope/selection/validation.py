@@ -34,7 +34,7 @@ class Validated:
 def validate(learner: Learner, folds: Folds) -> Validated:
     """Choose each fold's penalty on its inner folds, and refit with it."""
     problem = learner.problem
-    scored = folds.inner_tests.any(axis=0)
+    scored = folds.inner_tests.sum(axis=0) > 0
     # The fit to all rows may use every inner score.
     choosers = np.concatenate([folds.inner_tests, scored[None]])
     rows = choosers.sum(axis=1) @ np.diff(problem.edges)
@@ -47,7 +47,7 @@ def validate(learner: Learner, folds: Folds) -> Validated:
             learner.penalties, learner.path(folds.inner_trains), strict=True
         ):
             losses = np.zeros(scored.shape)
-            for block in np.flatnonzero(scored.any(axis=0)):
+            for block in np.flatnonzero(scored.any(axis=0)).tolist():
                 fits = scored[:, block]
                 losses[fits, block] = problem.block_losses(thetas[fits], block)
             means = np.where(choosers, losses, 0).sum(axis=(1, 2)) / rows
