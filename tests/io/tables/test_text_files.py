@@ -162,6 +162,16 @@ def test_strays_and_gaps_far_down_a_long_file_leave_the_other_values_alone(path)
     assert "In 'change', '1.5' is read as 1.5." in table.notes
 
 
+def test_a_file_long_enough_to_be_parsed_in_parts_is_read_like_a_short_one(path):
+    header, body = save_text(path, grid(truth(1000))).read_bytes().split(b"\n", 1)
+    half = body * 100
+    path.write_bytes(header + b"\n" + half + b"Oslo,oops,1,2,no\n" + half)
+    assert_holds(cleaned(path), pd.concat([truth(1000)] * 200))
+    path.write_bytes(header + b"\n" + half + b"Oslo,1,1,2,no,extra\n" + half)
+    with pytest.raises(FileError, match="Row 100,002 has more"):
+        read_table(path)
+
+
 def test_summary_rows_are_skipped_but_a_last_row_that_only_resembles_one_is_not(path):
     expected = truth()
     summaries = [["Mean", 1, 2, 3, ""], ["SD", 1, 2, 3, ""]]

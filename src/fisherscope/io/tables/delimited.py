@@ -4,6 +4,7 @@ import io
 import warnings
 from collections.abc import Iterable
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -25,6 +26,7 @@ _NO_MARK = "\x01"
 
 
 def read_delimited(
+    path: Path,
     data: bytes,
     *,
     delimiter: str | None,
@@ -33,9 +35,10 @@ def read_delimited(
     header: int | None,
     target: str | None,
 ) -> RawTable:
-    """Return the table in a text file's bytes."""
+    """Return the table in a text file, given its path and its bytes."""
     notes: list[str] = []
-    data = as_utf8(data, encoding, notes)
+    text = as_utf8(data, encoding, notes)
+    data, as_saved = text, text is data and path.is_file()
     if data[:200].lstrip().lower().startswith((b"<!doctype", b"<html", b"<?xml", b'{"', b"[{")):
         raise FileError("The file is HTML, XML or JSON. Save it as CSV, TSV, XLSX or Parquet.")
     dialect = find_dialect(data, delimiter)
@@ -54,7 +57,11 @@ def read_delimited(
         notes.append("Numbers are read with a decimal comma; --decimal changes that.")
     # With no sign of the mark yet, 1.234 and 1,234 both stay text, for the whole table to settle.
     mark = decimal or ("." if dialect.delimiter == "," else _NO_MARK)
-    frame = _Parser(data, dialect, found, mark).data_rows(notes)
+    # Given a path, and whole lines to skip, newer versions of pandas parse on every core.
+    as_saved &= not any("\n" in cell for row in head[: found.rows_above_data] for cell in row)
+    frame = _Parser(data, dialect, found, mark, path.absolute() if as_saved else None).data_rows(
+        notes
+    )
     return RawTable(
         named_columns(frame, found, notes),
         tuple(notes),
@@ -83,7 +90,10 @@ def _mark_shown_by(rows: list[list[str]]) -> str | None:
 
 
 class _Parser:
-    def __init__(self, data: bytes, dialect: Dialect, header: Header, decimal: str) -> None:
+    def __init__(
+        self, data: bytes, dialect: Dialect, header: Header, decimal: str, path: Path | None
+    ) -> None:
+        self.path = path
         self.data, self.dialect, self.header, self.decimal = data, dialect, header, decimal
 
     def data_rows(self, notes: list[str]) -> pd.DataFrame:
@@ -115,18 +125,20 @@ class _Parser:
 
     def _parse(self, width: int, skipped: Iterable[int] = ()) -> pd.DataFrame:
         above = self.header.rows_above_data
+        rows = {above + int(row) for row in skipped}
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", pd.errors.DtypeWarning)
             warnings.simplefilter("error", pd.errors.ParserWarning)
             return pd.read_csv(
-                io.BytesIO(self.data),
+                self.path or io.BytesIO(self.data),
+                compression=None,
                 sep=r"\s+" if self.dialect.aligned else self.dialect.delimiter,
                 skipinitialspace=self.dialect.skips_spaces,
                 decimal=self.decimal,
                 header=None,
                 names=range(width),
                 index_col=False,
-                skiprows={*range(above), *(above + int(row) for row in skipped)},
+                skiprows={*range(above), *rows} if rows else above,
                 skip_blank_lines=False,
                 keep_default_na=False,
                 na_values=_MISSING,

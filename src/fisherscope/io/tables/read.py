@@ -76,6 +76,7 @@ def read_table(
             _refuse("text", sheet=sheet)
             require_memory(3 * size, job="Reading the file", remedy=limits.FEWER_ROWS)
             return read_delimited(
+                Path(path),
                 file.read(),
                 delimiter=delimiter,
                 decimal=decimal,
