@@ -12,8 +12,8 @@ import fisherscope as fs
 from benchmarks.measure import check_agreement, show, target, timed
 
 JOBS = {
-    "draws of a tanh net 8-16-5": ((8, 16, 5), {"method": "sobol", "budget": 2048}),
-    "particles of a tanh net 4-5-5": ((4, 5, 5), {"method": "smc"}),
+    "draws of a tanh net 8-16-5": ((8, 16, 5), {"method": "sobol", "budget": 1536}),
+    "particles of a tanh net 4-5-5": ((4, 5, 5), {"tolerance": 0.002}),
 }
 
 

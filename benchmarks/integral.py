@@ -33,7 +33,7 @@ def describe(result: Any) -> None:
 
 def against_plain(result: Any, plain: Any) -> None:
     show(f"{len(plain.spectrum.traces):,} plain draws, less that value", plain.value - result.value)
-    show("their effective sample size", plain.effective_sample_size)
+    show("their effective sample size", plain.effective_sample_size, f"({plain.kind})")
 
 
 def small() -> None:

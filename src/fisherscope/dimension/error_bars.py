@@ -16,6 +16,9 @@ _ENOUGH_DRAWS = 100
 FEWEST_DRAWS = 16
 # The variance of the replicates' logarithms beyond which their mean is a matter of luck.
 _NOISIEST = 6.0
+# Replicates have a longer right tail than a log-normal, and a few that miss it are both low and
+# alike. The allowance for that falls as 1/count; its size is set by benchmarks/coverage.py.
+_TAIL = 12.0
 # Quadrature rules that agree to the last digit still carry the rounding of their eigenvalues.
 _ROUNDING = 1e-9
 
@@ -120,9 +123,9 @@ def _among_replicates(integrand: Integrand) -> Bar:
     skew = means.var(ddof=1)
     error = _student(count) * math.sqrt(variance / count + skew**2 / (2 * (count - 1)))
     error += _ROUNDING * value
-    # The right tail is longer than log-normal, so the upper end takes twice Cox's correction.
-    low, high = float(means.mean() + skew / 2), float(means.mean() + skew)
-    return Bar(value, min(value, low) - error, max(value, high) + error)
+    centre = float(means.mean() + skew / 2)
+    tail = float(_TAIL * skew / count)
+    return Bar(value, min(value, centre) - error, max(value, centre) + error + tail)
 
 
 def _from_below(integrand: Integrand) -> Bar:

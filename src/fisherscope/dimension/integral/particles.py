@@ -66,7 +66,8 @@ def moved(
 ) -> tuple[Particles, Scores]:
     """Move particles whose log densities under the rung's target are `logs`."""
     problem.budget.require(rung.cost * len(normals))
-    size = block_size(problem.engine, effort=4, most=256)
+    # Small enough that a round has several blocks for workers; 8 amortises the cost of a call.
+    size = max(block_size(problem.engine, effort=8, most=256), block_size(problem.engine, most=8))
     blocks = (
         Block(
             problem.region,

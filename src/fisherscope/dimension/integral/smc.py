@@ -58,9 +58,9 @@ def sample_by_smc(problem: Problem, uniform: Sample) -> Sample | None:
         normaliser = Normaliser(problem, (_TRACE_PILOT,), uniform)
         ladder = lay_ladder(problem, (_PILOT,), CubeCount(normaliser.typical, 0.0, top))
         design = _first_design(problem, ladder, normaliser, top)
-        # Tiny islands come by the block, which costs little more than a few of them.
-        filling = block_size(problem.engine, effort=4, most=128) // design.particles
-        sample, wanted = None, max(_FEWEST_ISLANDS, min(filling, 16))
+        # Where islands are cheap, more of them gauge their own spread better.
+        cheap = block_size(problem.engine, effort=4) >= 32
+        sample, wanted = None, _FEWEST_ISLANDS * 3 // 2 if cheap else _FEWEST_ISLANDS
         while True:
             count = min(wanted, _room(problem, design, normaliser, sample))
             if count < (_FEWEST_ISLANDS if sample is None else 1):
