@@ -16,7 +16,7 @@ from fisherscope.core.errors import InputError, UnsupportedError
 Array = np.ndarray | Tensor
 Tile = tuple[slice, ...]
 
-# Half a megabyte of float64 a thread: a kernel's few temporaries then stay in the cache.
+# Half a megabyte of float64: a kernel's few temporaries then stay in the processor's cache.
 _CPU_TILE = 2**16
 _GPU_TILE = 2**23
 
@@ -113,7 +113,7 @@ def common_shape(**shapes: Sequence[int]) -> tuple[int, ...]:
 
 def tiles(shape: Sequence[int], device: torch.device, *, depth: int = 1) -> Iterator[Tile]:
     """Yield slices that cover `shape` in cache-sized pieces, if each entry holds `depth` values."""
-    size = _CPU_TILE * min(torch.get_num_threads(), 16) if device.type == "cpu" else _GPU_TILE
+    size = _CPU_TILE if device.type == "cpu" else _GPU_TILE
     room = max(1, size // depth)
     cuts = []
     for length in reversed(shape):
