@@ -8,7 +8,7 @@ from fisherscope.dimension.reading import Reading
 
 # Relative effects from which a warning is worth its space.
 _NOISE_MATTERS = 1e-3
-_GROWTH_MATTERS = 0.01
+_GROWTH_MATTERS = 0.02
 
 Caution = Callable[[Reading, Sample, Setting], str | None]
 
