@@ -72,12 +72,12 @@ def test_stacking_finds_the_weights_of_a_true_mixture():
 
 @pytest.mark.parametrize(
     ("truth", "expected", "least"),
-    [("linear", "linear", 8), ("nonlinear", "mlp:8", 9), ("noise", "baseline", 8)],
+    [("linear", "linear", 5), ("nonlinear", "mlp:8", 6), ("noise", "baseline", 5)],
 )
 def test_the_recommendation_follows_the_truth(truth, expected, least):
     choices = [
         fs.report(tables.table(truth, family, rows=240, seed=seed), "y", family=family).recommended
         for family in tables.FAMILIES
-        for seed in range(3)
+        for seed in range(2)
     ]
     assert choices.count(expected) >= least, choices

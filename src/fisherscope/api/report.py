@@ -31,6 +31,7 @@ def report(
     categorical: Iterable[str] = (),
     missing: Iterable[str | float] = (),
     date_order: str | None = None,
+    decimal: str | None = None,
 ) -> Report:
     """Say which model a table supports, what it cannot pin down, and what more rows would buy.
 
@@ -55,6 +56,7 @@ def report(
         categorical: Columns to read as labels, even if they are numbers.
         missing: Further spellings of a missing value, such as -999.
         date_order: "dmy" or "mdy", for dates such as 01/02/2024.
+        decimal: "." or ",", for numbers written as text such as 1,234.
 
     Examples:
         >>> import numpy as np, pandas as pd
@@ -69,7 +71,7 @@ def report(
     options = Options(family, group, time, folds, delta, tolerance, seed)
     target = target_name(target, candidates)
     if isinstance(table, str | os.PathLike):
-        table = read_table(table, target=target)
+        table = read_table(table, target=target, decimal=decimal)
     prepared = prepare(
         table,
         target,
@@ -80,5 +82,6 @@ def report(
         categorical=categorical,
         missing=missing,
         date_order=date_order,
+        decimal=decimal,
     )
     return Report(**vars(study(prepared, options)))
