@@ -1,8 +1,8 @@
 """Checks of scalar arguments."""
 
 import difflib
-import math
 import numbers
+import sys
 from collections.abc import Collection
 from typing import Any
 
@@ -13,7 +13,8 @@ def real_number(name: str, value: Any, *, above: float | None = None) -> float:
     """Return `value` as a finite float, which must exceed `above` if that is given."""
     if getattr(value, "shape", None) == ():
         value = value.item()
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
+    real = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not real or not abs(value) <= sys.float_info.max:
         raise InputError(f"{name}={value!r} is not a finite number. Pass one.")
     if above is not None and float(value) <= above:
         raise InputError(f"{name}={value!r} is too small. Pass a number above {above:g}.")

@@ -16,7 +16,7 @@ class RowModel(ABC):
         theta: The current parameters, shape (d,), or None if the model holds none.
         engine: The name of the method, for the result.
         rows_per_input: The third axis of `rows`.
-        bytes_per_pair: Peak working memory of `rows` for one draw and one input.
+        bytes_per_pair: The memory that one more pair of a draw and an input adds to `rows`.
         noise: The absolute rounding error of an entry of `rows`, which sets the noise floor.
         warnings: What the result should say. `rows` may add to it.
     """

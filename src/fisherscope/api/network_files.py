@@ -1,0 +1,93 @@
+"""The effective dimension of a network in files: the work of `fisherscope dimension`."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fisherscope.api.dimension_result import EffectiveDimension, build_result
+from fisherscope.api.job import Job
+from fisherscope.api.layers import Layers, layer_table
+from fisherscope.api.prepare import prepare
+from fisherscope.core import strict_json
+from fisherscope.core.arguments import whole_number
+from fisherscope.core.survey import AUTO
+from fisherscope.dimension.scales import Scale
+from fisherscope.execution.random_state import random_state_kept
+from fisherscope.families.names import as_family
+from fisherscope.fisher.engine import MAX_RANK
+from fisherscope.io.networks.network import NetworkFiles
+from fisherscope.models.session import usable_device
+
+
+@dataclass(frozen=True)
+class NetworkDimension:
+    """The result at every n, and a table of layers for each n if they were asked for."""
+
+    whole: EffectiveDimension
+    tables: tuple[Layers, ...]
+
+    def to_json(self) -> str:
+        fields = self.whole.to_dict() | {"warnings": self._warnings()}
+        if self.tables:
+            rows = [{"n": t.whole.n} | vars(layer) for t in self.tables for layer in t.layers]
+            fields["layers"] = rows
+        return strict_json.dumps(fields)
+
+    def __str__(self) -> str:
+        tables = [replace(t, whole=replace(t.whole, warnings=())) for t in self.tables]
+        return "\n\n".join(map(str, (self.whole, *tables)))
+
+    def _warnings(self) -> list[str]:
+        own = (text for t in self.tables for text in t.warnings if text not in t.whole.warnings)
+        return [*self.whole.warnings, *dict.fromkeys(own)]
+
+
+def measure_files(
+    files: NetworkFiles,
+    *,
+    n: Any,
+    family: str | None,
+    params: list[str] | None,
+    scale: str,
+    gamma: float,
+    max_rank: int | None,
+    tolerance: float | None,
+    seconds: float | None,
+    layers: bool,
+    device: str | None,
+    seed: int,
+) -> NetworkDimension:
+    """Check the options, load the network, and measure the whole and its layers in one pass."""
+    job = Job(
+        has_inputs=True,
+        n=n,
+        domain=None,
+        scale=Scale(scale, gamma),
+        seed=seed,
+        tolerance=tolerance,
+        method=AUTO,
+        budget=None,
+        seconds=seconds,
+        checkpoint=None,
+        client=None,
+        layers=layers,
+    )
+    options: dict[str, Any] = {
+        "family": None if family is None else as_family(family).name,
+        "device": None if device is None else usable_device(device),
+        "max_rank": MAX_RANK if max_rank is None else whole_number("max_rank", max_rank),
+    }
+    notes: list[str] = []
+    # Seeded, so that a factory whose weights are random gives the same result on every run.
+    with random_state_kept(job.seed), files.opened(notes) as (model, X):
+        engine = prepare(model, X, params=params, seed=job.seed, **options)
+        engine.source.warnings[:0] = notes
+        sizes = job.sizes(engine)
+        with job.runner(engine) as runner:
+            spectrum = job.spectrum(engine, runner)
+            bounds = spectrum._readings(sizes, job.scale)
+            readings = job.narrowed(engine, runner, spectrum, bounds)
+    each = zip(sizes.flat, readings, strict=True) if layers else ()
+    tables = (layer_table(build_result(spectrum, np.array(n), job.scale, [x])) for n, x in each)
+    return NetworkDimension(build_result(spectrum, sizes, job.scale, readings), tuple(tables))

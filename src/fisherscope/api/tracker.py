@@ -1,0 +1,152 @@
+"""The effective dimension in the course of training."""
+
+import inspect
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fisherscope.api.dimension import effective_dimension
+from fisherscope.api.dimension_result import EffectiveDimension
+from fisherscope.api.result import Result
+from fisherscope.api.switches import switch
+from fisherscope.core.arguments import one_of, whole_number
+from fisherscope.core.errors import FisherscopeError, InputError
+from fisherscope.dimension.scales import Scale
+from fisherscope.execution.random_state import random_state_kept
+from fisherscope.models.private_inputs import PrivateInputs
+from fisherscope.render.summary import Summary
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_PER_RECORD = ("d", "kind", "value", "lower", "upper", "resolved", "engine")
+_SHARED = ("n", "scale", "gamma", "domain", "inputs", "max_rank", "seed")
+
+
+class Tracker(Result):
+    """Records a model's effective dimension every so many steps of a training loop.
+
+    Training ends with exactly the weights that it would have had without the tracker: modes,
+    buffers, gradients, random generators and the loader are all left as found.
+
+    The first measurement raises any error. A later one that fails, as when the weights diverge,
+    is skipped and named in `warnings`, so that it cannot end a long run.
+
+    Args:
+        model: The model being trained.
+        X: The inputs, the same at every record. It may be the loop's own `DataLoader`.
+        every: The number of steps between records.
+        initial: Whether to measure now, as step 0.
+        **options: Those of `effective_dimension`, but for `checkpoint`.
+
+    Examples:
+        >>> import torch, fisherscope as fs
+        >>> net, X = torch.nn.Linear(3, 1, bias=False), torch.eye(3)
+        >>> optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+        >>> tracker = fs.Tracker(net, X, every=2, n=1000, family="gaussian")
+        >>> for _ in range(5):
+        ...     optimizer.zero_grad()
+        ...     net(X).square().mean().backward()
+        ...     optimizer.step()
+        ...     _ = tracker.step()
+        >>> tracker.steps, round(tracker.results[-1].value, 3)
+        ((0, 2, 4), 3.004)
+    """
+
+    def __init__(
+        self, model: Any, X: Any = None, *, every: int = 100, initial: bool = True, **options: Any
+    ) -> None:
+        known = list(inspect.signature(effective_dimension).parameters)[2:]
+        for option in options:
+            one_of("option", option, [name for name in known if name != "checkpoint"])
+        self._every, initial = whole_number("every", every), switch("initial", initial)
+        if isinstance(options.get("params"), Iterator):
+            # Such as layer.parameters(), which can be read only once.
+            options["params"] = list(options["params"])
+        self._model, self._options = model, options
+        self._step = 0
+        self._records: dict[int, EffectiveDimension] = {}
+        self._failures: dict[int, str] = {}
+        with random_state_kept():
+            self._inputs = PrivateInputs(X, model)
+        if initial:
+            self.record()
+
+    @property
+    def steps(self) -> tuple[int, ...]:
+        """The number of steps taken before each record."""
+        return tuple(self._records)
+
+    @property
+    def results(self) -> tuple[EffectiveDimension, ...]:
+        """What `effective_dimension` returned at each of `steps`."""
+        return tuple(self._records.values())
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """Each distinct warning or failure, with its steps unless it applies to all."""
+        places: dict[str, list[int]] = {}
+        for step, result in self._records.items():
+            for text in result.warnings:
+                places.setdefault(text, []).append(step)
+        for step, text in self._failures.items():
+            places.setdefault(f"Not measured. {text}", []).append(step)
+        said = (t if tuple(at) == self.steps else f"{_span(at)}: {t}" for t, at in places.items())
+        return (*self._inputs.warnings, *said)
+
+    def step(self) -> EffectiveDimension | None:
+        """Count one step, after the optimiser's. Return the result if one was recorded."""
+        self._step += 1
+        return None if self._step % self._every else self.record()
+
+    def record(self) -> EffectiveDimension | None:
+        """Measure now, as at the end of training. It replaces any record of this step."""
+        try:
+            with random_state_kept():
+                result = effective_dimension(self._model, self._inputs.fresh(), **self._options)
+        except FisherscopeError as error:
+            if not self._records:
+                raise
+            self._failures[self._step] = str(error)
+            return None
+        self._failures.pop(self._step, None)
+        self._records[self._step] = result
+        return result
+
+    def plot(self) -> "Figure":
+        """Draw the dimension, with its ends, and the resolved count against the step."""
+        from fisherscope.render.training_plot import dimension_by_step
+
+        if not self._records:
+            raise InputError("The tracker has no records yet. Call step() or record() first.")
+        fields = ("value", "lower", "upper", "resolved")
+        table = np.array([[np.ravel(getattr(r, name)) for r in self.results] for name in fields])
+        return dimension_by_step(self.steps, np.ravel(self.results[0].n), table)
+
+    def _summary(self) -> Summary:
+        title = "Effective dimension during training"
+        if not self._records:
+            return Summary(title, notes=["No records yet."], warnings=self.warnings)
+        table = [["step", "kind", "parameters", "n", "dimension", "lower", "upper", "resolved"]]
+        for step, result in self._records.items():
+            table += [[f"{step:,}", result.kind, f"{result.d:,}", *x] for x in result._rows()]
+        if all(result.kind == "exact" for result in self.results):
+            table = [row[:5] + row[7:] for row in table]
+        last = self.results[-1]
+        note = f"Domain: {last.domain}. Scale: {Scale(last.scale, last.gamma).formula}."
+        return Summary(title, table[0], table[1:], [note], self.warnings, text_columns=0)
+
+    def _fields(self) -> dict[str, Any]:
+        shared = {name: getattr(r, name) for r in self.results[-1:] for name in _SHARED}
+        records = [
+            {"step": step} | {name: getattr(result, name) for name in _PER_RECORD}
+            for step, result in self._records.items()
+        ]
+        return shared | {"every": self._every, "records": records, "warnings": self.warnings}
+
+
+def _span(steps: list[int]) -> str:
+    if len(steps) > 3:
+        return f"At {len(steps):,} steps from {steps[0]} to {steps[-1]}"
+    return f"At step{'s' * (len(steps) > 1)} {', '.join(map(str, steps))}"

@@ -1,0 +1,153 @@
+"""`fisherscope dimension`."""
+
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Group, Parameter
+
+from fisherscope.cli.report_output import Switch, check_outputs
+from fisherscope.core.errors import FileError, InputError
+from fisherscope.io.atomic import check_writable, replacing
+
+if TYPE_CHECKING:
+    from fisherscope.api.network_files import NetworkDimension
+
+_MEASURE, _FILES, _OUTPUT = (
+    Parameter(group=Group.create_ordered(name)) for name in ("Measurement", "Files", "Output")
+)
+Repeated = Annotated[list[str] | None, Parameter(negative=())]
+
+
+def dimension(
+    model: str,
+    /,
+    inputs: Path,
+    *,
+    n: Annotated[Repeated, _MEASURE, Parameter(name=("--n", "-n"))] = None,
+    family: Annotated[str | None, _MEASURE] = None,
+    params: Annotated[Repeated, _MEASURE] = None,
+    layers: Annotated[Switch, _MEASURE] = False,
+    scale: Annotated[str, _MEASURE] = "berezniuk",
+    gamma: Annotated[float, _MEASURE] = 1.0,
+    max_rank: Annotated[int | None, _MEASURE] = None,
+    tolerance: Annotated[float | None, _MEASURE] = None,
+    seconds: Annotated[float | None, _MEASURE] = None,
+    device: Annotated[str | None, _MEASURE] = None,
+    seed: Annotated[int, _MEASURE] = 0,
+    weights: Annotated[Path | None, _FILES] = None,
+    base: Annotated[str | None, _FILES] = None,
+    tokenizer: Annotated[str | None, _FILES] = None,
+    use: Annotated[Repeated, _FILES] = None,
+    max_length: Annotated[int | None, _FILES] = None,
+    encoding: Annotated[str | None, _FILES] = None,
+    save: Annotated[Path | None, _OUTPUT] = None,
+    plot: Annotated[Path | None, _OUTPUT] = None,
+    json: Annotated[Switch, _OUTPUT] = False,
+) -> None:
+    """Say how many of a trained network's parameters n observations can resolve.
+
+    No file is unpickled, and no remote code is run.
+
+    Args:
+        model: A Hugging Face name or folder, of a model or a PEFT adapter; or file.py:factory,
+            where factory() returns a torch module.
+        inputs: Texts, one a line or in a JSON or table file; or a .npy, .npz or .safetensors file
+            with one row an input. Labels play no part.
+        n: Numbers of observations, such as 1e3,1e6. By default the number of inputs, or of
+            predicted tokens for a language model.
+        family: What a factory's outputs mean: categorical or bernoulli (logits), probabilities,
+            gaussian (means), gaussian_logvar or poisson (log rates).
+        params: Measure only the parameters that match this name or pattern. Can be repeated.
+        layers: Add a table of each layer's own dimension.
+        scale: berezniuk for κ = n/2π, or abbas for κ = γn/(2π ln n).
+        gamma: γ of the abbas scale.
+        max_rank: The largest matrix side to decompose. Beyond it the result is a pair of bounds.
+        tolerance: Narrow bounds to a 95% interval of this relative half-width, such as 0.03.
+        seconds: The most time to spend on narrowing bounds.
+        device: Where to compute, such as cpu or cuda.
+        seed: Of every random choice.
+        weights: A safetensors file for the factory's model.
+        base: The name or folder of an adapter's base model, if not the one that it names.
+        tokenizer: The name or folder of a tokenizer, if not the model's own.
+        use: The array, column or JSON field that holds the inputs. Can be repeated.
+        max_length: Cut texts to this many tokens. By default, to what the model allows.
+        encoding: Of a text file, such as windows-1252.
+        save: Write the spectrum to this file. fisherscope.load then gives any other n.
+        plot: Draw the result, or with --layers the layers, to this PNG, SVG or PDF file.
+        json: Print JSON alone.
+    """
+    sizes = _sizes(n)
+    _check_outputs(save, plot, [inputs, weights, Path(model.rpartition(":")[0])])
+
+    from fisherscope.api.network_files import measure_files
+    from fisherscope.io.networks.network import NetworkFiles
+
+    files = NetworkFiles(model, inputs, weights, base, tokenizer, use or (), max_length, encoding)
+    # The user's own code may print, and standard output is for the result.
+    with redirect_stdout(sys.stderr):
+        result = measure_files(
+            files,
+            n=sizes,
+            family=family,
+            params=params,
+            scale=scale,
+            gamma=gamma,
+            max_rank=max_rank,
+            tolerance=tolerance,
+            seconds=seconds,
+            layers=layers,
+            device=device,
+            seed=seed,
+        )
+    try:
+        if save is not None:
+            result.whole.spectrum.save(save)
+        if plot is not None:
+            _draw(result, plot)
+    finally:
+        # A full disk should not lose the long work.
+        print(result.to_json() if json else result)
+    for path in filter(None, (save, plot)):
+        print(f"Wrote {path}", file=sys.stderr if json else sys.stdout)
+
+
+def _sizes(given: list[str] | None) -> float | list[float] | None:
+    if not given:
+        return None
+    parts = ",".join(given).split(",")
+    try:
+        # The 000 of 10,000 is a group of digits, not a number.
+        if any(len(part) == 3 and part.isdigit() and part[0] == "0" for part in parts):
+            raise ValueError
+        sizes = [float(part) for part in parts]
+    except ValueError:
+        raise InputError(
+            f"--n {','.join(given)} is not usable. Pass numbers with commas between them and none "
+            "inside, such as 1000,1e6."
+        ) from None
+    return sizes if len(sizes) > 1 else sizes[0]
+
+
+def _check_outputs(save: Path | None, plot: Path | None, sources: list[Path | None]) -> None:
+    check_outputs(None, plot)
+    targets = [check_writable(path) for path in (save, plot) if path is not None]
+    if len(set(targets)) < len(targets):
+        raise FileError("--save and --plot name the same file. Give each its own.")
+    for target in filter(Path.exists, targets):
+        if any(source and source.is_file() and target.samefile(source) for source in sources):
+            raise FileError(f"Writing {target} would overwrite an input. Choose another name.")
+
+
+def _draw(result: "NetworkDimension", path: Path) -> None:
+    from matplotlib import pyplot
+
+    from fisherscope.render.report_plots import image
+
+    figure = (result.tables[-1] if result.tables else result.whole).plot()
+    try:
+        with replacing(path) as draft:
+            draft.write_bytes(image(figure, path.suffix[1:].lower()))
+    finally:
+        pyplot.close(figure)

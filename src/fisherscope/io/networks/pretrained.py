@@ -1,0 +1,174 @@
+"""A transformers model, or a PEFT adapter on one, with every weight from its checkpoint."""
+
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fisherscope.core.errors import FileError, InputError, UnsupportedError
+from fisherscope.core.extras import import_extra
+from fisherscope.io.networks.hub import Repository
+from fisherscope.io.networks.reading import failing_as, listed, read_tensors
+
+_IN_PYTHON = "Load it in Python, and pass it to fisherscope.effective_dimension."
+_TASKS = {
+    "SEQ_CLS": "AutoModelForSequenceClassification",
+    "TOKEN_CLS": "AutoModelForTokenClassification",
+    "CAUSAL_LM": "AutoModelForCausalLM",
+    "SEQ_2_SEQ_LM": "AutoModelForSeq2SeqLM",
+}
+_HEAD_WEIGHTS = ("classifier.weight", "classifier.out_proj.weight", "score.weight")
+
+
+def load_pretrained(name: str, base: str | None, notes: list[str]) -> tuple[Any, list[Repository]]:
+    """Return the model and the places that it came from, an adapter's first. Add to `notes`."""
+    repository = Repository(name)
+    with quiet_transformers():
+        adapter = repository.settings("adapter_config.json")
+        if adapter is not None:
+            model, origin = _with_adapter(repository, adapter, base, notes)
+            sources = [repository, origin]
+        elif base is not None:
+            raise InputError(f"--base is for a PEFT adapter, and {name} is none. Leave it out.")
+        else:
+            model, sources = _whole_model(repository, None, {}, notes), [repository]
+    if unloaded := _unloaded(model):
+        raise FileError(
+            f"{name} has no usable values for {listed(unloaded)}, which would be random. Pass a "
+            "checkpoint that was trained and saved with them."
+        )
+    return model, sources
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Silence its bars and reports, whose findings become errors and warnings here."""
+    logging = import_extra("transformers.utils.logging", extra="huggingface")
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity(logging.CRITICAL)
+    with warnings.catch_warnings(action="ignore"):
+        if bars and not _on_terminal():
+            logging.disable_progress_bar()
+        try:
+            yield
+        finally:
+            logging.set_verbosity(verbosity)
+            if bars:
+                logging.enable_progress_bar()
+
+
+def _on_terminal() -> bool:
+    return bool(sys.stderr and sys.stderr.isatty())
+
+
+def _whole_model(
+    repository: Repository, kind: Any, changes: dict[str, Any], notes: list[str]
+) -> Any:
+    """Load a model of the class named `kind`, with NaN wherever the checkpoint has no values."""
+    transformers, name = import_extra("transformers", extra="huggingface"), repository.name
+    config = repository.settings("config.json")
+    if config is None:
+        raise FileError(f"{name} has no config.json. Pass what save_pretrained wrote.")
+    with failing_as(f"Cannot load {name}", _IN_PYTHON):
+        kind = kind or (config.get("architectures") or [None])[0]
+        if kind is None:
+            raise FileError(f"The config.json of {name} names no architecture. {_IN_PYTHON}")
+        builder = getattr(transformers, kind, None)
+        if kind not in _TASKS.values() and not _is_model(builder, transformers):
+            raise UnsupportedError(
+                f"{name} is a {kind}, which is not part of the installed transformers, and remote "
+                f"code is never run. Upgrade transformers or, if you trust the code: {_IN_PYTHON}"
+            )
+        if config.get("quantization_config"):
+            raise UnsupportedError(f"{name} is quantised. Pass the model in floating point.")
+        model, report = builder.from_pretrained(
+            repository.weights_folder(config),
+            use_safetensors=True,
+            trust_remote_code=False,
+            # A configuration may name an attention kernel on the Hub, which is remote code.
+            attn_implementation="eager",
+            ignore_mismatched_sizes=True,
+            output_loading_info=True,
+            **changes,
+        )
+    tensors = model.state_dict()
+    for key in (*report["missing_keys"], *(entry[0] for entry in report["mismatched_keys"])):
+        if tensors[key].is_floating_point():
+            tensors[key].fill_(torch.nan)
+    if unused := sorted(report["unexpected_keys"]):
+        notes.append(f"{name} holds {listed(unused)}, which {type(model).__name__} does not use.")
+    if config.get("auto_map"):
+        notes.append(f"The code of {name} was not run: this is transformers' own implementation.")
+    return model
+
+
+def _is_model(builder: Any, transformers: Any) -> bool:
+    return isinstance(builder, type) and issubclass(builder, transformers.PreTrainedModel)
+
+
+def _with_adapter(
+    repository: Repository, settings: dict[str, Any], base: str | None, notes: list[str]
+) -> tuple[Any, Repository]:
+    peft, name = import_extra("peft", extra="huggingface"), repository.name
+    if settings.get("peft_type") == "XLORA" or settings.get("megatron_config"):
+        raise UnsupportedError(f"{name} loads further adapters or code of its own. {_IN_PYTHON}")
+    path = repository.safetensors("adapter_model.safetensors")
+    base = base or settings.get("base_model_name_or_path")
+    if not isinstance(base, str) or not base:
+        raise InputError(f"The adapter {name} does not name its base model. Pass --base.")
+    origin, stored = Repository(base), read_tensors(path)
+    with failing_as(f"Cannot load the adapter {name} onto {base}", "Check --base."):
+        try:
+            if origin.file("adapter_config.json"):
+                raise FileError(f"{base} is itself an adapter.")
+            kind = _TASKS.get(settings.get("task_type") or "")
+            kind = kind or (settings.get("auto_mapping") or {}).get("base_model_class")
+            model = _whole_model(origin, kind, _head_size(kind, stored), notes)
+        except FileError as error:
+            raise FileError(f"The base model of {name}: {error} --base names another.") from error
+        config = peft.PeftConfig.from_pretrained(str(path.parent))
+        # A saved prompt is its embeddings alone, without the encoder that was trained.
+        config.inference_mode = config.is_prompt_learning
+        renamed = {} if config.is_prompt_learning else _renamed_keys(model)
+        model = peft.get_peft_model(model, config)
+        if config.is_prompt_learning:
+            model.prompt_encoder.requires_grad_(True)
+        trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        for parameter in trained:
+            parameter.detach().fill_(torch.nan)
+        outcome = model.load_adapter(
+            str(path.parent), "default", is_trainable=True, torch_device="cpu", **renamed
+        )
+    if outcome.unexpected_keys:
+        raise FileError(
+            f"The adapter {name} holds {listed(outcome.unexpected_keys)}, which has no place in "
+            f"{base}. Check --base."
+        )
+    return model, origin
+
+
+def _renamed_keys(model: Any) -> dict[str, Any]:
+    return {"key_mapping": getattr(model, "_checkpoint_conversion_mapping", None)}
+
+
+def _head_size(kind: Any, stored: dict[str, Tensor]) -> dict[str, int]:
+    """An adapter's configuration does not record the number of labels; its saved head does."""
+    sizes = [len(tensor) for key, tensor in stored.items() if _is_head(key)]
+    return {"num_labels": sizes[0]} if sizes and str(kind).endswith("Classification") else {}
+
+
+def _is_head(key: str) -> bool:
+    return key.removeprefix("base_model.").removeprefix("model.") in _HEAD_WEIGHTS
+
+
+def _unloaded(model: Any) -> list[str]:
+    # PEFT keeps the head that an adapter's own replaces, and never calls it.
+    return [
+        name
+        for name, tensor in model.state_dict().items()
+        if ".original_module." not in name and torch.is_tensor(tensor) and tensor.isnan().any()
+    ]
