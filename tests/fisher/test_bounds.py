@@ -28,7 +28,7 @@ def assert_encloses(spectra, fisher):
 
 def bounded(model, X, rank, dense):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(bracket, "_DENSE_ENTRIES", 2**25 * dense)
+        patch.setattr(bracket, "DENSE_ENTRIES", 2**25 * dense)
         return prepare(model, X, family="categorical", max_rank=rank).spectra()
 
 

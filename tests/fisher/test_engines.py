@@ -12,7 +12,7 @@ import fisherscope as fs
 from fisherscope.api.prepare import prepare
 from fisherscope.families.names import FAMILIES
 from fisherscope.fisher import fisher_side, gram_side
-from fisherscope.fisher.autograd import module_source
+from fisherscope.fisher.autograd import plan
 from fisherscope.fisher.blocks import base, outer
 from fisherscope.fisher.jacobian import output_jacobians
 from fisherscope.numerics.symmetric import descending_eigenvalues
@@ -99,8 +99,8 @@ def test_no_way_of_cutting_up_the_work_changes_the_matrix(name, tile, piece, row
         if "more" not in name:
             for module in (base, outer, fisher_side, gram_side):
                 patch.setattr(module, "TILE_ENTRIES", tile)
-            patch.setattr(module_source, "_PIECE_ROWS", rows)
-        patch.setattr(module_source, "_PIECE_INPUTS", piece)
+            patch.setattr(plan, "_PIECE_ROWS", rows)
+        patch.setattr(plan, "_PIECE_INPUTS", piece)
         patch.setattr(gram_side, "_GROUP_BYTES", 1000)
         patch.setattr(gram_side, "WRITE_COST", write_cost)
         patch.setattr(fisher_side, "WRITE_COST", write_cost)

@@ -10,6 +10,8 @@ from fisherscope.execution.runner import Runner
 
 # The largest matrix side to decompose. It is fixed, so that free memory never changes a result.
 MAX_RANK = 10_000
+# The most entries of a dense d × max_rank factor that bounds may hold.
+DENSE_ENTRIES = 2**25
 
 
 class Engine(ABC):

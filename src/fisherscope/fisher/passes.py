@@ -62,12 +62,26 @@ def numbered(source: Source) -> Iterator[Piece]:
         start += piece.rows.numel()
 
 
-def _parts(source: Source, advance: progress.Advance) -> Iterator[range | list[Piece]]:
-    start = 0
-    for group in _grouped(numbered(source)):
+@dataclass
+class _Part:
+    """Consecutive pieces, which start at number `first`."""
+
+    first: int
+    count: int
+    pieces: list[Piece] | None
+    streamed: bool
+
+    def __getstate__(self) -> dict[str, Any]:
         # Workers hold stored inputs already, so they need only be told which.
-        yield list(map(_trimmed, group)) if source.streamed else range(start, start + len(group))
-        start += len(group)
+        sent = list(map(_trimmed, self.pieces)) if self.streamed and self.pieces else None
+        return vars(self) | {"pieces": sent}
+
+
+def _parts(source: Source, advance: progress.Advance) -> Iterator[_Part]:
+    first = 0
+    for group in _grouped(numbered(source)):
+        yield _Part(first, len(group), group, source.streamed)
+        first += len(group)
         advance(sum(int((piece.rows >= 0).sum()) for piece in group))
 
 
@@ -86,13 +100,9 @@ def _trimmed(piece: Piece) -> Piece:
     return replace(piece, whole=piece.batch, members=torch.arange(len(piece.members)))
 
 
-def _over_part(
-    accumulate: Accumulate, theta: Tensor | None, owner: Owner, part: range | list[Piece]
-) -> Sums:
+def _over_part(accumulate: Accumulate, theta: Tensor | None, owner: Owner, part: _Part) -> Sums:
     source = owner.source
-    pieces = list(
-        islice(numbered(source), part.start, part.stop) if isinstance(part, range) else part
-    )
+    pieces = part.pieces or list(islice(numbered(source), part.first, part.first + part.count))
     sums: Sums = {}
     with source.linearizer(theta) as linearize:
         for piece in progress.track(pieces, "Batches", len(pieces)):

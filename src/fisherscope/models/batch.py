@@ -23,7 +23,7 @@ def as_tensor(value: Any, name: str = "X") -> Tensor:
         return value.detach() if value.layout == torch.strided else value.detach().to_dense()
     try:
         if isinstance(value, np.ma.MaskedArray):
-            value = value.astype(np.float64).filled(np.nan)
+            value = np.ma.filled(value.astype(np.float64), np.nan)
         array = np.asarray(value.toarray() if hasattr(value, "toarray") else value)
         if array.dtype.kind not in "biufO":
             raise TypeError(f"its type is {array.dtype}")
@@ -35,7 +35,7 @@ def as_tensor(value: Any, name: str = "X") -> Tensor:
             array = array.astype(array.dtype.newbyteorder("="), order="C")
         with warnings.catch_warnings(action="ignore"):  # About read-only arrays.
             return torch.from_numpy(array)
-    except (TypeError, ValueError, RuntimeError) as error:
+    except (TypeError, ValueError, OverflowError, RuntimeError) as error:
         raise InputError(
             f"{name} is not a rectangular array of real numbers ({error}). Encode categories, "
             "tokenise text and fill missing values first."
@@ -79,6 +79,7 @@ class Batch:
         """Check and convert an array, a tuple of arguments, a dict of them, or None."""
         if X is None:
             return cls((), {}, torch.arange(1))
+        args: tuple[Any, ...]
         if isinstance(X, Mapping):
             named = {key: value for key, value in X.items() if key not in _LABEL_KEYS}
             args, kwargs = (), _argument(named, "X")

@@ -40,6 +40,7 @@ class TorchModel:
         self.d = sum(shape.numel() for shape in self.shapes)
         doubles = all(parameter.dtype == torch.float64 for parameter in parameters)
         self.dtype = torch.float64 if doubles else torch.float32
+        self.rounding = torch.finfo(self.dtype).eps
         self.device = usable_device(parameters[0].device if device is None else device)
         self.aliased = False
         self.floats_only = False

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 
 import torch
@@ -12,17 +11,14 @@ from fisherscope.fisher.autograd.general import per_input_outputs
 from fisherscope.fisher.autograd.guard import gradients
 from fisherscope.fisher.autograd.measurement import Measurement
 from fisherscope.fisher.blocks import Block, Outer, added
-from fisherscope.fisher.exact import all_warnings, matrix_sums, noise_trace
 from fisherscope.fisher.layerwise.recorder import Recorder
 from fisherscope.fisher.layerwise.taps import Tap
-from fisherscope.fisher.many_draws import chunked_matrices
-from fisherscope.fisher.passes import Passes
-from fisherscope.fisher.source import Columns, DrawBatches, Source
+from fisherscope.fisher.source import Columns, DrawBatches
 from fisherscope.models.batch import Batch
 from fisherscope.models.session import Session, TorchModel
 
 
-class _Draws:
+class MappedDraws:
     """Maps the forward pass over draws, and differentiates it with plain autograd."""
 
     def __init__(self, model: TorchModel, measurement: Measurement, tapped: bool) -> None:
@@ -30,8 +26,15 @@ class _Draws:
         self.warnings: list[str] = []
         self._tap_shapes: dict[tuple[str, int], list[torch.Size]] = {}
 
+    def offered(self, batches: Callable[[int], Iterator[Batch]], pair_bytes: int) -> DrawBatches:
+        """Return this route, with its noise still to be measured."""
+        engine = f"batched draws ({'layer-wise' if self.tapped else 'vmap'})"
+        return DrawBatches(
+            engine, self._opened, batches, pair_bytes, torch.zeros_like, self.warnings
+        )
+
     @contextmanager
-    def opened(self) -> Iterator[Columns]:
+    def _opened(self) -> Iterator[Columns]:
         with self.model.session() as session:
             yield partial(self._from_taps if self.tapped else self._from_views, session)
 
@@ -152,63 +155,3 @@ class _Draws:
                 values = block.dense().view(draws, inputs, rows, -1).permute(0, 3, 2, 1)
                 parts.append(values.double() if differentiable else place.copy_(values))
         return (torch.cat(parts, dim=1) if differentiable else whole).flatten(2)
-
-
-def checked_draw_batches(
-    source: Source,
-    model: TorchModel,
-    measurement: Measurement,
-    batches: Callable[[int], Iterator[Batch]],
-    thetas: Tensor,
-    *,
-    tapped: bool,
-    pair_bytes: int,
-) -> tuple[DrawBatches | None, bool]:
-    """Return the fastest batched route that reproduces the guarded F at the first draw.
-
-    The flag is false if that draw's F is zero, and so can tell nothing.
-    """
-    theta = thetas[:1].detach()
-    sums = matrix_sums(Passes.local(source, theta[0]), fisher_side=True)
-    expected = sums["matrix"].tril()
-    share = float(noise_trace(source, sums, expected.trace()) / expected.trace().cpu())
-    if not share < 1e-6:
-        return None, False
-    for route in (True, False) if tapped else (False,):
-        draws = _Draws(model, measurement, route)
-        draws.warnings += all_warnings(source, sums)
-        candidate = DrawBatches(
-            engine=f"batched draws ({'layer-wise' if route else 'vmap'})",
-            opened=draws.opened,
-            batches=batches,
-            pair_bytes=pair_bytes,
-            noise=partial(torch.mul, other=4 * share),
-            warnings=draws.warnings,
-        )
-        try:
-            (found,) = chunked_matrices(source, candidate, theta, Tensor.tril, fisher_side=True)
-        except Exception:  # Whatever vmap cannot do is done one draw at a time.
-            continue
-        # Entry by entry, so that a parameter with small gradients is checked too.
-        scales = expected.diagonal().sqrt()
-        slack = 1e3 * source.rounding * scales[
-            :, None
-        ] * scales + 30 * share**0.5 * scales.max() * scales.add(
-            scales[:, None] + share**0.5 * scales.max()
-        )
-        if ((found[0] - expected).abs() <= slack).all():
-            return replace(
-                candidate, differentiable=_passes_gradients(source, candidate, theta)
-            ), True
-    return None, True
-
-
-def _passes_gradients(source: Source, candidate: DrawBatches, theta: Tensor) -> bool:
-    first = replace(candidate, batches=lambda size: iter([next(candidate.batches(2))]))
-    with torch.inference_mode(False), torch.enable_grad():
-        theta = theta.clone().requires_grad_()
-        try:
-            (total,) = chunked_matrices(source, first, theta, Tensor.sum, fisher_side=True)
-            return total.requires_grad and torch.autograd.grad(total, theta)[0] is not None
-        except Exception:  # An operation with no second derivative.
-            return False

@@ -167,16 +167,21 @@ def check_rows(model: TorchModel, measurement: Measurement, trace: Trace, sample
         )
 
 
-def twice_differentiable(outputs: Tensor, leaves: list[Tensor]) -> bool:
+def twice_differentiable(model: TorchModel, measurement: Measurement, sample: Batch) -> bool:
     """Whether differentiating the backward pass gives the Jacobian: Σ gᵢ² must be u·(J g)."""
-    random = torch.Generator().manual_seed(0)
-    seed = torch.randn(outputs.shape, generator=random).to(outputs).requires_grad_()
-    try:
-        pulled = [g for g in gradients(outputs, leaves, seed, create_graph=True) if g is not None]
-        square = sum((g.square().sum() for g in pulled), start=seed.new_zeros(()))
-        pushed = gradients(square, [seed], torch.ones_like(square))[0]
-    except UnsupportedError:
-        return False
+    with model.session() as session:
+        outputs = measurement.outputs(session, session.arguments(sample.take(slice(1))))
+        leaves = list(session.leaves.values())
+        random = torch.Generator().manual_seed(0)
+        seed = torch.randn(outputs.shape, generator=random).to(outputs).requires_grad_()
+        try:
+            pulled = [
+                g for g in gradients(outputs, leaves, seed, create_graph=True) if g is not None
+            ]
+            square = sum((g.square().sum() for g in pulled), start=seed.new_zeros(()))
+            pushed = gradients(square, [seed], torch.ones_like(square))[0]
+        except UnsupportedError:
+            return False
     return pushed is not None and bool(torch.isclose((seed * pushed).sum() / 2, square, rtol=1e-3))
 
 

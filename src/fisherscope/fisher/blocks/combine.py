@@ -1,6 +1,7 @@
 """Blocks of one parameter, added across its uses or stacked across batches."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -58,13 +59,15 @@ def stacked(blocks: Sequence[Block | None], inputs: Sequence[int]) -> Block | No
         ]
         return Sum([column for column in columns if column is not None])
     if uniform and isinstance(first, Outer | Lookup):
-        factored = [block if isinstance(block, Outer | Lookup) else None for block in blocks]
-        gradients = _padded([block and block.gradients for block in factored], inputs)
-        return _like(first, gradients, _padded([b and _operand(b) for b in factored], inputs))
-    return Dense(_padded([b and b.tile(slice(0, b.shape[0])) for b in blocks], inputs))
+        gradients = _padded(blocks, inputs, lambda block: block.gradients)
+        return _like(first, gradients, _padded(blocks, inputs, _operand))
+    return Dense(_padded(blocks, inputs, lambda block: block.tile(slice(0, block.shape[0]))))
 
 
-def _padded(tensors: Sequence[Tensor | None], inputs: Sequence[int]) -> Tensor:
+def _padded(
+    blocks: Sequence[Block | None], inputs: Sequence[int], part: Callable[[Any], Tensor]
+) -> Tensor:
+    tensors = [None if block is None else part(block) for block in blocks]
     present = [tensor for tensor in tensors if tensor is not None]
     sizes = [max(sizes) for sizes in zip(*(tensor.shape[1:] for tensor in present), strict=True)]
     whole = max(present, key=Tensor.element_size).new_zeros(sum(inputs), *sizes)

@@ -10,13 +10,12 @@ from fisherscope.core.spectra import Ceilings, Layer, Spectra
 from fisherscope.fisher.bounds import minorants
 from fisherscope.fisher.bounds.kronecker import diagonals
 from fisherscope.fisher.decompose import floored
+from fisherscope.fisher.engine import DENSE_ENTRIES
 from fisherscope.fisher.exact import all_warnings, exact_spectrum, noise_trace, parameters_by_layer
 from fisherscope.fisher.notes import routes_of
 from fisherscope.fisher.passes import Passes
 from fisherscope.fisher.restricted import Restricted
 
-# The most entries of a dense basis.
-_DENSE_ENTRIES = 2**25
 # Bins of equal ratio, over this many powers of e below the largest value.
 _BINS, _SPAN = 2048, 48.0
 
@@ -24,7 +23,7 @@ _BINS, _SPAN = 2048, 48.0
 def bounded_spectrum(passes: Passes, max_rank: int, *, layers: bool) -> Spectra:
     source = passes.source
     diagonal = diagonals(passes, max_rank)
-    if max_rank * source.d <= _DENSE_ENTRIES:
+    if max_rank * source.d <= DENSE_ENTRIES:
         method, minorant = "Nyström", minorants.nystrom
     elif source.rows <= source.d:
         method, minorant = "kept rows", minorants.kept_rows

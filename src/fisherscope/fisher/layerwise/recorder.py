@@ -1,5 +1,6 @@
 """Watches a forward pass for the operations that use each parameter."""
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -16,8 +17,8 @@ from fisherscope.fisher.layerwise.taps import Tap
 _TRANSPOSES = {
     torch.t,
     Tensor.t,
-    Tensor.T.__get__,
-    Tensor.mT.__get__,
+    inspect.getattr_static(Tensor, "T").__get__,
+    inspect.getattr_static(Tensor, "mT").__get__,
     torch.transpose,
     Tensor.transpose,
 }

@@ -67,7 +67,8 @@ def _layers(
         for backwards in range(directions):
             unit = layer * directions + backwards
             w_ih, w_hh, *rest = weights[unit * each : (unit + 1) * each]
-            b_ih, b_hh, *projection = rest if has_biases else (None, None, *rest)
+            b_ih, b_hh = rest[:2] if has_biases else (None, None)
+            projection = rest[2 * has_biases :]
             state, outputs = tuple(part[unit] for part in initial), []
             order = -1 if backwards else 1
             for new in linear(sequence, w_ih, b_ih).unbind(1)[::order]:

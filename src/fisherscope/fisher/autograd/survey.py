@@ -1,0 +1,51 @@
+"""One look at all the inputs: which shapes occur, and how many predictions they give."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import torch
+
+from fisherscope.core.errors import InputError
+from fisherscope.fisher.autograd.inspection import Trace, traced
+from fisherscope.models.batch import Batch
+from fisherscope.models.readout import Readout
+from fisherscope.models.session import TorchModel
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What the plan needs to know of the data.
+
+    Attributes:
+        traces: One for each layout of batch.
+        positions: The number of predictions that count, over all the inputs.
+        masked: Whether some do not.
+    """
+
+    traces: dict[str, Trace]
+    positions: int
+    masked: bool
+
+
+def surveyed(
+    model: TorchModel, readout: Readout, batches: Iterable[Batch], first: Trace, sample: Batch
+) -> Survey:
+    """Return the survey, given the `first` trace and the `sample` that it ran on."""
+    traces, positions, masked = {sample.layout: first}, 0, False
+    for batch in batches:
+        if batch.layout not in traces:
+            few = batch.take(torch.zeros(min(len(sample), 3), dtype=torch.long))
+            trace = traced(model, readout, first.family, few)
+            traces[batch.layout] = replace(trace, outputs=trace.outputs.to("meta"))
+        scored = readout.scored(batch)
+        masked |= scored is not None
+        each = traces[batch.layout].outputs.shape[1]
+        positions += len(batch) * each if scored is None else int(scored.sum())
+    if not positions:
+        raise InputError("X has nothing to predict. Pass sequences of two or more tokens.")
+    if len({trace.outputs.shape[2] for trace in traces.values()}) > 1:
+        raise InputError(
+            "The last axis of the model's outputs changes from batch to batch. Put what "
+            "describes one distribution on that axis, and positions before it."
+        )
+    return Survey(traces, positions, masked)
