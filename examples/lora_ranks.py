@@ -28,42 +28,9 @@ parser.add_argument("--quick", action="store_true", help="use a tiny random mode
 arguments = parser.parse_args()
 sizes, steps = ([16, 32, 64], 3) if arguments.quick else ([16, 32, 64, 128, 256], 20)
 
-OTHER = [
-    "film",
-    "novel",
-    "album",
-    "museum",
-    "hotel",
-    "concert",
-    "lecture",
-    "garden",
-    "sequel",
-    "painting",
-]
-FOOD = [
-    "soup",
-    "bread",
-    "curry",
-    "pizza",
-    "salad",
-    "dessert",
-    "coffee",
-    "steak",
-    "breakfast",
-    "sauce",
-]
-VERDICTS = [
-    "wonderful",
-    "awful",
-    "bland",
-    "superb",
-    "ordinary",
-    "memorable",
-    "disappointing",
-    "fine",
-    "cheap",
-    "odd",
-]
+OTHER = ["film", "novel", "album", "museum", "hotel", "concert", "lecture", "garden", "sequel"]
+FOOD = ["soup", "bread", "curry", "pizza", "salad", "dessert", "coffee", "steak", "breakfast"]
+VERDICTS = ["wonderful", "awful", "bland", "superb", "ordinary", "memorable", "fine", "odd"]
 FORMS = [
     "the {} was {}",
     "we found the {} rather {}",

@@ -48,7 +48,7 @@ def measured(run, line):
 
 def text_oracle(model, keep=slice(None)):
     def call(model, ids):
-        return model(input_ids=ids).logits[:, keep]
+        return model(input_ids=ids, token_type_ids=0 * ids).logits[:, keep]
 
     return sum(oracle(model, torch.tensor([ids]), "categorical", call=call) for ids in IDS)
 

@@ -165,12 +165,10 @@ def test_long_texts_are_cut_to_the_models_positions_and_counted(tmp_path):
     sources, notes = [Repository(saved(bert(), tmp_path))], []
     ids = tokenized([[*TEXTS, "bad " * 30]], bert(), sources, None, notes)["input_ids"]
     assert (ids, notes) == ([*IDS, [2, *[6] * 8, 3]], ["Cut 1 of 4 texts to 10 tokens."])
-    roberta = hf.RobertaForMaskedLM(hf.RobertaConfig(**bert().config.to_diff_dict() | _ROBERTA))
+    settings = bert().config.to_diff_dict() | {"model_type": "roberta", "pad_token_id": 1}
+    roberta = seeded(lambda: hf.RobertaForMaskedLM(hf.RobertaConfig(**settings)))
     ids = tokenized([["bad " * 30]], roberta, sources, None, [])["input_ids"]
     assert roberta(torch.tensor(ids)).logits.shape[1] == 8
-
-
-_ROBERTA = {"model_type": "roberta", "pad_token_id": 1}
 
 
 def test_a_folder_with_no_tokenizer_does_not_get_an_empty_one(tmp_path):

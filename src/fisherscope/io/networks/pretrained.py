@@ -135,14 +135,18 @@ def _with_adapter(
         config.inference_mode = config.is_prompt_learning
         renamed = {} if config.is_prompt_learning else _renamed_keys(model)
         model = peft.get_peft_model(model, config)
-        if config.is_prompt_learning:
-            model.prompt_encoder.requires_grad_(True)
-        trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        trained = [
+            parameter
+            for key, parameter in model.named_parameters()
+            if parameter.requires_grad or "prompt_encoder." in key or ".modules_to_save." in key
+        ]
         for parameter in trained:
             parameter.detach().fill_(torch.nan)
         outcome = model.load_adapter(
             str(path.parent), "default", is_trainable=True, torch_device="cpu", **renamed
         )
+    for parameter in trained:
+        parameter.requires_grad_()
     if outcome.unexpected_keys:
         raise FileError(
             f"The adapter {name} holds {listed(outcome.unexpected_keys)}, which has no place in "
