@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test bench docs
+.PHONY: demo test test-lowest install-check bench docs
 
 demo: .venv/.core
 	$(BIN)/fisherscope demo
@@ -13,6 +13,17 @@ test: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses 2
+
+# The tests, with each dependency at the lowest version that pyproject.toml allows.
+# `make test-lowest ONLY=tests/io` runs some of them.
+test-lowest: .venv-lowest/.ready
+	OMP_NUM_THREADS=1 .venv-lowest/bin/pytest --quiet --numprocesses 2 $(ONLY)
+
+# Installs the wheel, each extra alone and the git checkout in new environments, and uses them.
+# `make install-check ONLY="git qiskit"` checks some of them.
+install-check:
+	$(PYTHON) scripts/check_imports.py
+	$(PYTHON) scripts/check_install.py $(ONLY)
 
 # `make bench ONLY="tall wide"` runs some of them.
 bench: .venv/.dev .venv-peers/.ready
@@ -31,6 +42,14 @@ $(BIN)/python:
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python $(INSTALL) --editable '.[all,dev]'
 	touch $@ .venv/.core
+
+# The floors have wheels for the lowest Python, so set PYTHON if python3 is newer than that.
+.venv-lowest/.ready: pyproject.toml scripts/lowest_versions.py scripts/declarations.py
+	test -d $(@D) || $(PYTHON) -m venv $(@D)
+	$(@D)/bin/python scripts/lowest_versions.py > $(@D)/floors.txt
+	$(@D)/bin/python -m pip install --quiet --no-compile --constraint $(@D)/floors.txt \
+		--editable '.[all,dev]'
+	touch $@
 
 # The peers bring torchvision, which breaks transformers beside a CPU build of torch.
 .venv-peers/.ready: benchmarks/peers.txt constraints.txt
