@@ -26,7 +26,7 @@ parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
 parser.add_argument("--model", default="distilbert/distilbert-base-uncased-finetuned-sst-2-english")
 parser.add_argument("--quick", action="store_true", help="use a tiny random model: no download")
 arguments = parser.parse_args()
-sizes, steps = ([16, 32, 64], 3) if arguments.quick else ([16, 32, 64, 128, 256], 20)
+sizes, steps = ([16, 32, 64], 3) if arguments.quick else ([16, 32, 64, 128], 20)
 
 OTHER = ["film", "novel", "album", "museum", "hotel", "concert", "lecture", "garden", "sequel"]
 FOOD = ["soup", "bread", "curry", "pizza", "salad", "dessert", "coffee", "steak", "breakfast"]
