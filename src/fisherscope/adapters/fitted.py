@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from fisherscope.adapters.adapted import Adapted
 from fisherscope.core.errors import FisherscopeError, InputError, UnsupportedError
 from fisherscope.execution.memory import require_memory
+from fisherscope.models.linear import linear_layer
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,11 @@ class Predictor(nn.Module):
         final: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(map(_linear, weights, biases))
+        if not all(
+            np.isfinite(values).all() for values in (*weights, *biases) if values is not None
+        ):
+            raise InputError("The fitted parameters contain NaN or infinity. Fit it again.")
+        self.layers = nn.ModuleList(map(linear_layer, weights, biases))
         self.activation, self.final = activation, final
 
     def forward(self, x: Tensor, offset: Tensor | None = None, weight: Tensor | None = None) -> Any:
@@ -55,19 +60,6 @@ class Predictor(nn.Module):
         if self.final is not None:
             x = self.final(x)
         return x if weight is None else torch.cat([x, weight[:, None]], dim=-1)
-
-
-def _linear(weight: np.ndarray, bias: np.ndarray | None) -> nn.Linear:
-    # On the meta device nothing is initialised, so torch's generator is left as found.
-    layer = nn.Linear(weight.shape[1], len(weight), bias=bias is not None, device="meta")
-    for name, values in (("weight", weight), ("bias", bias)):
-        if values is not None:
-            if not np.isfinite(values).all():
-                raise InputError("The fitted parameters contain NaN or infinity. Fit it again.")
-            with torch.inference_mode(False):
-                copy = torch.from_numpy(np.array(values, np.float64, order="C"))
-                setattr(layer, name, nn.Parameter(copy))
-    return layer
 
 
 def dense_design(rows: Any) -> Tensor:

@@ -11,6 +11,7 @@ from fisherscope.dimension.description.extent import Extent
 from fisherscope.dimension.description.proposal import Proposal, fitted, log_sine_density
 from fisherscope.dimension.description.sampler import Candidates, Sampler
 from fisherscope.dimension.description.walls import approaching
+from fisherscope.numerics.bisection import last_holding
 from fisherscope.numerics.log_means import effective_size, log_sum, shares
 
 _DRAWS, _FIT = 11, 12
@@ -121,11 +122,8 @@ def _simple(
 
 def _tempering(logs: np.ndarray) -> float:
     """Return the highest power, up to 1, of the weights that leaves enough of them effective."""
-    low, high = 0.0, 1.0
-    if effective_size(shares(logs)) >= _KEPT * len(logs):
-        return high
-    for _ in range(20):
-        middle = (low + high) / 2
-        even = effective_size(shares(middle * logs)) >= _KEPT * len(logs)
-        low, high = (middle, high) if even else (low, middle)
-    return low
+
+    def is_even(power: float) -> bool:
+        return effective_size(shares(power * logs)) >= _KEPT * len(logs)
+
+    return last_holding(is_even, 0.0, 1.0)[0]

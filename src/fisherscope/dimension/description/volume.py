@@ -12,6 +12,7 @@ from fisherscope.dimension.description.proposal import Proposal
 from fisherscope.dimension.description.sampler import Candidates, Sampler, Weighed
 from fisherscope.dimension.description.trials import Experiment
 from fisherscope.numerics.log_means import effective_size, log_sum, shares
+from fisherscope.numerics.replicates import student_factor
 
 _STREAM, _REPLICATES = 13, 16
 FEWEST_EVALUATIONS = 64
@@ -137,7 +138,7 @@ class _Tally:
         if hidden > 1:
             raise _singular("to rounding where most of its volume could lie")
         means = _REPLICATES * np.bincount(np.concatenate(streams), weights, _REPLICATES)
-        spread = special.stdtrit(_REPLICATES - 1, 0.975) * means.std(ddof=1) / _REPLICATES**0.5
+        spread = student_factor(_REPLICATES) * means.std(ddof=1) / _REPLICATES**0.5
         stopped, rim = (float(weights[np.concatenate(depths) < at].sum()) for at in (1.01, _RIM))
         # The 1/sqrt singularity of a probability puts this much there, which matters in float32.
         rim -= 2 * np.sqrt(_RIM * extent.margins).sum()

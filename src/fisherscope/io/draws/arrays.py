@@ -13,6 +13,7 @@ from fisherscope.core.arguments import one_of
 from fisherscope.core.errors import FileError, FisherscopeError, InputError
 from fisherscope.execution.memory import require_memory
 from fisherscope.io.draws.record import Draws, with_axes_of
+from fisherscope.io.npz import array_members, read_member
 
 # What NumPy and zipfile raise on damaged bytes.
 _DAMAGE = (ValueError, EOFError, MemoryError, OverflowError, RuntimeError, SyntaxError, TypeError)
@@ -30,7 +31,7 @@ def read_npy(path: Path, variable: str | None, sd: str | None) -> Draws:
 
 def read_npz(path: Path, variable: str | None, sd: str | None) -> Draws:
     with _naming_damage(), zipfile.ZipFile(path) as archive:
-        members = {m.filename[:-4]: m for m in archive.infolist() if m.filename.endswith(".npy")}
+        members = array_members(archive)
         if not members:
             raise FileError("It is an archive with no NumPy arrays. Save the draws with np.savez.")
         if variable is None and len(members.keys() - {sd}) != 1:
@@ -39,8 +40,7 @@ def read_npz(path: Path, variable: str | None, sd: str | None) -> Draws:
         def read(name: str) -> np.ndarray:
             member = members[one_of("variable", name, members)]
             require_memory(member.file_size, job=f"Reading {name}", remedy="Save it as .npy.")
-            with archive.open(member) as stream:
-                return np.lib.format.read_array(stream, allow_pickle=False)
+            return read_member(archive, member)
 
         values = read(variable or next(name for name in members if name != sd))
         return Draws(values, None if sd is None else with_axes_of(read(sd), values))

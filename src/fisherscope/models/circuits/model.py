@@ -19,6 +19,7 @@ from fisherscope.models.circuits.program import Program, run
 from fisherscope.models.circuits.readout import VANISHING, Reading, Readout
 from fisherscope.models.circuits.sweeps import adjoint_sweep, directional_sweep, tangent_sweep
 from fisherscope.models.rows import RowModel
+from fisherscope.numerics.partition import even_share
 
 # A tile's states should stay in the processor's cache, yet be long enough to vectorise.
 _TILE_AMPLITUDES = 2**17
@@ -134,8 +135,8 @@ class CircuitModel(RowModel):
         """Yield slices of the draws and of the inputs, with those inputs encoded."""
         vectors = max(_TILE_AMPLITUDES >> self.circuit.qubits, _TILE_VECTORS)
         pairs = max(1, min(vectors // self._vectors, _TILE_BYTES // self._working_bytes))
-        width = _even_share(len(inputs), pairs)
-        height = _even_share(draws, pairs // width)
+        width = even_share(len(inputs), pairs)
+        height = even_share(draws, pairs // width)
         for left in range(0, len(inputs), width):
             batch = slice(left, left + width)
             start = self._encoded(inputs[batch])
@@ -192,8 +193,3 @@ def _flat(inputs: Tensor | None) -> Tensor:
     if inputs is None:
         return torch.zeros(1, 0, dtype=torch.float64)
     return inputs.detach().reshape(len(inputs), -1)
-
-
-def _even_share(total: int, most: int) -> int:
-    """Return the size of the fewest near-equal parts of `total` that are at most `most`."""
-    return max(1, math.ceil(total / max(1, math.ceil(total / most))))
