@@ -75,7 +75,7 @@ def main() -> None:
             X,
             delta=delta,
             family="categorical",
-            tolerance=1e-3,
+            max_gradient=1e-3,
             max_steps=steps,
         )
         with torch.no_grad():

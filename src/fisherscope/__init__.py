@@ -1,11 +1,42 @@
 """How much of a model n observations resolve, and how far its prediction is from the best.
 
-Public names are the ones in `__all__`, including the modules `families`, `posteriors` and
+Public names are the ones in `__all__`, here and in the modules `families`, `posteriors` and
 `qiskit`. Each is imported on first use, so that importing the package loads nothing heavy.
 """
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+# For editors, type checkers and the manual, none of which can follow `__getattr__`.
+if TYPE_CHECKING:
+    from fisherscope import families as families
+    from fisherscope import posteriors as posteriors
+    from fisherscope import qiskit as qiskit
+    from fisherscope.api.complexity import complexity as complexity
+    from fisherscope.api.complexity import exact_complexity as exact_complexity
+    from fisherscope.api.complexity import multinomial_complexity as multinomial_complexity
+    from fisherscope.api.description_length import description_length as description_length
+    from fisherscope.api.dimension import compare as compare
+    from fisherscope.api.dimension import effective_dimension as effective_dimension
+    from fisherscope.api.dimension import fisher_spectrum as fisher_spectrum
+    from fisherscope.api.divergence import delta_coordinates as delta_coordinates
+    from fisherscope.api.divergence import divergence as divergence
+    from fisherscope.api.ensemble import Ensemble as Ensemble
+    from fisherscope.api.estimate import delta_estimate as delta_estimate
+    from fisherscope.api.estimate import generalization_error as generalization_error
+    from fisherscope.api.learning_rules import boltzmann_rule as boltzmann_rule
+    from fisherscope.api.learning_rules import reinforcement_rule as reinforcement_rule
+    from fisherscope.api.loss import DeltaLoss as DeltaLoss
+    from fisherscope.api.projection import project as project
+    from fisherscope.api.report import report as report
+    from fisherscope.api.risk import risk as risk
+    from fisherscope.api.spectrum import load as load
+    from fisherscope.api.tracker import Tracker as Tracker
+    from fisherscope.core.errors import FisherscopeError as FisherscopeError
+    from fisherscope.domains.ball import Ball as Ball
+    from fisherscope.domains.box import Box as Box
+    from fisherscope.domains.draws import Draws as Draws
+    from fisherscope.models.function import FunctionModel as FunctionModel
 
 __version__ = "0.1.0"
 

@@ -68,7 +68,7 @@ def test_a_fitted_regression_says_which_noise_it_assumes():
     assumed = fs.complexity(fit, x, n=1e4, domain=UNIT)
     assert assumed.log_volume == pytest.approx(0, abs=1e-9)
     assert "noise" in assumed.warnings[0]
-    known = fs.complexity(fit, x, n=1e4, domain=UNIT, noise=0.1)
+    known = fs.complexity(fit, x, n=1e4, domain=UNIT, sd=0.1)
     assert (known.log_volume, known.warnings) == (pytest.approx(math.log(100)), ())
 
 
@@ -82,7 +82,7 @@ def test_a_fitted_regression_says_which_noise_it_assumes():
         ({"n": None}, "n="),
         ({"n": 0}, "too small"),
         ({"budget": 10}, "too small"),
-        ({"noise": 1}, "gaussian"),
+        ({"sd": 1}, "gaussian"),
     ],
 )
 def test_bad_arguments_are_refused(options, message):

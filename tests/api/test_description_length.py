@@ -132,7 +132,7 @@ Y = np.array([0.0, 3, 1, 2, 5, 1])
     ("function", "theta", "family", "law"),
     [
         (lambda t: t, [0.7], "poisson", stats.poisson(math.exp(0.7)).logpmf),
-        (lambda t: t, [2.0], fs.families.Gaussian(variance=4), stats.norm(2, 2).logpdf),
+        (lambda t: t, [2.0], fs.families.Gaussian(sd=2), stats.norm(2, 2).logpdf),
         (lambda t: t, [2.0, 1.0], "gaussian_logvar", stats.norm(2, math.exp(0.5)).logpdf),
         (
             lambda t: torch.distributions.Laplace(t[0], t[1]),
@@ -175,13 +175,13 @@ def test_statsmodels_regressions_are_ranked_with_their_noise_fitted():
     x = random.uniform(-1, 1, 200)
     y = 1 + x - 2 * x**2 + 0.3 * random.normal(size=200)
     fits = {degree: sm.OLS(y, np.vander(x, degree + 1)).fit() for degree in (1, 2, 3)}
-    result = fs.description_length(fits, y=y, domain=fs.Box(-5, 5), noise=(0.1, 2))
+    result = fs.description_length(fits, y=y, domain=fs.Box(-5, 5), sd=(0.1, 2))
     design = fits[2].model.exog
     volume = 1e3 * np.linalg.det(design.T @ design / 200) ** 0.5 * 2**0.5 * (1e3 - 2**-3) / 3
     assert result[2].data == pytest.approx(-fits[2].llf)
     assert result[2].complexity == pytest.approx(2 * math.log(100 / math.pi) + math.log(volume))
     assert (list(result), result.decided, result.warnings) == ([2, 3, 1], True, ())
-    with pytest.raises(fs.FisherscopeError, match=r"Model 1: .*noise="):
+    with pytest.raises(fs.FisherscopeError, match=r"Model 1: .*sd="):
         fs.description_length(fits, y=y, domain=fs.Box(-5, 5))
 
 

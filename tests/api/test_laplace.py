@@ -131,7 +131,7 @@ def test_ridge_regression_gives_the_conjugate_posterior_and_mackays_noise():
     # The same prior, given outright, leads back to the same noise.
     for prior in (None, 3 / noise):
         posterior = fs.posteriors.Laplace(model, DESIGN, REAL, prior_precision=prior)
-        assert posterior.noise_variance == pytest.approx(noise)
+        assert posterior.sd == pytest.approx(noise**0.5)
         np.testing.assert_allclose(posterior.covariance, exact.covariance)
         ours, theirs = (
             fs.generalization_error(each.predict(DESIGN), stats.norm(0, 2), 0.3).total

@@ -16,7 +16,7 @@ def test_the_root_squares_to_the_information_and_push_is_its_product(name):
     root = FAMILIES[name].root(outputs)
     for matrix, event in zip(root, outputs, strict=True):
         assert_matrix(matrix.T @ matrix, output_information(event, name), 1e-14)
-    pushed = FAMILIES[name].operator(outputs).push(tangents)
+    pushed = FAMILIES[name]._operator(outputs).push(tangents)
     torch.testing.assert_close(pushed, (root @ tangents[..., None])[..., 0])
 
 
@@ -24,7 +24,7 @@ def test_probabilities_give_the_information_of_changes_that_sum_to_zero():
     p, change = normal(6).softmax(0), normal(6, seed=3)
     change -= change.mean()
     family = fs.families.Probabilities()
-    for rows in (family.root(p) @ change, family.operator(p).push(change)):
+    for rows in (family.root(p) @ change, family._operator(p).push(change)):
         assert len(rows) == 5
         assert float(rows @ rows) == pytest.approx(float((change**2 / p).sum()), rel=1e-13)
 

@@ -83,7 +83,7 @@ def test_projections_on_a_gaussian_and_on_a_poisson(delta):
 @pytest.mark.parametrize("delta", [0.5, 1])
 def test_regressors_are_distilled_into_a_mean_and_a_variance(delta):
     models = [seeded(lambda: nn.Linear(2, 1), seed) for seed in range(3)]
-    family = fs.families.Gaussian(variance=0.25)
+    family = fs.families.Gaussian(sd=0.5)
     posterior = fs.Ensemble.from_models(models, X[:8], family=family)
     members = stats.norm(
         [m(torch.tensor(X[:8]).float()).detach().numpy()[:, 0] for m in models], 0.5

@@ -56,7 +56,7 @@ def test_simulation_agrees_with_enumeration_and_pairs_its_draws():
     options = {"prior": Dirichlet([1, 2, 0.7]), "n": [5, 20], "delta": 0.5}
     exact = fs.risk(RULES, **options)
     drawn = fs.risk(RULES, **options, max_enumerated=0, simulations=400)
-    assert drawn.kind == ["estimate"] * 2
+    assert drawn.kind == "estimate"
     for name in RULES:
         assert (abs(drawn.value[name] - exact.value[name]) < 3 * drawn.standard_error[name]).all()
     gap = drawn.difference(*RULES)

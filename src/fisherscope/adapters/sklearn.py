@@ -135,7 +135,7 @@ def _linear_family(estimator: Any) -> Family | None:
     if isinstance(estimator, _LEAST_SQUARES) or (
         isinstance(estimator, linear.SGDRegressor) and loss == "squared_error"
     ):
-        return Gaussian(variance=_noise(estimator) or 1.0)
+        return Gaussian(sd=(_noise(estimator) or 1.0) ** 0.5)
     if isinstance(estimator, linear.PoissonRegressor):
         return Poisson()
     if isinstance(estimator, linear.GammaRegressor):

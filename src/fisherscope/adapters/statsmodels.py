@@ -118,7 +118,7 @@ def _family_scale_and_link(results: Any) -> tuple[Family, str, Any]:
     """Return the family, the scale of the mean that it takes as output, and the model's link."""
     model, links, dispersion = results.model, families.links, _dispersion(results) or 1.0
     if isinstance(model, WLS):
-        return Gaussian(variance=dispersion), "mean", links.Identity()
+        return Gaussian(sd=dispersion**0.5), "mean", links.Identity()
     if isinstance(model, discrete.Poisson):
         return Poisson(), "log", links.Log()
     if not isinstance(model, GLM):
@@ -127,7 +127,7 @@ def _family_scale_and_link(results: Any) -> tuple[Family, str, Any]:
     own = model.family
     powers = {families.Gamma: 2, families.InverseGaussian: 3}
     if type(own) is families.Gaussian:
-        return Gaussian(variance=dispersion), "mean", own.link
+        return Gaussian(sd=dispersion**0.5), "mean", own.link
     if type(own) is families.Binomial:
         return Bernoulli(), "logit", own.link
     if type(own) is families.Poisson:

@@ -43,7 +43,7 @@ def complexity(
     n: Any = None,
     family: Any = None,
     domain: Box | Ball | None = None,
-    noise: float | tuple[float, float] | None = None,
+    sd: float | tuple[float, float] | None = None,
     params: Any = None,
     device: Any = None,
     seed: int = 0,
@@ -67,13 +67,13 @@ def complexity(
         n: A number of observations, or a list of them. By default, the number of inputs.
         family: What the outputs mean, such as "probabilities"; see `fs.families`.
         domain: The parameters that the model allows: a `Box`, with any `where=`, or a `Ball`.
-        noise: For the family "gaussian", the standard deviation; or its limits (low, high),
-            which make it one more parameter.
+        sd: For the family "gaussian", the standard deviation of the noise; or its limits
+            (low, high), which make it one more parameter.
         params: Selects parameters by name, pattern or module. By default, all trainable ones.
         device: Where to compute. By default, where the model is.
         seed: Of every random choice.
-        tolerance: The integral's relative half-width to aim for, which is that of the value in
-            nats. It is 0.01 unless `budget` or `seconds` is given alone.
+        tolerance: The relative half-width to aim for in the integral, which is so many nats in
+            its logarithm. It is 0.01 unless `budget` or `seconds` is given alone.
         budget: The most Fisher matrices to form.
         seconds: The most time to spend. The result then depends on the machine's speed.
         checkpoint: A folder in which finished work is kept, so that the same call resumes.
@@ -103,11 +103,11 @@ def complexity(
     sizes = None if n is None else _sizes(n)
     engine = precise_engine(model, X, family=family, params=params, device=device, seed=job.seed)
     sizes = _default_size(engine, X) if sizes is None else sizes
-    limits, gaussian = noise_limits(noise, engine), gaussian_family(engine)
+    limits, gaussian = noise_limits(sd, engine), gaussian_family(engine)
     if limits is None and gaussian and not isinstance(model, torch.nn.Module):
         engine.source.warnings.append(
-            f"The standard deviation of the noise is taken to be {gaussian.variance**0.5:.4g}. "
-            "To count it as a parameter, pass noise=(low, high)."
+            f"The standard deviation of the noise is taken to be {gaussian.sd:.4g}. "
+            "To count it as a parameter, pass sd=(low, high)."
         )
     return approximation(measured_volume(job, engine, limits), sizes, job)
 

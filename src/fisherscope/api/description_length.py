@@ -44,7 +44,7 @@ def description_length(
     counts: Any = None,
     family: Any = None,
     domain: Any = None,
-    noise: Any = None,
+    sd: Any = None,
     exact: bool = False,
     unit: str = "nats",
     params: Any = None,
@@ -59,7 +59,7 @@ def description_length(
         -log P(y | X, θ̂) + COMP_n
 
     θ̂ is each model's current parameters, which should maximise its likelihood in its domain.
-    `X`, `family`, `domain`, `noise` and `params` may each be a dict by the models' names.
+    `X`, `family`, `domain`, `sd` and `params` may each be a dict by the models' names.
 
     Args:
         models: Maps a name to each fitted model.
@@ -68,14 +68,14 @@ def description_length(
         counts: In place of `y`, how often each class was seen, shape (inputs, classes).
         family: What the outputs mean; see `fs.families`.
         domain: The parameters that a model allows: a `Box`, chosen without looking at `y`.
-        noise: For the family "gaussian", the standard deviation; or its limits (low, high),
-            within which it is fitted and counted as a parameter.
+        sd: For the family "gaussian", the standard deviation of the noise; or its limits
+            (low, high), within which it is fitted and counted as a parameter.
         exact: Whether COMP_n is that of `exact_complexity`, in place of `complexity`.
         unit: "nats" or "bits".
         params: Selects parameters by name, pattern or module. By default, all trainable ones.
         device: Where to compute. By default, where each model is.
         seed: Of every random choice.
-        tolerance: As for `complexity`, in nats.
+        tolerance: As for `complexity`, whatever the unit.
         budget: The most Fisher matrices to form for each model.
         seconds: The most time to spend on each model's integral.
 
@@ -102,7 +102,7 @@ def description_length(
     if not isinstance(exact, bool | np.bool_):
         raise InputError(f"exact={exact!r} is not True or False. Pass one of them.")
     scale = UNITS[one_of("unit", unit, UNITS)]
-    own = {"family": family, "domain": domain, "noise": noise, "params": params}
+    own = {"family": family, "domain": domain, "sd": sd, "params": params}
     for option, value in own.items():
         for name in value.keys() - models.keys() if isinstance(value, Mapping) else ():
             one_of(f"model in {option}=", name, list(map(str, models)))
@@ -153,16 +153,16 @@ class _Fit:
 
 
 def _fit(
-    model: Any, X: Any, observed: Observed, job: Job, device: Any, *, noise: Any, **options: Any
+    model: Any, X: Any, observed: Observed, job: Job, device: Any, *, sd: Any, **options: Any
 ) -> _Fit:
     if isinstance(X, DataLoader | Iterator):
         raise InputError("X is a loader, whose rows need not line up with y. Pass arrays.")
     engine = precise_engine(model, X, device=device, seed=job.seed, **options)
-    limits = noise_limits(noise, engine)
+    limits = noise_limits(sd, engine)
     if limits is None and gaussian_family(engine) and not isinstance(model, torch.nn.Module):
         raise InputError(
-            "The code length depends on the noise. Pass its standard deviation as noise=, or "
-            "limits within which to fit it as noise=(low, high)."
+            "The code length depends on the noise. Pass its standard deviation as sd=, or "
+            "limits within which to fit it as sd=(low, high)."
         )
     has_inputs = X is not None or engine.inputs > 1
     likelihood = Likelihood(engine, observed, has_inputs=has_inputs, noise=limits)

@@ -40,20 +40,20 @@ class Laplace(ConditionalPosterior):
         prior_precision: One number, or one for each parameter; 0 is a flat prior. A weight decay
             λ on the mean log loss is n·λ. An estimator's default is the one that its own penalty
             stands for.
-        family: What a torch model's outputs mean. `fs.families.Gaussian(variance=...)` gives the
-            noise variance.
+        family: What a torch model's outputs mean. `fs.families.Gaussian(sd=...)` gives the
+            standard deviation of the noise.
         params: The parameters that are uncertain; by default all that are trainable.
         device: Where to compute derivatives.
         seed: For the draws that many classes need.
 
     Attributes:
-        noise_variance: Of a Gaussian family, else None.
+        sd: The standard deviation of a Gaussian family's noise, or None for other families.
         warnings: What every prediction will say.
 
     Examples:
         >>> import torch, fisherscope as fs
         >>> line = fs.FunctionModel(lambda theta, x: theta[0] * x, [1.5])
-        >>> noise = fs.families.Gaussian(variance=1)
+        >>> noise = fs.families.Gaussian(sd=1)
         >>> posterior = fs.posteriors.Laplace(line, torch.ones(3), prior_precision=1, family=noise)
         >>> posterior.covariance
         tensor([[0.2500]])
@@ -82,9 +82,9 @@ class Laplace(ConditionalPosterior):
         _check_size(engine, adapted)
         prior = _prior(prior_precision, adapted, engine)
         information = engine.observations * engine.fisher_matrices()[0].detach().cpu().numpy()
-        self.noise_variance: float | None = None
+        self.sd: float | None = None
         if isinstance(unit, Gaussian):
-            noise, information = unit.variance, information * unit.variance
+            noise, information = unit.sd**2, information * unit.sd**2
             known = isinstance(family, Gaussian) or (
                 isinstance(adapted, Fitted) and adapted.knows_noise
             )
@@ -93,7 +93,7 @@ class Laplace(ConditionalPosterior):
                 noise = noise_variance(
                     information, prior, _residuals(engine, X, y), relative=relative
                 )
-            self.noise_variance, information = noise, information / noise
+            self.sd, information = noise**0.5, information / noise
             prior = prior / noise if prior_precision is None else prior
         if not np.isfinite(information).all():
             raise InputError("The Fisher matrix is not finite. Check the weights and rescale X.")
@@ -129,14 +129,14 @@ class Laplace(ConditionalPosterior):
         return output_posterior(
             engine,
             self._spread,
-            noise=self.noise_variance,
+            noise=None if self.sd is None else self.sd**2,
             seed=self._seed,
             origin=Origin.of(X),
             warnings=tuple(dict.fromkeys([*self.warnings, *engine.source.warnings])),
         )
 
     def __repr__(self) -> str:
-        noise = "" if self.noise_variance is None else f", noise_variance={self.noise_variance:.4g}"
+        noise = "" if self.sd is None else f", sd={self.sd:.4g}"
         return f"Laplace(d={len(self._mean)}, family={self._family_name!r}{noise})"
 
 
@@ -183,7 +183,7 @@ def _residuals(engine: AutomaticEngine, X: Any, y: Any) -> np.ndarray:
     if y is None or not isinstance(family_of(engine), Gaussian):
         raise InputError(
             "The noise variance is not known. Pass the targets as y to estimate it, or pass "
-            "family=fs.families.Gaussian(variance=...)."
+            "family=fs.families.Gaussian(sd=...)."
         )
     if isinstance(X, DataLoader) and not isinstance(X.sampler, SequentialSampler):
         raise InputError("The loader's order need not be that of y. Pass one with shuffle=False.")

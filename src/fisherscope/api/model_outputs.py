@@ -85,7 +85,7 @@ class Predictor:
             raise InputError('The model gives one logit. Use family="bernoulli" for that.')
         if name == "probabilities" and single:
             name = "bernoulli_probabilities"
-        sd = outputs.new_tensor(family.variance**0.5) if isinstance(family, Gaussian) else None
+        sd = outputs.new_tensor(family.sd) if isinstance(family, Gaussian) else None
         values = outputs if name in USES_LAST_AXIS else outputs.squeeze(-1)
         law = checked("the model's output", output_law(values, name, sd))
         doubts = family.check(outputs.detach())

@@ -38,8 +38,8 @@ class Projection(Result):
     Attributes:
         model: A fitted copy of the torch model, or None for a model given by name.
         distribution: Its prediction at each input, in the form of `Estimate.distribution`.
-        error: Its generalisation error. `total`, `irreducible` and `excess` are taken from it.
-        converged: Whether it has a closed form, or its gradient is within the tolerance.
+        error: Its generalisation error.
+        converged: Whether it has a closed form, or its gradient is within `max_gradient`.
         steps: The number of passes over the inputs; 0 for a closed form.
         gradient: The largest entry of the gradient of the excess error.
         warnings: What to know before trusting it.
@@ -55,14 +55,17 @@ class Projection(Result):
 
     @property
     def total(self) -> Any:
+        """`irreducible + excess`, in nats."""
         return self.error.total
 
     @property
     def irreducible(self) -> Any:
+        """The error of the δ-estimate, which no model avoids."""
         return self.error.irreducible
 
     @property
     def excess(self) -> Any:
+        """What keeping to this model adds."""
         return self.error.excess
 
     def _fields(self) -> dict[str, Any]:
@@ -90,7 +93,7 @@ def project(
     params: Any = None,
     groups: Any = None,
     levels: Any = None,
-    tolerance: float = 1e-6,
+    max_gradient: float = 1e-6,
     max_steps: int = 1000,
 ) -> Projection:
     """Return the member q of a model that minimises D_δ(p̂, q), and so its error (Theorem 8).
@@ -110,7 +113,7 @@ def project(
         params: Which of its parameters to fit; by default all that are trainable.
         groups: One label an outcome.
         levels: The number of values of each variable, if the outcomes are a flattened table.
-        tolerance: The fit has converged when no entry of its gradient is larger.
+        max_gradient: The fit has converged when no entry of its gradient is larger.
         max_steps: The most passes over the inputs.
 
     Examples:
@@ -119,7 +122,8 @@ def project(
         >>> fs.project(posterior, "tied", delta=1, groups=["a", "b", "b"]).distribution
         array([0.5 , 0.25, 0.25])
     """
-    delta, tolerance = real_number("delta", delta), real_number("tolerance", tolerance, above=0)
+    delta = real_number("delta", delta)
+    max_gradient = real_number("max_gradient", max_gradient, above=0)
     max_steps = whole_number("max_steps", max_steps)
     name = model if isinstance(model, str) else None
     _check_options(name, family=family, params=params, groups=groups, levels=levels)
@@ -127,7 +131,7 @@ def project(
     with torch.no_grad():
         found = delta_average(posterior, delta)
     average = Measure(found.law.mapped(lambda t, _: t.detach()), found.log_mass.detach())
-    minimise = partial(fit, delta=delta, tolerance=tolerance, max_steps=max_steps)
+    minimise = partial(fit, delta=delta, tolerance=max_gradient, max_steps=max_steps)
 
     fitted, descent = None, None
     warnings: list[str] = []
@@ -146,14 +150,15 @@ def project(
     with torch.no_grad():
         error = error_split(posterior, average, q, delta, Origin())
     steps, gradient = (0, 0.0) if descent is None else (descent.steps, descent.gradient)
-    if gradient > tolerance:
+    converged = gradient <= max_gradient
+    if not converged:
         warnings.append(
             f"The fit has not converged, so the excess error is only an upper bound on the "
             f"model's best. {'Raise max_steps.' if steps >= max_steps else 'No step lowers it.'}"
         )
     distribution = Estimate._of(q, delta, posterior._origin).distribution
     notes = (*error.warnings, *warnings)
-    return Projection(fitted, distribution, error, gradient <= tolerance, steps, gradient, notes)
+    return Projection(fitted, distribution, error, converged, steps, gradient, notes)
 
 
 def _check_options(name: str | None, **options: Any) -> None:

@@ -108,7 +108,6 @@ def risk(
         shaped_like(n, [t.mean(t.errors[row]) for t in trials]) for row in range(len(named) + 1)
     )
     by_name = dict(zip(named, means, strict=True))
-    kinds = ["estimate" if t.probabilities is None else "exact" for t in trials]
     warnings = tuple(
         f"The risk of {name!r} is infinite: on some data its prediction and the truth differ too "
         "much in their zeros or tails. Every rule has finite risk for 0 < δ < 1."
@@ -121,7 +120,7 @@ def risk(
         {name: mean.value for name, mean in by_name.items()},
         {name: mean.standard_error for name, mean in by_name.items()},
         optimal,
-        kinds if given.ndim else kinds[0],
+        "exact" if all(t.kind == "exact" for t in trials) else "estimate",
         seed,
         warnings,
         _trials=trials,

@@ -12,6 +12,8 @@ from fisherscope.render.summary import Summary, number
 
 
 class Measured(NamedTuple):
+    """A risk, or a difference of risks, with its standard error. Both are shaped like n."""
+
     value: Any
     standard_error: Any
 
@@ -27,6 +29,10 @@ class Trials:
 
     errors: np.ndarray
     probabilities: np.ndarray | None
+
+    @property
+    def kind(self) -> str:
+        return "estimate" if self.probabilities is None else "exact"
 
     def mean(self, values: np.ndarray) -> Measured:
         with np.errstate(invalid="ignore"):
@@ -49,7 +55,7 @@ class Risk(Result):
         value: Each rule's risk, by name.
         standard_error: Of each risk, by name; zero where it is exact.
         optimal: The risk of the δ-optimal rule, as `value` and `standard_error`.
-        kind: "exact" where every data set was enumerated, and "estimate" where they were drawn.
+        kind: "exact" if every data set was enumerated, and "estimate" if at any n they were drawn.
         seed: Of the simulation.
         warnings: What to know before trusting it.
     """
@@ -59,7 +65,7 @@ class Risk(Result):
     value: dict[str, Any]
     standard_error: dict[str, Any]
     optimal: Measured
-    kind: Any
+    kind: str
     seed: int
     warnings: tuple[str, ...]
     _trials: list[Trials] = field(kw_only=True)
@@ -93,10 +99,8 @@ class Risk(Result):
             return number(value) + (f" ± {number(error, 2)}" if 0 < error < math.inf else "")
 
         rows = [
-            [f"{n:,}", kind, *(cell(trials, errors) for errors in trials.errors)]
-            for n, kind, trials in zip(
-                np.atleast_1d(self.n), np.atleast_1d(self.kind), self._trials, strict=True
-            )
+            [f"{n:,}", trials.kind, *(cell(trials, errors) for errors in trials.errors)]
+            for n, trials in zip(np.atleast_1d(self.n), self._trials, strict=True)
         ]
         drawn = [t.errors.shape[1] for t in self._trials if t.probabilities is None]
         notes = [

@@ -63,19 +63,19 @@ def precise_engine(model: Any, X: Any, **options: Any) -> AutomaticEngine:
     return prepare(model, X, **options)
 
 
-def noise_limits(noise: Any, engine: AutomaticEngine) -> tuple[float, float] | None:
-    """Return the least and greatest standard deviation that `noise` allows."""
-    if noise is None:
+def noise_limits(sd: Any, engine: AutomaticEngine) -> tuple[float, float] | None:
+    """Return the least and greatest standard deviation that `sd` allows."""
+    if sd is None:
         return None
     if gaussian_family(engine) is None:
         raise InputError(
-            f'noise= is for the family "gaussian", with equal weights, and this model\'s is '
+            f'sd= is for the family "gaussian", with equal weights, and this model\'s is '
             f"{engine.family_name!r}. Leave it out."
         )
-    pair = noise if isinstance(noise, list | tuple) else (noise, noise)
-    limits = [real_number("noise", limit, above=0) for limit in pair]
+    pair = sd if isinstance(sd, list | tuple) else (sd, sd)
+    limits = [real_number("sd", limit, above=0) for limit in pair]
     if len(limits) != 2 or limits[0] > limits[1]:
-        raise InputError(f"noise={noise!r} is not usable. Pass σ, or its limits as (low, high).")
+        raise InputError(f"sd={sd!r} is not usable. Pass σ, or its limits as (low, high).")
     return limits[0], limits[1]
 
 
@@ -123,7 +123,7 @@ def measured_volume(
         sampler = Sampler(experiment, Extent(job.domain, engine), job.seed, budget, runner)
         volume = fisher_volume(sampler, tolerance or 0.0)
     if noise is not None and (family := gaussian_family(engine)):
-        own, outputs = math.sqrt(family.variance), engine.rows // engine.inputs
+        own, outputs = family.sd, engine.rows // engine.inputs
         volume = with_noise(volume, *noise, own=own, outputs=outputs)
     return Measured(volume, budget.spent, tolerance, _warnings(engine, volume, tolerance))
 

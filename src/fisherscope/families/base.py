@@ -53,13 +53,13 @@ class MatrixFreeFamily(Family):
     """A family whose root is applied in time linear in the number of outputs."""
 
     # Final operations of a model which show that it has already applied the inverse link.
-    inverse_links: tuple[str, ...] = ()
+    _inverse_links: tuple[str, ...] = ()
 
     @abstractmethod
-    def operator(self, outputs: Tensor) -> Root: ...
+    def _operator(self, outputs: Tensor) -> Root: ...
 
     def root(self, outputs: Tensor) -> Tensor:
-        operator = self.operator(outputs)
+        operator = self._operator(outputs)
         units = torch.eye(operator.rows, dtype=outputs.dtype, device=outputs.device)
         units = units.expand(*outputs.shape[:-1], -1, -1).movedim(-2, 0)
         return operator.pull(units).movedim(0, -2)
@@ -68,7 +68,7 @@ class MatrixFreeFamily(Family):
 def root_operator(family: Family, outputs: Tensor) -> Root:
     """Return the family's root at float64 outputs of shape (..., k)."""
     if isinstance(family, MatrixFreeFamily) and type(family).root is MatrixFreeFamily.root:
-        return family.operator(outputs)
+        return family._operator(outputs)
     matrices = family.root(outputs)
     shape = tuple(getattr(matrices, "shape", ()))
     if not isinstance(matrices, Tensor) or shape[:-2] + shape[-1:] != outputs.shape:

@@ -10,18 +10,22 @@ from fisherscope.families.roots import DiagonalRoot, Root
 
 
 class Gaussian(MatrixFreeFamily):
-    """`"gaussian"`: means of independent observations, each with information 1/variance.
+    """`"gaussian"`: means of independent observations, each with information 1/sd².
 
-    The variance scales the Fisher matrix, so it has no effect on the effective dimension.
+    Args:
+        sd: The standard deviation of the noise. It scales the Fisher matrix, so it has no effect
+            on the effective dimension.
     """
 
     name = "gaussian"
 
-    def __init__(self, *, variance: float = 1.0) -> None:
-        self.variance = real_number("variance", variance, above=0)
+    def __init__(self, *, sd: float = 1.0) -> None:
+        self.sd = real_number("sd", sd, above=0)
+        if not 1e-150 <= self.sd <= 1e150:
+            raise InputError(f"sd={self.sd:g} cannot be squared in float64. Rescale the targets.")
 
-    def operator(self, outputs: Tensor) -> Root:
-        return DiagonalRoot(torch.full_like(outputs, self.variance**-0.5))
+    def _operator(self, outputs: Tensor) -> Root:
+        return DiagonalRoot(torch.full_like(outputs, 1 / self.sd))
 
 
 class GaussianLogVariance(MatrixFreeFamily):
@@ -32,7 +36,7 @@ class GaussianLogVariance(MatrixFreeFamily):
 
     name = "gaussian_logvar"
 
-    def operator(self, outputs: Tensor) -> Root:
+    def _operator(self, outputs: Tensor) -> Root:
         if outputs.shape[-1] % 2:
             raise InputError(
                 f'The family "gaussian_logvar" needs a log variance for each mean, and the last '

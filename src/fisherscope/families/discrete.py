@@ -22,9 +22,9 @@ class Categorical(MatrixFreeFamily):
     """`"categorical"`: logits of C classes, with Fisher matrix diag(p) - ppᵀ."""
 
     name = "categorical"
-    inverse_links = ("Softmax",)
+    _inverse_links = ("Softmax",)
 
-    def operator(self, outputs: Tensor) -> Root:
+    def _operator(self, outputs: Tensor) -> Root:
         if outputs.shape[-1] < 2:
             raise InputError(
                 'The family "categorical" needs two or more logits on the last axis, and the '
@@ -42,9 +42,9 @@ class Bernoulli(MatrixFreeFamily):
     """`"bernoulli"`: logits of independent labels, each with information p(1 - p)."""
 
     name = "bernoulli"
-    inverse_links = ("Sigmoid", "Softmax")
+    _inverse_links = ("Sigmoid", "Softmax")
 
-    def operator(self, outputs: Tensor) -> Root:
+    def _operator(self, outputs: Tensor) -> Root:
         return DiagonalRoot(bernoulli_deviation(outputs))
 
 
@@ -56,7 +56,7 @@ class Probabilities(MatrixFreeFamily):
 
     name = "probabilities"
 
-    def operator(self, outputs: Tensor) -> Root:
+    def _operator(self, outputs: Tensor) -> Root:
         if outputs.shape[-1] > 1:
             return SimplexRoot(outputs)
         variance = outputs * (1 - outputs)
@@ -86,9 +86,9 @@ class Poisson(MatrixFreeFamily):
     """`"poisson"`: log rates of independent counts, each with information equal to its rate."""
 
     name = "poisson"
-    inverse_links = ("Exp", "Softplus")
+    _inverse_links = ("Exp", "Softplus")
 
-    def operator(self, outputs: Tensor) -> Root:
+    def _operator(self, outputs: Tensor) -> Root:
         return DiagonalRoot((outputs / 2).exp())
 
 

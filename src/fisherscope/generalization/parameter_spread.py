@@ -94,7 +94,7 @@ def noise_variance(
     if not 0 < squares < np.inf or spare(widest) < 1e-6 * n:
         raise InputError(
             "The model fits y exactly, so y says nothing about the noise. Pass "
-            "family=fs.families.Gaussian(variance=...)."
+            "family=fs.families.Gaussian(sd=...)."
         )
     if relative:
         return squares / spare(1.0)

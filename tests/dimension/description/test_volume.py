@@ -163,8 +163,8 @@ def test_an_unknown_noise_level_counts_as_the_parameter_that_it_is():
     whole = fs.FunctionModel(
         lambda t, x: torch.distributions.Normal(t[0] + t[1] * x, t[2]), [0, 0, 1.0]
     )
-    family = fs.families.Gaussian(variance=7)
-    closed = fs.complexity(means, x, family=family, domain=fs.Box(-1, 1), noise=(0.5, 3))
+    family = fs.families.Gaussian(sd=7**0.5)
+    closed = fs.complexity(means, x, family=family, domain=fs.Box(-1, 1), sd=(0.5, 3))
     drawn = fs.complexity(whole, x, domain=fs.Box([-1, -1, 0.5], [1, 1, 3]))
     assert_volume(drawn, closed.log_volume)
     assert closed.d == 3

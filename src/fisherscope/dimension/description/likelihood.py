@@ -160,7 +160,7 @@ class Likelihood:
             _require(_is_whole(values), "counts")
             return (outputs.exp() - values * outputs + (values + 1).lgamma()).sum()
         mean_square = (values - outputs).square().mean()
-        deviation = mean_square.sqrt().clamp(*(self._noise or (family.variance**0.5,) * 2))
+        deviation = mean_square.sqrt().clamp(*(self._noise or (family.sd, family.sd)))
         return values.numel() * (mean_square / deviation**2 + 2 * deviation.log() + _LOG_TWO_PI) / 2
 
 

@@ -187,6 +187,6 @@ def twice_differentiable(model: TorchModel, measurement: Measurement, sample: Ba
 
 def link_warnings(trace: Trace) -> list[str]:
     family = trace.family
-    links = family.inverse_links if isinstance(family, MatrixFreeFamily) else ()
+    links = family._inverse_links if isinstance(family, MatrixFreeFamily) else ()
     linked = any(trace.last_operation.startswith(f"{link}Backward") for link in links)
     return [already_linked(family.name)] if linked else []
