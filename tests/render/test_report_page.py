@@ -10,6 +10,7 @@ from playwright.sync_api import sync_playwright
 
 import fisherscope as fs
 from fisherscope.render import report_plots
+from fisherscope.render.figures import image
 from tests.selection import tables
 
 SCRIPT = "<script>document.title='ran'</script>"
@@ -82,5 +83,5 @@ def test_names_stay_text_in_the_plots(opened, report):
         assert any(
             FORMULA in t for t in ElementTree.fromstring(base64.b64decode(encoded)).itertext()
         )
-    drawn = report_plots.image(report_plots.overview(report, managed=False), "svg")
+    drawn = image(report_plots.overview(report, managed=False), "svg")
     assert list(ElementTree.fromstring(drawn).itertext()).count(FORMULA) == 3

@@ -143,7 +143,7 @@ def _check_outputs(save: Path | None, plot: Path | None, sources: list[Path | No
 def _draw(result: "NetworkDimension", path: Path) -> None:
     from matplotlib import pyplot
 
-    from fisherscope.render.report_plots import image
+    from fisherscope.render.figures import image
 
     figure = (result.tables[-1] if result.tables else result.whole).plot()
     try:

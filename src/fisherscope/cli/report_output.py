@@ -35,7 +35,8 @@ def deliver(report: "Report", *, html: Path | None, plot: Path | None, json: boo
     if html is not None:
         contents[html] = report.to_html().encode(errors="replace")
     if plot is not None:
-        from fisherscope.render.report_plots import image, overview
+        from fisherscope.render.figures import image
+        from fisherscope.render.report_plots import overview
 
         contents[plot] = image(overview(report, managed=False), plot.suffix[1:].lower())
     # No file is replaced until all have been written.

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from fisherscope.core.survey import DRAWS, POINT, QUADRATURE, SMC, Sample
 from fisherscope.dimension.formula import mean_trace
 from fisherscope.numerics.log_means import effective_size, log_sum, log_sums_by_group, shares
+from fisherscope.numerics.replicates import student_factor
 
 # Below this effective sample size, uneven weights say that larger ones have yet to be seen.
 _ENOUGH_DRAWS = 100
@@ -121,7 +121,7 @@ def _among_replicates(integrand: Integrand) -> Bar:
     count = len(means)
     variance = (means + integrand.trace_effects()).var(ddof=1)
     skew = means.var(ddof=1)
-    error = _student(count) * math.sqrt(variance / count + skew**2 / (2 * (count - 1)))
+    error = student_factor(count) * math.sqrt(variance / count + skew**2 / (2 * (count - 1)))
     error += _ROUNDING * value
     centre = float(means.mean() + skew / 2)
     tail = float(_TAIL * skew / count)
@@ -136,11 +136,7 @@ def _from_below(integrand: Integrand) -> Bar:
         # A normaliser that is itself too low would inflate everything.
         return Bar(value, 0.0, math.inf)
     effects = integrand.trace_effects()
-    per_deviation = _student(len(means)) / math.sqrt(len(means))
+    per_deviation = student_factor(len(means)) / math.sqrt(len(means))
     jensen = means.mean() - per_deviation * (means + effects).std(ddof=1)
     markov = value - math.log(40) - per_deviation * effects.std(ddof=1)
     return Bar(value, min(value, float(max(jensen, markov))), math.inf)
-
-
-def _student(count: int) -> float:
-    return float(special.stdtrit(count - 1, 0.975))

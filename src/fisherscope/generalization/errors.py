@@ -8,7 +8,7 @@ from torch import Tensor
 from fisherscope.divergences.finite import Finite
 from fisherscope.divergences.measures import outcome_shares
 from fisherscope.divergences.pairs import law_divergence
-from fisherscope.generalization.posterior import Measure, Posterior
+from fisherscope.generalization.posterior import Measure, Posterior, delta_average
 
 
 def normalised(average: Measure) -> Measure:
@@ -25,6 +25,11 @@ def irreducible_error(
         return spread
     # D_δ(p̂, q̂) is the divergence between their masses, Z and 1.
     return spread + outcome_shares(average.log_mass, spread.new_zeros(()), delta, log=True)
+
+
+def least_error(posterior: Posterior, delta: float) -> Tensor:
+    """Return E(q̂), the least error that any distribution can have, for each input."""
+    return irreducible_error(posterior, delta_average(posterior, delta), delta, normalized=True)
 
 
 def excess_error(average: Measure, q: Measure, delta: float, *, normalized: bool) -> Tensor:

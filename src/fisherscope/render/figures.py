@@ -1,7 +1,11 @@
-"""The look that all plots share."""
+"""The look that all plots share, on the screen and in files."""
 
+import io
+import warnings
 from collections.abc import Sequence
+from typing import Any
 
+import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -41,3 +45,15 @@ def panels(
         panel.grid(alpha=0.2)
         panel.set_axisbelow(True)
     return figure, axes
+
+
+def image(figure: Figure, kind: str) -> bytes:
+    """Return a figure as "png", "svg" or "pdf", with the same bytes on every run."""
+    buffer = io.BytesIO()
+    undated: Any = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(kind)
+    # SVG text stays text, so the reader's own fonts cover every script.
+    settings = {"svg.fonttype": "none", "svg.hashsalt": "fisherscope"}
+    with matplotlib.rc_context(settings), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure.savefig(buffer, format=kind, dpi=140, metadata=undated)
+    return buffer.getvalue()

@@ -7,6 +7,7 @@ import jinja2
 
 from fisherscope.core.findings import Findings
 from fisherscope.render import report_plots, report_text
+from fisherscope.render.figures import image
 
 _PAGE_ROWS = 40
 
@@ -14,7 +15,7 @@ _PAGE_ROWS = 40
 def page(findings: Findings) -> str:
     def plot(name: str) -> str:
         figure = report_plots.single(getattr(report_plots, f"draw_{name}"), findings)
-        svg = base64.b64encode(report_plots.image(figure, "svg")).decode()
+        svg = base64.b64encode(image(figure, "svg")).decode()
         return f"data:image/svg+xml;base64,{svg}"
 
     chosen = next(model for model in findings.models if model.name == findings.recommended)

@@ -1,13 +1,10 @@
 """The report's plots. A model keeps its colour in all of them."""
 
-import io
 import math
 import textwrap
-import warnings
 from collections.abc import Callable
 from typing import Any
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -41,18 +38,6 @@ def single(draw: Draw, findings: Findings) -> Figure:
     figure, axes = panels(size=(4.8, height), managed=False)
     draw(axes[0], findings)
     return figure
-
-
-def image(figure: Figure, kind: str) -> bytes:
-    """Return a figure as "png", "svg" or "pdf", with the same bytes on every run."""
-    buffer = io.BytesIO()
-    undated: Any = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(kind)
-    # SVG text stays text, so the reader's own fonts cover every script.
-    settings = {"svg.fonttype": "none", "svg.hashsalt": "fisherscope"}
-    with matplotlib.rc_context(settings), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure.savefig(buffer, format=kind, dpi=140, metadata=undated)
-    return buffer.getvalue()
 
 
 def draw_decision(panel: Axes, findings: Findings) -> None:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from fisherscope.core.findings import Identifiability, Mean
+from fisherscope.core.phrases import listed
 from fisherscope.core.seeds import generator
 from fisherscope.execution.progress import track
-from fisherscope.io.tables.phrases import listed
 from fisherscope.selection import predictive
 from fisherscope.selection.capacity import Capacity, measure_capacity
 from fisherscope.selection.decision import standard_error

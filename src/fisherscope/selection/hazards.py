@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from fisherscope.io.tables.phrases import listed, quoted
+from fisherscope.core.phrases import listed, quoted
 from fisherscope.selection.design import is_numeric, standardize
 from fisherscope.selection.targets import Target
 

@@ -37,23 +37,14 @@ def _network_information(problem: Problem, theta: np.ndarray, train: np.ndarray)
     import torch
 
     from fisherscope.fisher.build import build_engine
-
-    def linear(weights: np.ndarray, biases: np.ndarray | None) -> torch.nn.Linear:
-        # On the meta device, no initial weights are drawn from the global generator.
-        layer = torch.nn.Linear(
-            weights.shape[1], len(weights), bias=biases is not None, device="meta"
-        )
-        layer.weight = torch.nn.Parameter(torch.tensor(weights), requires_grad=biases is not None)
-        if biases is not None:
-            layer.bias = torch.nn.Parameter(torch.tensor(biases))
-        return layer
+    from fisherscope.models.linear import linear_layer
 
     layers: list[torch.nn.Module] = []
     for weights, biases in problem.architecture.layers(theta[None]):
-        layers += [linear(weights[0], biases[0]), torch.nn.Tanh()]
+        layers += [linear_layer(weights[0], biases[0]), torch.nn.Tanh()]
     layers.pop()
     if isinstance(problem.likelihood, Categorical):
-        layers.append(linear(problem.likelihood.contrasts.copy(), None))
+        layers.append(linear_layer(problem.likelihood.contrasts, None).requires_grad_(False))
     features = torch.from_numpy(problem.features[problem.rows(train)])
     engine = build_engine(torch.nn.Sequential(*layers), features, family=problem.likelihood.name)
     return engine.fisher_matrices()[0].detach().numpy() * len(features)

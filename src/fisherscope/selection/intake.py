@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fisherscope.core.errors import InputError
+from fisherscope.core.phrases import counted, listed, quoted
 from fisherscope.io.tables.cells import text_of
-from fisherscope.io.tables.phrases import counted, listed, quoted
 from fisherscope.io.tables.records import CleanTable, DroppedRows, LeftOut
 from fisherscope.selection.design import width
 from fisherscope.selection.hazards import likeness, pure_levels

@@ -11,10 +11,9 @@ import torch
 from torch import Tensor
 
 from fisherscope.divergences.finite import Form
-from fisherscope.generalization.errors import irreducible_error
+from fisherscope.generalization.errors import least_error
 from fisherscope.generalization.measure_draws import MeasureDraws
 from fisherscope.generalization.normal_rules import rotated_axes
-from fisherscope.generalization.posterior import delta_average
 from fisherscope.generalization.weights import Weights
 from fisherscope.selection.likelihoods import Categorical
 
@@ -64,6 +63,4 @@ def _log_probabilities(
 
 def _least_errors(logs: Tensor, delta: float) -> np.ndarray:
     weights = Weights(logs.new_full((len(logs),), 1 / len(logs)), None)
-    posterior = MeasureDraws(logs[None], Form.LOG_MEASURE, weights)
-    average = delta_average(posterior, delta)
-    return irreducible_error(posterior, average, delta, normalized=True).numpy()
+    return least_error(MeasureDraws(logs[None], Form.LOG_MEASURE, weights), delta).numpy()

@@ -7,10 +7,9 @@ from torch import Tensor
 from fisherscope.divergences.finite import Finite, Form
 from fisherscope.divergences.laws import Law, Normal, Poisson
 from fisherscope.divergences.pairs import law_divergence
-from fisherscope.generalization.errors import irreducible_error
+from fisherscope.generalization.errors import least_error
 from fisherscope.generalization.law_draws import LawDraws
 from fisherscope.generalization.measure_draws import MeasureDraws
-from fisherscope.generalization.posterior import Posterior, delta_average
 from fisherscope.generalization.weights import Weights
 from fisherscope.selection.likelihoods import Categorical, Gaussian, Likelihood
 from fisherscope.selection.limits import LARGEST_SUMMED_RATE
@@ -57,24 +56,20 @@ def excess_errors(
 
 def _least_error(members: Law, shares: Weights, delta: float) -> Tensor:
     """Return E(q̂) for each row, given members of shape (members, rows)."""
-
-    def of(posterior: Posterior) -> Tensor:
-        return irreducible_error(posterior, delta_average(posterior, delta), delta, normalized=True)
-
     if isinstance(members, Finite):
-        return of(MeasureDraws(members.values[None], members.form, shares))
+        return least_error(MeasureDraws(members.values[None], members.form, shares), delta)
     if isinstance(members, Normal):
-        return of(LawDraws(members.mapped(lambda part, _: part.T), shares))
+        return least_error(LawDraws(members.mapped(lambda part, _: part.T), shares), delta)
     assert isinstance(members, Poisson)
     rates = members.rate.T
     large = (rates.amax(1) > LARGEST_SUMMED_RATE) & (delta > 0)
     errors = rates.new_zeros(len(rates))
     if not large.all():
-        errors[~large] = of(LawDraws(Poisson(rates[~large]), shares))
+        errors[~large] = least_error(LawDraws(Poisson(rates[~large]), shares), delta)
     if large.any():
         # Twice the root of a large count is normal with unit variance.
         roots, order = (2 * rates[large].sqrt()).sort(1)
         gaps = roots.diff(dim=1, prepend=roots[:, :1]).clamp(max=_FAR)
         means = gaps.cumsum(1).gather(1, order.argsort(1))
-        errors[large] = of(LawDraws(Normal(means, torch.ones_like(means)), shares))
+        errors[large] = least_error(LawDraws(Normal(means, torch.ones_like(means)), shares), delta)
     return errors

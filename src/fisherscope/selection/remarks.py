@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
+from fisherscope.core.phrases import listed
 from fisherscope.dimension.scales import Scale
-from fisherscope.io.tables.phrases import listed
 from fisherscope.selection.decision import Decision
 from fisherscope.selection.explanation import Explanation, sample_size
 from fisherscope.selection.limits import LARGEST_SUMMED_RATE

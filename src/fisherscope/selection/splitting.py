@@ -6,8 +6,8 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from fisherscope.core.errors import InputError
+from fisherscope.core.phrases import counted, quoted
 from fisherscope.core.seeds import generator
-from fisherscope.io.tables.phrases import counted, quoted
 from fisherscope.selection.design import is_numeric
 from fisherscope.selection.folds import Folds, forward_folds, stratified_folds
 from fisherscope.selection.intake import Intake

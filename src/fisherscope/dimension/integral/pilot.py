@@ -15,6 +15,7 @@ from fisherscope.dimension.integral.moves import HAMILTONIAN, REDRAW, TURN, Move
 from fisherscope.dimension.integral.particles import Key, Particles, moved, resampled, scattered
 from fisherscope.dimension.integral.problem import Problem
 from fisherscope.dimension.integral.targets import Target, TracePower
+from fisherscope.numerics.bisection import last_holding
 from fisherscope.numerics.log_means import effective_size, log_sum, shares
 
 # Each step keeps this share of the effective sample size: log weights spread by about 0.5.
@@ -91,11 +92,7 @@ def _next_target(target: Target, particles: Particles) -> Target:
         return effective_size(shares(gains)) >= _KEPT * len(gains)
 
     # A few particles cannot foresee what matters many powers of ten higher.
-    low, high = target.level, min(1.0, target.level + 0.25)
-    if not is_even(high):
-        for _ in range(20):
-            middle = (low + high) / 2
-            low, high = (middle, high) if is_even(middle) else (low, middle)
+    _, high = last_holding(is_even, target.level, min(1.0, target.level + 0.25))
     return replace(target, level=high)
 
 

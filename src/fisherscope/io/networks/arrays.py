@@ -12,6 +12,7 @@ from fisherscope.core.arguments import one_of
 from fisherscope.core.errors import FileError, InputError
 from fisherscope.execution.memory import require_memory
 from fisherscope.io.networks.reading import failing_as, read_tensors, require_file
+from fisherscope.io.npz import array_members, read_member
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors")
 
@@ -31,15 +32,11 @@ def read_arrays(path: Path, use: Sequence[str] = ()) -> Any:
                 raise InputError(f"{path} holds one array with no name. Leave --use out.")
             return np.lib.format.open_memmap(path, mode="r")
         with zipfile.ZipFile(path) as archive:
-            members = {m.filename[:-4]: m for m in archive.infolist() if m.filename[-4:] == ".npy"}
+            members = array_members(archive)
             names = _chosen(path, members, use)
             size = sum(members[name].file_size for name in names)
             require_memory(size, job=f"Reading {path}", remedy="Save it as .npy.")
-            arrays = {}
-            for name in names:
-                with archive.open(members[name]) as stream:
-                    arrays[name] = np.lib.format.read_array(stream, allow_pickle=False)
-            return _arguments(arrays)
+            return _arguments({name: read_member(archive, members[name]) for name in names})
 
 
 def _chosen(path: Path, names: Collection[str], use: Sequence[str]) -> list[str]:

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from fisherscope.core.arguments import one_of
 from fisherscope.core.errors import FileError, InputError
+from fisherscope.core.phrases import first_few
 from fisherscope.io.networks.reading import (
     failing_as,
-    listed,
     read_tensors,
     refuse_pickle,
     require_file,
@@ -68,9 +68,9 @@ def load_weights(model: nn.Module, path: Path) -> None:
     with failing_as(f"{path} does not fit the model", remedy):
         outcome = model.load_state_dict(stored, strict=False)
     missing = [name for name in outcome.missing_keys if id(own.get(name)) not in first_names]
-    faults = [f"lacks {listed(missing)}, which would stay untrained"] * bool(missing)
+    faults = [f"lacks {first_few(missing)}, which would stay untrained"] * bool(missing)
     if outcome.unexpected_keys:
-        faults.append(f"holds {listed(outcome.unexpected_keys)}, which the model does not have")
+        faults.append(f"holds {first_few(outcome.unexpected_keys)}, which the model does not have")
     if faults:
         raise FileError(f"{path} {', and '.join(faults)}. {remedy}")
 

@@ -11,8 +11,9 @@ from torch import Tensor
 
 from fisherscope.core.errors import FileError, InputError, UnsupportedError
 from fisherscope.core.extras import import_extra
+from fisherscope.core.phrases import first_few
 from fisherscope.io.networks.hub import Repository
-from fisherscope.io.networks.reading import failing_as, listed, read_tensors
+from fisherscope.io.networks.reading import failing_as, read_tensors
 
 _IN_PYTHON = "Load it in Python, and pass it to fisherscope.effective_dimension."
 _TASKS = {
@@ -38,7 +39,7 @@ def load_pretrained(name: str, base: str | None, notes: list[str]) -> tuple[Any,
             model, sources = _whole_model(repository, None, {}, notes), [repository]
     if unloaded := _unloaded(model):
         raise FileError(
-            f"{name} has no usable values for {listed(unloaded)}, which would be random. Pass a "
+            f"{name} has no usable values for {first_few(unloaded)}, which would be random. Pass a "
             "checkpoint that was trained and saved with them."
         )
     return model, sources
@@ -100,7 +101,9 @@ def _whole_model(
         if tensors[key].is_floating_point():
             tensors[key].fill_(torch.nan)
     if unused := sorted(report["unexpected_keys"]):
-        notes.append(f"{name} holds {listed(unused)}, which {type(model).__name__} does not use.")
+        notes.append(
+            f"{name} holds {first_few(unused)}, which {type(model).__name__} does not use."
+        )
     if config.get("auto_map"):
         notes.append(f"The code of {name} was not run: this is transformers' own implementation.")
     return model
@@ -149,7 +152,7 @@ def _with_adapter(
         parameter.requires_grad_()
     if outcome.unexpected_keys:
         raise FileError(
-            f"The adapter {name} holds {listed(outcome.unexpected_keys)}, which has no place in "
+            f"The adapter {name} holds {first_few(outcome.unexpected_keys)}, which has no place in "
             f"{base}. Check --base."
         )
     return model, origin

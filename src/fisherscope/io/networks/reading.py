@@ -1,7 +1,7 @@
 """What the readers of networks share: naming the file at fault, and refusing pickles."""
 
 import textwrap
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,7 +11,6 @@ from torch import Tensor
 from fisherscope.core.errors import FileError, FisherscopeError
 
 PICKLE_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".pkl", ".pickle", ".joblib")
-_NAMED = 4
 
 
 @contextmanager
@@ -46,8 +45,3 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
         "Save it with safetensors.torch; pickles are never opened.",
     ):
         return load_file(path)
-
-
-def listed(names: Collection[str]) -> str:
-    more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
-    return ", ".join(list(names)[:_NAMED]) + more

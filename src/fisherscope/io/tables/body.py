@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 
 from fisherscope.core.errors import FileError
+from fisherscope.core.phrases import counted, quoted
 from fisherscope.io.tables.cells import folded, is_missing, text_of
 from fisherscope.io.tables.footer import footer_rows, is_value
 from fisherscope.io.tables.header import Header
 from fisherscope.io.tables.names import unique_names
 from fisherscope.io.tables.numerals import is_number, numeral
-from fisherscope.io.tables.phrases import counted, quoted
 
 
 def stray_rows(frame: pd.DataFrame, header: Header, notes: list[str]) -> np.ndarray:

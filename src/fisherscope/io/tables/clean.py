@@ -10,6 +10,7 @@ import pandas as pd
 
 from fisherscope.core.arguments import one_of
 from fisherscope.core.errors import InputError
+from fisherscope.core.phrases import counted, quoted
 from fisherscope.io.tables import limits
 from fisherscope.io.tables.cells import text_of
 from fisherscope.io.tables.columns import Column
@@ -18,7 +19,6 @@ from fisherscope.io.tables.gaps import complete_rows, costly_columns, suspected_
 from fisherscope.io.tables.inference import typed_columns
 from fisherscope.io.tables.names import find_column, matching_columns, unique_names
 from fisherscope.io.tables.numerals import decimal_mark
-from fisherscope.io.tables.phrases import counted, quoted
 from fisherscope.io.tables.records import CleanTable, LeftOut, RawTable
 from fisherscope.io.tables.screening import CONSTANT, numbers_are_codes, why_left_out
 

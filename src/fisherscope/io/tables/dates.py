@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fisherscope.core.errors import InputError
-from fisherscope.io.tables.phrases import quoted
+from fisherscope.core.phrases import quoted
 
 _MONTH = (
     r"(?:jan|feb|m[aä]r|apr|ma[yi]|jun|jul|aug|sep|o[ck]t|nov|de[cz])"

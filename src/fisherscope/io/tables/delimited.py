@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fisherscope.core.errors import FileError
+from fisherscope.core.phrases import counted, quoted
 from fisherscope.execution.memory import require_memory
 from fisherscope.io.tables import limits
 from fisherscope.io.tables.body import named_columns, stray_rows
@@ -18,7 +19,6 @@ from fisherscope.io.tables.dialect import Dialect, find_dialect
 from fisherscope.io.tables.encoding import as_utf8
 from fisherscope.io.tables.header import HEAD_ROWS, Header, find_header
 from fisherscope.io.tables.numerals import is_number, numeral, shown_mark
-from fisherscope.io.tables.phrases import counted, quoted
 from fisherscope.io.tables.records import RawTable
 
 _MISSING = sorted({spell(text) for text in MISSING for spell in (str, str.upper)} | {"NaN"})

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Iterator
 import numpy as np
 
 from fisherscope.core.errors import InputError
+from fisherscope.core.phrases import counted, listed
 from fisherscope.io.tables.columns import Column
-from fisherscope.io.tables.phrases import counted, listed
 from fisherscope.io.tables.records import DroppedRows
 
 # A column with fewer gaps than this share is worth the rows that it costs.

@@ -9,11 +9,11 @@ from itertools import pairwise
 from typing import Any
 
 from fisherscope.core.errors import FileError
+from fisherscope.core.phrases import counted, quoted
 from fisherscope.io.tables.cells import folded, is_missing, text_of
 from fisherscope.io.tables.dates import is_date
 from fisherscope.io.tables.names import matching_columns
 from fisherscope.io.tables.numerals import is_number, numeral
-from fisherscope.io.tables.phrases import counted, quoted
 
 HEAD_ROWS = 200
 _JUDGED_COLUMNS = 60

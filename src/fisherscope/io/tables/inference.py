@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from fisherscope.core.phrases import counted, listed, quoted
 from fisherscope.io.tables.cells import MISSING, MISSING_OR_LABEL, folded, text_of
 from fisherscope.io.tables.columns import Column
 from fisherscope.io.tables.dates import is_date
@@ -20,7 +21,6 @@ from fisherscope.io.tables.numerals import (
     plain_values,
     shown_mark,
 )
-from fisherscope.io.tables.phrases import counted, listed, quoted
 from fisherscope.io.tables.records import RawTable
 
 _INFINITIES = frozenset({"inf", "+inf", "-inf", "infinity", "-infinity", "∞", "-∞"})

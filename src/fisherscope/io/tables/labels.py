@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 
+from fisherscope.core.phrases import first_few, listed, quoted
 from fisherscope.io.tables.cells import MISSING_OR_LABEL
 from fisherscope.io.tables.columns import Column
-from fisherscope.io.tables.phrases import listed, quoted
 
 _NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
 
@@ -36,9 +36,8 @@ def label_column(
     column = Column(name, "label", levels[positions], [spelling[key] for key in order])
     if merged:
         pairs = [f"{quoted(odd)} as {quoted(usual)}" for odd, usual in merged.items()]
-        more = f" and {len(pairs) - 3:,} more" if len(pairs) > 3 else ""
         column.notes.append(
-            f"In {name!r}, letter case is ignored, which reads {', '.join(pairs[:3])}{more}; "
+            f"In {name!r}, letter case is ignored, which reads {first_few(pairs, 3)}; "
             "--categorical keeps them apart."
         )
     if unsure := [spelling[key] for key in sorted(MISSING_OR_LABEL & spelling.keys())]:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from fisherscope.core.errors import InputError
+from fisherscope.core.phrases import listed
 from fisherscope.io.tables.cells import folded, text_of
-from fisherscope.io.tables.phrases import listed
 
 
 def unique_names(cells: Iterable[Any], notes: list[str]) -> list[str]:

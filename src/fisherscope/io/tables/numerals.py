@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fisherscope.core.errors import FileError, InputError
-from fisherscope.io.tables.phrases import quoted
+from fisherscope.core.phrases import quoted
 
 _CURRENCY = "[$€£¥₹₩₽]"
 _WRITTEN = re.compile(

@@ -11,6 +11,7 @@ import pandas as pd
 from python_calamine import CalamineError, CalamineWorkbook
 
 from fisherscope.core.errors import FileError
+from fisherscope.core.phrases import listed
 from fisherscope.execution.memory import require_memory
 from fisherscope.io.tables import limits
 from fisherscope.io.tables.body import named_columns, stray_rows
@@ -18,7 +19,6 @@ from fisherscope.io.tables.cells import text_of
 from fisherscope.io.tables.header import HEAD_ROWS, find_header
 from fisherscope.io.tables.names import matching_columns
 from fisherscope.io.tables.numerals import is_number
-from fisherscope.io.tables.phrases import listed
 from fisherscope.io.tables.records import RawTable
 
 _SPAN = re.compile(rb'<dimension ref="[A-Z]+\d+:([A-Z]+)(\d+)"')

@@ -1,6 +1,7 @@
 """Pieces of notes and messages."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
+from itertools import islice
 
 
 def counted(number: int, noun: str) -> str:
@@ -14,8 +15,12 @@ def quoted(value: object, width: int = 60) -> str:
     return repr(text if len(text) <= width else text[: width - 1] + "…")
 
 
+def first_few(items: Collection[object], most: int = 4, show: Callable[[object], str] = str) -> str:
+    """Return "a, b, c, d and 5 more"."""
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(map(show, islice(items, most))) + more
+
+
 def listed(values: Iterable[object], most: int = 4) -> str:
     """Return the first few values in quotes, and how many more there are."""
-    items = list(values)
-    more = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return ", ".join(quoted(item) for item in items[:most]) + more
+    return first_few(list(values), most, quoted)
