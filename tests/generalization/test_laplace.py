@@ -6,7 +6,12 @@ import pytest
 from scipy import integrate, special, stats
 
 from fisherscope.core.errors import UnsupportedError
-from fisherscope.generalization import laplace, logit_normal
+from fisherscope.generalization import (
+    logit_normal,
+    normal_means,
+    parameter_spread,
+    poisson_lognormal,
+)
 
 
 def defined_error(log_p, weights, delta):
@@ -23,6 +28,12 @@ def defined_error(log_p, weights, delta):
     return log_measure, weights @ (1 - overlap) / (delta * (1 - delta))
 
 
+def bernoulli_estimate(logits, variances, delta):
+    """A Bernoulli logit η is the pair of logits (0, η)."""
+    covariances = variances[:, None, None] * np.diag([0.0, 1.0])
+    return logit_normal.class_estimate(np.outer(logits, [0.0, 1.0]), covariances, delta)
+
+
 def fine_grid(reach, points):
     z = np.linspace(-reach, reach, points)
     return z, special.softmax(-(z**2) / 2)
@@ -31,7 +42,7 @@ def fine_grid(reach, points):
 @pytest.mark.parametrize("delta", [-1, 0, 0.5, 1, 3])
 def test_bernoulli_estimates_match_a_fine_grid(delta):
     logits, spreads = (g.ravel() for g in np.meshgrid([0, 2, -6], [0.05, 0.3, 0.7, 2, 9]))
-    found = laplace.bernoulli_estimate(logits, spreads**2, delta)
+    found = bernoulli_estimate(logits, spreads**2, delta)
     z, weights = fine_grid(22, 4001)
     for i, eta in enumerate(logits[:, None] + spreads[:, None] * z):
         log_measure, error = defined_error(special.log_expit(np.c_[-eta, eta]), weights, delta)
@@ -42,10 +53,12 @@ def test_bernoulli_estimates_match_a_fine_grid(delta):
 
 @pytest.mark.parametrize("delta", [0, 1e-9, 0.5, 1 - 1e-9, 1])
 def test_a_narrow_posteriors_error_is_half_its_variance_times_the_information(delta):
-    found = laplace.bernoulli_estimate(np.array([1.0, 1.0]), np.array([1e-12, 0.0]), delta)
+    found = bernoulli_estimate(np.array([1.0, 1.0]), np.array([1e-12, 0.0]), delta)
     expected = 1e-12 * special.expit(1) * special.expit(-1) / 2
     np.testing.assert_allclose(found.errors, [expected, 0], rtol=1e-6, atol=1e-30)
-    errors = laplace.count_mass_and_errors(np.array([2.0, 2.0]), np.array([1e-7, 0.0]), delta)[1]
+    errors = poisson_lognormal.count_mass_and_errors(
+        np.array([2.0, 2.0]), np.array([1e-7, 0.0]), delta
+    )[1]
     np.testing.assert_allclose(errors, [1e-7 * math.exp(2) / 2, 0], rtol=1e-5)
 
 
@@ -58,7 +71,7 @@ def test_three_classes_match_a_fine_grid(spread, delta):
     log_p = special.log_softmax(means + points @ root.T, axis=1)
     log_measure, error = defined_error(log_p, np.outer(weights, weights).ravel(), delta)
     # Shifting all logits together changes nothing, however uncertain the shift is.
-    found = laplace.class_estimate(means[None], (root @ root.T + 50)[None], delta)
+    found = logit_normal.class_estimate(means[None], (root @ root.T + 50)[None], delta)
     np.testing.assert_allclose(found.log_measure[0], log_measure, atol=1e-8)
     assert found.errors[0] == pytest.approx(error, rel=1e-7)
 
@@ -72,7 +85,9 @@ def test_draws_for_many_classes_miss_by_their_standard_error(spread, monkeypatch
     log_p = special.log_softmax(means + z[:, None] * direction, axis=1)
     expected = defined_error(log_p, weights, 0.5)[1]
     covariance = np.outer(direction, direction)[None]
-    runs = [laplace.class_estimate(means[None], covariance, 0.5, seed=seed) for seed in range(60)]
+    runs = [
+        logit_normal.class_estimate(means[None], covariance, 0.5, seed=seed) for seed in range(60)
+    ]
     scores = np.array([(run.errors[0] - expected) / run.standard_error for run in runs])
     # Student's t with 7 degrees of freedom has a standard deviation of 1.18.
     assert abs(scores.mean()) < 0.5
@@ -83,7 +98,7 @@ def test_draws_for_many_classes_miss_by_their_standard_error(spread, monkeypatch
 def test_count_errors_match_a_sum_over_every_count(delta):
     cases = [(-3, 0.05), (0, 0.12), (-7, 1.0), (2, 0.03), (2, 0.3), (3.5, 0.1), (6, 0.02), (4, 0.2)]
     means, spreads = np.array(cases).T
-    log_mass, errors = laplace.count_mass_and_errors(means, spreads**2, delta)
+    log_mass, errors = poisson_lognormal.count_mass_and_errors(means, spreads**2, delta)
     z, weights = fine_grid(11, 301)
     for i, eta in enumerate(means[:, None] + spreads[:, None] * z):
         log_p = stats.poisson.logpmf(np.arange(800), np.exp(eta)[:, None])
@@ -101,14 +116,18 @@ def test_predictive_counts_match_mpmath_under_wide_posteriors(count, mean, sprea
     with mpmath.workdps(25):
         steps = np.array([-90, -30, -10, -3, 0, 3, 10]) / math.sqrt(count + 1)
         expected = float(mpmath.log(mpmath.quad(integrand, list(math.log(count + 1) + steps))))
-    found = laplace.count_log_measure(np.array(count), np.array(mean), np.array(spread**2), 1)
+    found = poisson_lognormal.count_log_measure(
+        np.array(count), np.array(mean), np.array(spread**2), 1
+    )
     assert found == pytest.approx(expected, abs=1e-8)
 
 
 def test_huge_counts_tend_to_the_gaussian_closed_form():
     for delta in (0.5, 1):
-        errors = laplace.count_mass_and_errors(np.array([25.0]), np.array([math.exp(-25)]), delta)
-        expected = laplace.mean_mass_and_errors(np.array([1.0]), delta)
+        errors = poisson_lognormal.count_mass_and_errors(
+            np.array([25.0]), np.array([math.exp(-25)]), delta
+        )
+        expected = normal_means.mean_mass_and_errors(np.array([1.0]), delta)
         np.testing.assert_allclose(errors, expected, rtol=1e-6, atol=1e-12)
 
 
@@ -120,7 +139,7 @@ def test_the_gaussian_closed_form_matches_its_integral(delta):
         return (weights @ np.exp(delta * stats.norm.logpdf(y, 0.8 * z))) ** (1 / delta)
 
     mass = integrate.quad(measure, -14, 14)[0]
-    log_mass, errors = laplace.mean_mass_and_errors(np.array([0.64]), delta)
+    log_mass, errors = normal_means.mean_mass_and_errors(np.array([0.64]), delta)
     assert math.exp(log_mass[0]) == pytest.approx(mass, rel=1e-7)
     assert errors[0] == pytest.approx((1 - mass**delta) / (delta * (1 - delta)), rel=1e-7)
 
@@ -129,16 +148,18 @@ def test_the_covariance_is_the_inverse_precision_whatever_the_units():
     rng = np.random.default_rng(0)
     units = np.array([1e-8, 1, 1e8])
     rows, jacobians = rng.normal(size=(9, 3)), rng.normal(size=(4, 2, 3))
-    root = laplace.covariance_root((rows * units).T @ (rows * units), 2 * units**2)
+    root = parameter_spread.covariance_root((rows * units).T @ (rows * units), 2 * units**2)
     expected = jacobians @ np.linalg.inv(rows.T @ rows + 2 * np.eye(3)) @ jacobians.mT
-    np.testing.assert_allclose(laplace.output_covariances(jacobians * units, root), expected)
+    np.testing.assert_allclose(
+        parameter_spread.output_covariances(jacobians * units, root), expected
+    )
 
 
 def test_estimates_that_do_not_exist_are_refused():
     one = np.ones(1)
     with pytest.raises(UnsupportedError, match="improper"):
-        laplace.covariance_root(np.ones((2, 2)), 0)
+        parameter_spread.covariance_root(np.ones((2, 2)), 0)
     with pytest.raises(UnsupportedError, match="above -1"):
-        laplace.mean_mass_and_errors(one, -1)
+        normal_means.mean_mass_and_errors(one, -1)
     with pytest.raises(UnsupportedError, match="infinite mean"):
-        laplace.count_mass_and_errors(one, one, -0.1)
+        poisson_lognormal.count_mass_and_errors(one, one, -0.1)

@@ -6,7 +6,6 @@ import numpy as np
 from scipy import linalg, optimize
 
 from fisherscope.core.errors import InputError, UnsupportedError
-from fisherscope.generalization.laplace import covariance_root, output_covariances
 
 # Of the precision at unit diagonal: an eigenvalue below the first is rounding, and a derivative
 # with more than the second share along its eigenvector is not.
@@ -68,6 +67,38 @@ class Spread:
                     "prior_precision."
                 )
         return output_covariances(jacobians, self.root)
+
+
+def covariance_root(information: np.ndarray, prior_precision: np.ndarray | float) -> np.ndarray:
+    """Return R with RRᵀ = Σ = (information + diag(prior_precision))⁻¹, shape (d, d).
+
+    Args:
+        information: nF, shape (d, d).
+        prior_precision: One number, or one for each parameter. It may be 0.
+
+    Raises:
+        UnsupportedError: If some direction has neither information nor prior.
+    """
+    precision = information + np.diag(np.broadcast_to(prior_precision, len(information)))
+    scales = np.sqrt(np.diag(precision))
+    factor, failed = precision, 1
+    if scales.min() > 0:
+        # At unit diagonal, a pivot is small only if the parameters are truly dependent.
+        factor, failed = linalg.lapack.dpotrf(precision / scales / scales[:, None])
+    if failed or np.diag(factor).min() ** 2 < 1e-13:
+        raise UnsupportedError(
+            "The posterior is improper: the data leave some combination of the parameters free, "
+            "and the prior does not hold it. Use a larger prior precision."
+        )
+    return linalg.lapack.dtrtri(factor)[0] / scales[:, None]
+
+
+def output_covariances(jacobians: np.ndarray, root: np.ndarray) -> np.ndarray:
+    """Return JΣJᵀ, shape (inputs, outputs, outputs), given J of shape (inputs, outputs, d)."""
+    spread = (jacobians.reshape(-1, len(root)) @ root).reshape(*jacobians.shape[:2], root.shape[1])
+    if spread.shape[1] == 1:
+        return np.einsum("nkd,nkd->nk", spread, spread)[..., None]
+    return spread @ spread.mT
 
 
 def noise_variance(

@@ -27,21 +27,21 @@ def delta_errors(
         delta: Not negative.
         seed: For the draws that three or more classes need.
     """
-    from fisherscope.generalization import laplace
+    from fisherscope.generalization import logit_normal, normal_means, poisson_lognormal
     from fisherscope.selection import logit_draws
 
     if isinstance(likelihood, Categorical):
         if likelihood.outputs > 1:
             return logit_draws.class_errors(likelihood, outputs, covariances, delta, seed)
         logits = _logits(likelihood, outputs, covariances)
-        estimate = laplace.class_estimate(*logits, delta, seed=seed)
+        estimate = logit_normal.class_estimate(*logits, delta, seed=seed)
         return estimate.errors, estimate.standard_error
     variances = covariances[:, 0, 0].clip(0)
     if isinstance(likelihood, Gaussian):
-        return laplace.mean_mass_and_errors(variances / noise, delta)[1], 0.0
+        return normal_means.mean_mass_and_errors(variances / noise, delta)[1], 0.0
     try:
         with np.errstate(over="ignore"):
-            return laplace.count_mass_and_errors(outputs[0], variances, delta)[1], 0.0
+            return poisson_lognormal.count_mass_and_errors(outputs[0], variances, delta)[1], 0.0
     except UnsupportedError:
         return np.full(len(variances), np.inf), 0.0
 
@@ -55,7 +55,7 @@ def log_losses(
     seed: int,
 ) -> np.ndarray:
     """Return each row's log loss under the posterior predictive; infinite if that is too wide."""
-    from fisherscope.generalization import laplace
+    from fisherscope.generalization import logit_normal, poisson_lognormal
     from fisherscope.selection import logit_draws
 
     if isinstance(likelihood, Categorical):
@@ -63,13 +63,13 @@ def log_losses(
             logs = logit_draws.class_log_predictive(likelihood, outputs, covariances, seed)
         else:
             logits = _logits(likelihood, outputs, covariances)
-            logs = laplace.class_estimate(*logits, 1, seed=seed).log_probabilities
+            logs = logit_normal.class_estimate(*logits, 1, seed=seed).log_probabilities
         return -logs[np.arange(len(y)), y]
     variances = covariances[:, 0, 0].clip(0)
     if isinstance(likelihood, Gaussian):
         return likelihood.log_loss(outputs, y, noise + variances)
     try:
-        return -laplace.count_log_measure(y, outputs[0], variances, 1)
+        return -poisson_lognormal.count_log_measure(y, outputs[0], variances, 1)
     except UnsupportedError:
         return np.full(len(y), np.inf)
 
