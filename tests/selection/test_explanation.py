@@ -7,7 +7,7 @@ from scipy import integrate, special, stats
 from sklearn.linear_model import LogisticRegression, Ridge
 
 import fisherscope as fs
-from fisherscope.generalization.logit_normal import class_estimate
+from fisherscope.generalization.laplace.logit_normal import class_estimate
 from fisherscope.selection import explanation, logit_draws, mixture
 from fisherscope.selection.likelihoods import Categorical, Gaussian, Poisson
 from tests.selection import tables

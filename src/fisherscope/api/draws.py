@@ -12,9 +12,9 @@ from fisherscope.core.errors import InputError, UnsupportedError
 from fisherscope.divergences.finite import Finite
 from fisherscope.divergences.laws import Law, Normal, Poisson
 from fisherscope.divergences.outputs import FAMILY_NAMES, FINITE_FORMS, USES_LAST_AXIS, output_law
-from fisherscope.generalization.law_draws import LawDraws
-from fisherscope.generalization.measure_draws import MeasureDraws
-from fisherscope.generalization.weights import Weights
+from fisherscope.generalization.draws.law_draws import LawDraws
+from fisherscope.generalization.draws.measure_draws import MeasureDraws
+from fisherscope.generalization.draws.weights import Weights
 from fisherscope.numerics.autocorrelation import FEWEST_DRAWS
 from fisherscope.numerics.real_arrays import (
     Array,

@@ -12,9 +12,9 @@ from fisherscope.api.conjugate import Conjugate, Dirichlet
 from fisherscope.api.ensemble import Ensemble
 from fisherscope.api.regression import LinearRegression
 from fisherscope.core.errors import InputError
-from fisherscope.generalization import count_vectors
-from fisherscope.generalization.measure_draws import MeasureDraws
+from fisherscope.generalization.draws.measure_draws import MeasureDraws
 from fisherscope.generalization.posterior import Posterior
+from fisherscope.numerics import count_vectors
 from fisherscope.numerics.real_arrays import finite_tensor
 
 

@@ -13,9 +13,9 @@ from fisherscope.core.arguments import one_of, whole_number
 from fisherscope.core.errors import InputError
 from fisherscope.divergences.finite import Finite
 from fisherscope.divergences.laws import Law, Normal, Poisson, ScalarLaw, StudentT
-from fisherscope.generalization import projection
+from fisherscope.generalization.learning import projection
+from fisherscope.generalization.learning.target import matched_moments
 from fisherscope.generalization.posterior import Measure
-from fisherscope.generalization.target import matched_moments
 
 _SUPPORTS = {
     "constant": "finitely many outcomes",

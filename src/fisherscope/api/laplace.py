@@ -18,7 +18,7 @@ from fisherscope.families import Gaussian
 from fisherscope.fisher.automatic import AutomaticEngine
 from fisherscope.fisher.engine import MAX_RANK
 from fisherscope.fisher.jacobian import family_of
-from fisherscope.generalization.parameter_spread import Spread, noise_variance
+from fisherscope.generalization.laplace.parameter_spread import Spread, noise_variance
 from fisherscope.generalization.posterior import ConditionalPosterior, Posterior
 from fisherscope.numerics.real_arrays import Origin, finite_tensor
 from fisherscope.render.progress import showing_progress

@@ -12,12 +12,12 @@ from fisherscope.fisher.autograd.inspection import plain_outputs
 from fisherscope.fisher.autograd.module_source import ModuleSource
 from fisherscope.fisher.automatic import AutomaticEngine
 from fisherscope.fisher.jacobian import family_of, output_jacobians
-from fisherscope.generalization.linearized import (
+from fisherscope.generalization.laplace.linearized import (
     UncertainLogits,
     UncertainLogRates,
     UncertainMeans,
 )
-from fisherscope.generalization.parameter_spread import Spread
+from fisherscope.generalization.laplace.parameter_spread import Spread
 from fisherscope.generalization.posterior import Posterior
 from fisherscope.numerics.real_arrays import Origin
 

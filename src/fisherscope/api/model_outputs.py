@@ -14,8 +14,8 @@ from fisherscope.divergences.outputs import USES_LAST_AXIS, output_law
 from fisherscope.execution.progress import track
 from fisherscope.families import Family, Gaussian
 from fisherscope.families.names import FAMILIES, as_family
-from fisherscope.generalization.forward import as_module, evaluating, forward
 from fisherscope.models.batch import Batch
+from fisherscope.models.forward import as_module, evaluating, forward
 from fisherscope.models.inputs import Inputs
 from fisherscope.models.readout import Readout
 from fisherscope.numerics.real_arrays import Origin

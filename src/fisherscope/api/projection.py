@@ -20,10 +20,10 @@ from fisherscope.api.result import Result
 from fisherscope.core.arguments import real_number, whole_number
 from fisherscope.core.errors import InputError, UnsupportedError
 from fisherscope.divergences.laws import Law
-from fisherscope.generalization.forward import as_module, evaluating
+from fisherscope.generalization.learning.projection import fit
+from fisherscope.generalization.learning.target import Target
 from fisherscope.generalization.posterior import Measure, delta_average
-from fisherscope.generalization.projection import fit
-from fisherscope.generalization.target import Target
+from fisherscope.models.forward import as_module, evaluating
 from fisherscope.models.parameters import select_parameters
 from fisherscope.numerics.descent import Descent
 from fisherscope.numerics.real_arrays import Origin

@@ -20,9 +20,9 @@ from fisherscope.core.seeds import generator
 from fisherscope.divergences.laws import joined
 from fisherscope.execution.memory import require_memory
 from fisherscope.execution.progress import task
-from fisherscope.generalization.count_vectors import count_vectors, number_of_count_vectors
 from fisherscope.generalization.errors import excess_error, irreducible_error, normalised
 from fisherscope.generalization.posterior import Measure, Posterior, delta_average
+from fisherscope.numerics.count_vectors import count_vectors, number_of_count_vectors
 from fisherscope.numerics.real_arrays import Origin, in_range, real_array
 from fisherscope.render.progress import showing_progress
 

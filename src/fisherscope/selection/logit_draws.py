@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from fisherscope.divergences.finite import Form
+from fisherscope.generalization.draws.measure_draws import MeasureDraws
+from fisherscope.generalization.draws.weights import Weights
 from fisherscope.generalization.errors import least_error
-from fisherscope.generalization.measure_draws import MeasureDraws
-from fisherscope.generalization.normal_rules import rotated_axes
-from fisherscope.generalization.weights import Weights
+from fisherscope.numerics.normal_rules import rotated_axes
 from fisherscope.selection.likelihoods import Categorical
 
 _REPLICATES = 6

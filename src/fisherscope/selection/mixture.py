@@ -7,10 +7,10 @@ from torch import Tensor
 from fisherscope.divergences.finite import Finite, Form
 from fisherscope.divergences.laws import Law, Normal, Poisson
 from fisherscope.divergences.pairs import law_divergence
+from fisherscope.generalization.draws.law_draws import LawDraws
+from fisherscope.generalization.draws.measure_draws import MeasureDraws
+from fisherscope.generalization.draws.weights import Weights
 from fisherscope.generalization.errors import least_error
-from fisherscope.generalization.law_draws import LawDraws
-from fisherscope.generalization.measure_draws import MeasureDraws
-from fisherscope.generalization.weights import Weights
 from fisherscope.selection.likelihoods import Categorical, Gaussian, Likelihood
 from fisherscope.selection.limits import LARGEST_SUMMED_RATE
 

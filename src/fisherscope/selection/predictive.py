@@ -27,7 +27,7 @@ def delta_errors(
         delta: Not negative.
         seed: For the draws that three or more classes need.
     """
-    from fisherscope.generalization import logit_normal, normal_means, poisson_lognormal
+    from fisherscope.generalization.laplace import logit_normal, normal_means, poisson_lognormal
     from fisherscope.selection import logit_draws
 
     if isinstance(likelihood, Categorical):
@@ -55,7 +55,7 @@ def log_losses(
     seed: int,
 ) -> np.ndarray:
     """Return each row's log loss under the posterior predictive; infinite if that is too wide."""
-    from fisherscope.generalization import logit_normal, poisson_lognormal
+    from fisherscope.generalization.laplace import logit_normal, poisson_lognormal
     from fisherscope.selection import logit_draws
 
     if isinstance(likelihood, Categorical):

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fisherscope.divergences.laws import ScalarLaw
-from fisherscope.generalization.weights import Weights
+from fisherscope.generalization.draws.weights import Weights
 from fisherscope.numerics.powers import log_power_mean
 
 

@@ -11,9 +11,9 @@ from fisherscope.divergences.closed_forms import closed_form_divergence, has_clo
 from fisherscope.divergences.laws import Normal, Poisson, ScalarLaw
 from fisherscope.divergences.measures import outcome_shares
 from fisherscope.divergences.terms import log_shares
+from fisherscope.generalization.draws.power_mean import PowerMean
+from fisherscope.generalization.draws.weights import Weights
 from fisherscope.generalization.posterior import Measure, Posterior
-from fisherscope.generalization.power_mean import PowerMean
-from fisherscope.generalization.weights import Weights
 from fisherscope.numerics.powers import log_power_mean, safe_log, scaled_expm1
 
 

@@ -13,8 +13,11 @@ from fisherscope.divergences.laws import Poisson, ScalarLaw
 from fisherscope.divergences.measures import measure_divergence
 from fisherscope.generalization.conjugate import UncertainMean
 from fisherscope.generalization.errors import log_measure
-from fisherscope.generalization.logit_normal import ClassEstimate, class_estimate
-from fisherscope.generalization.poisson_lognormal import count_log_measure, count_mass_and_errors
+from fisherscope.generalization.laplace.logit_normal import ClassEstimate, class_estimate
+from fisherscope.generalization.laplace.poisson_lognormal import (
+    count_log_measure,
+    count_mass_and_errors,
+)
 from fisherscope.generalization.posterior import Measure, Posterior
 from fisherscope.numerics.powers import saturate, scaled_expm1, scaled_log1p
 from fisherscope.numerics.real_arrays import Origin

@@ -9,9 +9,9 @@ from torch import Tensor
 from fisherscope.divergences.finite import Finite, Form, log_softmax
 from fisherscope.divergences.measures import outcome_shares
 from fisherscope.execution.progress import track
+from fisherscope.generalization.draws.weights import Weights
 from fisherscope.generalization.errors import log_measure
 from fisherscope.generalization.posterior import Measure, Posterior
-from fisherscope.generalization.weights import Weights
 from fisherscope.numerics.powers import log_power_mean, scaled_expm1
 from fisherscope.numerics.real_arrays import Array, Tile, as_float64, tiles
 

@@ -13,7 +13,7 @@ from scipy import special
 
 from fisherscope.core.errors import UnsupportedError
 from fisherscope.execution.progress import task
-from fisherscope.generalization import normal_rules
+from fisherscope.numerics import normal_rules
 
 _TILE = 2**16
 _WIDEST = 30.0

@@ -16,8 +16,8 @@ from fisherscope.core.errors import UnsupportedError
 from fisherscope.divergences.measures import measure_divergence
 from fisherscope.execution.memory import require_memory
 from fisherscope.execution.progress import Advance, task
-from fisherscope.generalization import normal_rules
-from fisherscope.generalization.normal_rules import Rule
+from fisherscope.numerics import normal_rules
+from fisherscope.numerics.normal_rules import Rule
 from fisherscope.numerics.powers import log_power_mean
 
 _TOLERANCE = 1e-9
