@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from fisherscope.selection.architecture import Architecture
-from fisherscope.selection.likelihoods import Categorical, Gaussian, Poisson
-from fisherscope.selection.problem import Problem
+from fisherscope.selection.fitting.architecture import Architecture
+from fisherscope.selection.fitting.likelihoods import Categorical, Gaussian, Poisson
+from fisherscope.selection.fitting.problem import Problem
 
 FAMILIES = ("gaussian", "categorical", "poisson")
 TRUTHS = {

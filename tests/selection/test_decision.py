@@ -4,7 +4,12 @@ import statsmodels.api as sm
 from scipy import stats
 
 import fisherscope as fs
-from fisherscope.selection.decision import decide, recommendation, stacking_weights, standard_error
+from fisherscope.selection.comparison.decision import (
+    decide,
+    recommendation,
+    stacking_weights,
+    standard_error,
+)
 from tests.selection import tables
 
 ROWS = np.arange(400)

@@ -8,8 +8,8 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 import fisherscope as fs
 from fisherscope.generalization.laplace.logit_normal import class_estimate
-from fisherscope.selection import explanation, logit_draws, mixture
-from fisherscope.selection.likelihoods import Categorical, Gaussian, Poisson
+from fisherscope.selection.fitting.likelihoods import Categorical, Gaussian, Poisson
+from fisherscope.selection.measures import explanation, logit_draws, mixture
 from tests.selection import tables
 
 
@@ -66,8 +66,8 @@ def test_losses_and_errors_approach_their_limits_on_many_rows(family):
 def test_a_networks_dimension_is_that_of_its_torch_twin():
     import torch
 
-    from fisherscope.selection.capacity import measure_capacity
-    from fisherscope.selection.posterior import laplace
+    from fisherscope.selection.measures.capacity import measure_capacity
+    from fisherscope.selection.measures.posterior import laplace
 
     problem = tables.problem(2, (3,))
     theta = np.random.default_rng(0).normal(size=19)

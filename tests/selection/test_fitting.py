@@ -6,10 +6,10 @@ import torch
 from scipy import optimize
 from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
 
-from fisherscope.selection import architecture, lbfgs
-from fisherscope.selection.information import information
-from fisherscope.selection.learners import learner_for
-from fisherscope.selection.posterior import laplace
+from fisherscope.selection.fitting import architecture, lbfgs
+from fisherscope.selection.fitting.information import information
+from fisherscope.selection.fitting.learners import learner_for
+from fisherscope.selection.measures.posterior import laplace
 from tests.selection import tables
 
 FAMILIES = ["gaussian", "poisson", 2, 4]

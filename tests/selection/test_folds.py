@@ -5,13 +5,13 @@ import pandas as pd
 import pytest
 
 import fisherscope as fs
-from fisherscope.selection.architecture import Architecture
-from fisherscope.selection.candidates import parse_candidates
-from fisherscope.selection.folds import forward_folds, stratified_folds
-from fisherscope.selection.learners import learner_for
+from fisherscope.selection.comparison.candidates import parse_candidates
+from fisherscope.selection.comparison.validation import validate
+from fisherscope.selection.data.folds import forward_folds, stratified_folds
+from fisherscope.selection.fitting.architecture import Architecture
+from fisherscope.selection.fitting.learners import learner_for
 from fisherscope.selection.options import Options
 from fisherscope.selection.preparation import prepare
-from fisherscope.selection.validation import validate
 from tests.selection import tables
 
 

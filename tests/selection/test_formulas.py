@@ -3,8 +3,8 @@ import pytest
 import statsmodels.formula.api as smf
 
 import fisherscope as fs
-from fisherscope.selection.design import build_design
-from fisherscope.selection.formulas import formula_terms, parse_formula
+from fisherscope.selection.data.design import build_design
+from fisherscope.selection.data.formulas import formula_terms, parse_formula
 from tests.selection import tables
 
 FRAME = tables.table(rows=90).assign(

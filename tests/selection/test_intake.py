@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import fisherscope as fs
-from fisherscope.selection.targets import choose_family
+from fisherscope.selection.data.targets import choose_family
 from tests.selection import tables
 
 COUNTS = np.random.default_rng(0).poisson(2, 200)

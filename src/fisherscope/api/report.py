@@ -7,7 +7,7 @@ from typing import Any
 from fisherscope.api.report_result import Report
 from fisherscope.io.tables.read import read_table
 from fisherscope.render.progress import showing_progress
-from fisherscope.selection.candidates import DEFAULT_MODELS, parse_candidates
+from fisherscope.selection.comparison.candidates import DEFAULT_MODELS, parse_candidates
 from fisherscope.selection.options import Options
 from fisherscope.selection.preparation import prepare, target_name
 from fisherscope.selection.study import study

@@ -75,7 +75,7 @@ def report(
 
     from fisherscope.api.report import report as make_report
     from fisherscope.io.tables.read import read_table
-    from fisherscope.selection.candidates import candidate_names, parse_candidates
+    from fisherscope.selection.comparison.candidates import candidate_names, parse_candidates
     from fisherscope.selection.options import Options
     from fisherscope.selection.preparation import target_name
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from fisherscope.core.arguments import one_of, real_number, whole_number
 from fisherscope.core.errors import InputError
-from fisherscope.selection.folds import LEAST_FOLDS
-from fisherscope.selection.limits import MAX_DELTA, MAX_FOLDS
-from fisherscope.selection.targets import FAMILIES
+from fisherscope.selection.data.folds import LEAST_FOLDS
+from fisherscope.selection.data.limits import MAX_DELTA, MAX_FOLDS
+from fisherscope.selection.data.targets import FAMILIES
 
 
 @dataclass(frozen=True)

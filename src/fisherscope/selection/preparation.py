@@ -12,16 +12,16 @@ from fisherscope.core.errors import InputError
 from fisherscope.io.tables.clean import clean_table
 from fisherscope.io.tables.names import find_column, matching_columns
 from fisherscope.io.tables.records import CleanTable, RawTable
-from fisherscope.selection import limits
-from fisherscope.selection.candidates import Candidate
-from fisherscope.selection.design import Design, build_design, plain_terms, width
-from fisherscope.selection.folds import Folds
-from fisherscope.selection.formulas import Formula, formula_terms, parse_formula
-from fisherscope.selection.intake import Intake, leave_out, take_in
+from fisherscope.selection.comparison.candidates import Candidate
+from fisherscope.selection.comparison.trial import architecture_of
+from fisherscope.selection.data import limits
+from fisherscope.selection.data.design import Design, build_design, plain_terms, width
+from fisherscope.selection.data.folds import Folds
+from fisherscope.selection.data.formulas import Formula, formula_terms, parse_formula
+from fisherscope.selection.data.intake import Intake, leave_out, take_in
+from fisherscope.selection.data.splitting import split
+from fisherscope.selection.data.targets import Target
 from fisherscope.selection.options import Options
-from fisherscope.selection.splitting import split
-from fisherscope.selection.targets import Target
-from fisherscope.selection.trial import architecture_of
 
 
 @dataclass(frozen=True, eq=False)

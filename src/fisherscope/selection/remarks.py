@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from fisherscope.core.phrases import listed
 from fisherscope.dimension.scales import Scale
-from fisherscope.selection.decision import Decision
-from fisherscope.selection.explanation import Explanation, sample_size
-from fisherscope.selection.limits import LARGEST_SUMMED_RATE
-from fisherscope.selection.trial import LARGEST_LOG_RATE, Trial
+from fisherscope.selection.comparison.decision import Decision
+from fisherscope.selection.comparison.trial import LARGEST_LOG_RATE, Trial
+from fisherscope.selection.data.limits import LARGEST_SUMMED_RATE
+from fisherscope.selection.measures.explanation import Explanation, sample_size
 
 
 def notes(trials: Sequence[Trial]) -> list[str]:

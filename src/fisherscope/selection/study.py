@@ -8,14 +8,24 @@ import numpy as np
 from fisherscope.core.findings import Findings, Mean, ModelFindings
 from fisherscope.execution.progress import track
 from fisherscope.selection import remarks
-from fisherscope.selection.decision import Decision, decide, recommendation, stacking_weights
-from fisherscope.selection.explanation import Explanation, explain, sample_mean, sampled_rows
-from fisherscope.selection.likelihoods import Categorical
+from fisherscope.selection.comparison.decision import (
+    Decision,
+    decide,
+    recommendation,
+    stacking_weights,
+)
+from fisherscope.selection.comparison.trial import Trial, run_trial
+from fisherscope.selection.data.targets import Target
+from fisherscope.selection.fitting.likelihoods import Categorical
+from fisherscope.selection.fitting.threads import one_thread
+from fisherscope.selection.measures.explanation import (
+    Explanation,
+    explain,
+    sample_mean,
+    sampled_rows,
+)
 from fisherscope.selection.options import Options
 from fisherscope.selection.preparation import Prepared
-from fisherscope.selection.targets import Target
-from fisherscope.selection.threads import one_thread
-from fisherscope.selection.trial import Trial, run_trial
 
 
 @one_thread()
@@ -69,7 +79,7 @@ def study(prepared: Prepared, options: Options) -> Findings:
 
 def _excess_errors(trials: Sequence[Trial], weights: np.ndarray, options: Options) -> list[Mean]:
     # Imported here, so that a bad option is refused before torch has loaded.
-    from fisherscope.selection.mixture import excess_errors
+    from fisherscope.selection.measures.mixture import excess_errors
 
     rows = len(trials[0].losses)
     sample = sampled_rows(rows, trials[0].problem.likelihood, options.seed)

@@ -9,17 +9,17 @@ from fisherscope.core.findings import Identifiability, Mean
 from fisherscope.core.phrases import listed
 from fisherscope.core.seeds import generator
 from fisherscope.execution.progress import track
-from fisherscope.selection import predictive
-from fisherscope.selection.capacity import Capacity, measure_capacity
-from fisherscope.selection.decision import standard_error
-from fisherscope.selection.folds import Folds
-from fisherscope.selection.hazards import separated_classes
-from fisherscope.selection.identifiability import identify
-from fisherscope.selection.likelihoods import Categorical, Likelihood
-from fisherscope.selection.posterior import Posterior, laplace
-from fisherscope.selection.targets import Target
-from fisherscope.selection.threads import threads_for
-from fisherscope.selection.trial import Trial
+from fisherscope.selection.comparison.decision import standard_error
+from fisherscope.selection.comparison.trial import Trial
+from fisherscope.selection.data.folds import Folds
+from fisherscope.selection.data.hazards import separated_classes
+from fisherscope.selection.data.targets import Target
+from fisherscope.selection.fitting.likelihoods import Categorical, Likelihood
+from fisherscope.selection.fitting.threads import threads_for
+from fisherscope.selection.measures import predictive
+from fisherscope.selection.measures.capacity import Capacity, measure_capacity
+from fisherscope.selection.measures.identifiability import identify
+from fisherscope.selection.measures.posterior import Posterior, laplace
 
 _SAMPLE_STREAM = 3
 # Each fold's posterior costs d³, so a large model is checked on fewer folds.

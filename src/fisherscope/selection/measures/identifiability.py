@@ -8,8 +8,8 @@ import numpy as np
 from scipy import special
 
 from fisherscope.core.findings import Coefficient, Combination, Identifiability
-from fisherscope.selection.design import NEGLIGIBLE, Design
-from fisherscope.selection.likelihoods import Categorical, Likelihood
+from fisherscope.selection.data.design import NEGLIGIBLE, Design
+from fisherscope.selection.fitting.likelihoods import Categorical, Likelihood
 
 # An effect not known to within one unit (a standard deviation of the target, or a factor e in
 # the odds or the rate) is unresolved.

@@ -9,9 +9,9 @@ import pandas as pd
 from fisherscope.core.errors import InputError, TooLargeError
 from fisherscope.io.tables.cells import text_of
 from fisherscope.io.tables.screening import words_of
-from fisherscope.selection.design import is_numeric, standardize
-from fisherscope.selection.likelihoods import Categorical, Gaussian, Likelihood, Poisson
-from fisherscope.selection.limits import MAX_CLASSES
+from fisherscope.selection.data.design import is_numeric, standardize
+from fisherscope.selection.data.limits import MAX_CLASSES
+from fisherscope.selection.fitting.likelihoods import Categorical, Gaussian, Likelihood, Poisson
 
 FAMILIES = ("categorical", "bernoulli", "gaussian", "poisson")
 

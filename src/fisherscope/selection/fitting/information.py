@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fisherscope.selection.likelihoods import Categorical
-from fisherscope.selection.problem import Problem
+from fisherscope.selection.fitting.likelihoods import Categorical
+from fisherscope.selection.fitting.problem import Problem
 
 
 def information(problem: Problem, theta: np.ndarray, train: np.ndarray) -> np.ndarray:

@@ -8,9 +8,9 @@ from scipy.sparse import csgraph
 from fisherscope.core.errors import InputError
 from fisherscope.core.phrases import counted, quoted
 from fisherscope.core.seeds import generator
-from fisherscope.selection.design import is_numeric
-from fisherscope.selection.folds import Folds, forward_folds, stratified_folds
-from fisherscope.selection.intake import Intake
+from fisherscope.selection.data.design import is_numeric
+from fisherscope.selection.data.folds import Folds, forward_folds, stratified_folds
+from fisherscope.selection.data.intake import Intake
 
 _SHUFFLE_STREAM = 2
 

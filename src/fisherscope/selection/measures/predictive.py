@@ -6,7 +6,7 @@ The mathematics is imported on use, so that a bad option is refused before torch
 import numpy as np
 
 from fisherscope.core.errors import UnsupportedError
-from fisherscope.selection.likelihoods import Categorical, Gaussian, Likelihood
+from fisherscope.selection.fitting.likelihoods import Categorical, Gaussian, Likelihood
 
 
 def delta_errors(
@@ -28,7 +28,7 @@ def delta_errors(
         seed: For the draws that three or more classes need.
     """
     from fisherscope.generalization.laplace import logit_normal, normal_means, poisson_lognormal
-    from fisherscope.selection import logit_draws
+    from fisherscope.selection.measures import logit_draws
 
     if isinstance(likelihood, Categorical):
         if likelihood.outputs > 1:
@@ -56,7 +56,7 @@ def log_losses(
 ) -> np.ndarray:
     """Return each row's log loss under the posterior predictive; infinite if that is too wide."""
     from fisherscope.generalization.laplace import logit_normal, poisson_lognormal
-    from fisherscope.selection import logit_draws
+    from fisherscope.selection.measures import logit_draws
 
     if isinstance(likelihood, Categorical):
         if likelihood.outputs > 1:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from fisherscope.selection.information import information
-from fisherscope.selection.jacobians import jacobian_factors, sandwiches, spanning_jacobian
-from fisherscope.selection.problem import Problem
-from fisherscope.selection.threads import threads_for
+from fisherscope.selection.fitting.information import information
+from fisherscope.selection.fitting.problem import Problem
+from fisherscope.selection.fitting.threads import threads_for
+from fisherscope.selection.measures.jacobians import jacobian_factors, sandwiches, spanning_jacobian
 
 # Of a standardised target. Below it, residuals are the rounding of the fit.
 LEAST_NOISE = 1e-20

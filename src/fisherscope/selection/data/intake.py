@@ -9,10 +9,10 @@ from fisherscope.core.errors import InputError
 from fisherscope.core.phrases import counted, listed, quoted
 from fisherscope.io.tables.cells import text_of
 from fisherscope.io.tables.records import CleanTable, DroppedRows, LeftOut
-from fisherscope.selection.design import width
-from fisherscope.selection.hazards import likeness, pure_levels
-from fisherscope.selection.limits import LEAST_ROWS
-from fisherscope.selection.targets import Target, choose_family, encode_target
+from fisherscope.selection.data.design import width
+from fisherscope.selection.data.hazards import likeness, pure_levels
+from fisherscope.selection.data.limits import LEAST_ROWS
+from fisherscope.selection.data.targets import Target, choose_family, encode_target
 
 _FEW_ROWS = 50
 _FEW_IN_CLASS = 5

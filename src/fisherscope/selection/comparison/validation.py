@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fisherscope.execution.progress import task
-from fisherscope.selection.folds import Folds
-from fisherscope.selection.learners import Learner
+from fisherscope.selection.data.folds import Folds
+from fisherscope.selection.fitting.learners import Learner
 
 # Penalties whose held-out losses differ by less than this share are tied, and the stronger wins.
 _TIE = 1e-6

@@ -2,7 +2,7 @@
 
 from fisherscope.core.errors import TooLargeError
 from fisherscope.execution.memory import require_memory
-from fisherscope.selection.architecture import Architecture
+from fisherscope.selection.fitting.architecture import Architecture
 
 LEAST_ROWS = 10
 MAX_FOLDS = 20

@@ -9,10 +9,10 @@ import numpy as np
 from scipy import linalg
 
 from fisherscope.core.seeds import generator
-from fisherscope.selection import lbfgs
-from fisherscope.selection.information import linear_information
-from fisherscope.selection.problem import Problem
-from fisherscope.selection.threads import threads_for
+from fisherscope.selection.fitting import lbfgs
+from fisherscope.selection.fitting.information import linear_information
+from fisherscope.selection.fitting.problem import Problem
+from fisherscope.selection.fitting.threads import threads_for
 
 Fits = tuple[np.ndarray, np.ndarray]
 

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from fisherscope.core.phrases import listed, quoted
-from fisherscope.selection.design import is_numeric, standardize
-from fisherscope.selection.targets import Target
+from fisherscope.selection.data.design import is_numeric, standardize
+from fisherscope.selection.data.targets import Target
 
 _COPY = 1 - 1e-10
 _NEAR_COPY = 0.999

@@ -15,8 +15,8 @@ import pandas as pd
 
 from fisherscope.core.errors import FisherscopeError, InputError, TooLargeError
 from fisherscope.io.tables.names import find_column
-from fisherscope.selection.design import Term, as_factor, is_numeric
-from fisherscope.selection.limits import check_design
+from fisherscope.selection.data.design import Term, as_factor, is_numeric
+from fisherscope.selection.data.limits import check_design
 
 _NUMPY = ("abs", "cos", "exp", "log", "log10", "log1p", "log2", "sin", "sqrt", "tanh")
 _TRANSFORMS = ("C", "I", "bs", "cc", "cr", "center", "poly", "scale", "standardize")

@@ -15,7 +15,7 @@ from fisherscope.generalization.draws.measure_draws import MeasureDraws
 from fisherscope.generalization.draws.weights import Weights
 from fisherscope.generalization.errors import least_error
 from fisherscope.numerics.normal_rules import rotated_axes
-from fisherscope.selection.likelihoods import Categorical
+from fisherscope.selection.fitting.likelihoods import Categorical
 
 _REPLICATES = 6
 _AXES_A_REPLICATE = 48

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fisherscope.selection.architecture import Architecture
-from fisherscope.selection.lbfgs import Objective
-from fisherscope.selection.likelihoods import Likelihood
+from fisherscope.selection.fitting.architecture import Architecture
+from fisherscope.selection.fitting.lbfgs import Objective
+from fisherscope.selection.fitting.likelihoods import Likelihood
 
 # The activations of one chunk of rows, which should stay in the processor's cache.
 _CHUNK_VALUES = 2**17

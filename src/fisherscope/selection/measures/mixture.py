@@ -11,8 +11,8 @@ from fisherscope.generalization.draws.law_draws import LawDraws
 from fisherscope.generalization.draws.measure_draws import MeasureDraws
 from fisherscope.generalization.draws.weights import Weights
 from fisherscope.generalization.errors import least_error
-from fisherscope.selection.likelihoods import Categorical, Gaussian, Likelihood
-from fisherscope.selection.limits import LARGEST_SUMMED_RATE
+from fisherscope.selection.data.limits import LARGEST_SUMMED_RATE
+from fisherscope.selection.fitting.likelihoods import Categorical, Gaussian, Likelihood
 
 # Bumps this many standard deviations apart overlap no more than any further apart.
 _FAR = 1e4

@@ -4,15 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fisherscope.selection.architecture import Architecture
-from fisherscope.selection.candidates import Candidate
-from fisherscope.selection.design import Design
-from fisherscope.selection.folds import Folds
-from fisherscope.selection.learners import learner_for
-from fisherscope.selection.posterior import LEAST_NOISE
-from fisherscope.selection.problem import Problem
-from fisherscope.selection.targets import Target
-from fisherscope.selection.validation import Validated, validate
+from fisherscope.selection.comparison.candidates import Candidate
+from fisherscope.selection.comparison.validation import Validated, validate
+from fisherscope.selection.data.design import Design
+from fisherscope.selection.data.folds import Folds
+from fisherscope.selection.data.targets import Target
+from fisherscope.selection.fitting.architecture import Architecture
+from fisherscope.selection.fitting.learners import learner_for
+from fisherscope.selection.fitting.problem import Problem
+from fisherscope.selection.measures.posterior import LEAST_NOISE
 
 # A held-out rate is scored as at most e to this power, so that its loss can still be squared.
 LARGEST_LOG_RATE = 100

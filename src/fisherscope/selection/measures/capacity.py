@@ -11,8 +11,8 @@ from fisherscope.core.survey import POINT, Sample
 from fisherscope.dimension.reading import Reader
 from fisherscope.dimension.scales import Scale
 from fisherscope.generalization import forecast
-from fisherscope.selection.posterior import Posterior
-from fisherscope.selection.threads import threads_for
+from fisherscope.selection.fitting.threads import threads_for
+from fisherscope.selection.measures.posterior import Posterior
 
 MULTIPLES = (1, 2, 5, 10)
 

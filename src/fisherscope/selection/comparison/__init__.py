@@ -1,0 +1,1 @@
+"""The candidates, their nested cross-validation, and the choice among them."""

@@ -1,0 +1,1 @@
+"""What the two papers' measures say about a fitted candidate."""
