@@ -10,10 +10,12 @@ if __name__ == "__main__":
     ours, result = timed(lambda: fs.effective_dimension(net, X, **options), 5)
     show("fisherscope", ours, "s")
     times = []
-    for chunk in (None, 50):
-        seconds, value = isolated("benchmarks.support.peers", "nested_vmap", chunk)
+    for chunk, float64 in ((None, True), (None, False), (50, False)):
+        seconds, value = isolated("benchmarks.support.peers", "nested_vmap", chunk, float64)
         check_agreement(result.value, value, 1e-3)
-        show(f"nested vmap(jacrev), chunk_size={chunk}", seconds, "s")
+        show(
+            f"nested vmap(jacrev), float{32 << float64} products, chunk_size={chunk}", seconds, "s"
+        )
         times.append(seconds)
-    target("times faster than nested vmap(jacrev)", times[0] / ours, least=2)
-    show("times faster than the same in cache-sized chunks", times[1] / ours)
+    target("times faster than nested vmap(jacrev), like for like", times[0] / ours, least=2)
+    target("times faster than its fastest form", min(times) / ours, least=2)

@@ -86,13 +86,14 @@ def at_current_weights(peer: str, workload: str, repeats: int) -> tuple[float, f
     return timed(lambda: dimension(_PEERS[peer](net, X, d).detach()[None], d), repeats)
 
 
-def nested_vmap(chunk: int | None) -> tuple[float, float]:
+def nested_vmap(chunk: int | None, float64: bool) -> tuple[float, float]:
     net, X, thetas = networks.box()
     shapes = {name: p.shape for name, p in net.named_parameters()}
 
     def fisher(theta: Tensor) -> Tensor:
         parts = zip(shapes.items(), theta.split([s.numel() for s in shapes.values()]), strict=True)
         rows = _rows(net, {name: part.view(shape) for (name, shape), part in parts}, X)
+        rows = rows.double() if float64 else rows
         return rows.T @ rows
 
     return timed(lambda: dimension(vmap(fisher, chunk_size=chunk)(thetas), thetas.shape[1]), 5)

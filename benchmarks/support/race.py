@@ -20,7 +20,7 @@ def race(workload: str, peers: list[str], repeats: int = 3) -> tuple[float, floa
     show("fisherscope", seconds, "s")
     times = []
     for peer in peers:
-        arguments = ("at_current_weights", peer, workload, repeats)
+        arguments = ("at_current_weights", peer, workload, 1 if peer == "curvlinops" else repeats)
         time, theirs = isolated("benchmarks.support.peers", *arguments, python=PEERS)
         check_agreement(value, theirs, 2e-3)
         show(peer, time, "s")

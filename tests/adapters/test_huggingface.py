@@ -6,6 +6,7 @@ import transformers as hf
 
 import fisherscope as fs
 from fisherscope.api.prepare import prepare
+from tests.fisher.architectures import Net
 from tests.fisher.oracle import assert_both_sides, assert_matrix, dimension, normal, oracle, seeded
 
 SIZES = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
@@ -193,6 +194,27 @@ def test_a_large_vocabulary_samples_labels_and_says_so():
     assert (right.kind, right.upper) == ("estimate", np.inf)
     assert any("biased low" in warning for warning in right.warnings)
     assert left.value == pytest.approx(right.value, rel=1e-10)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: gpt2(hf.GPT2ForSequenceClassification, pad_token_id=None),
+        lambda: built(hf.FNetForSequenceClassification, hf.FNetConfig(**SIZES, **SHARED)),
+    ],
+    ids=["pools at a pad token", "ignores its mask"],
+)
+def test_padding_changes_nothing_even_where_the_model_sees_it(build):
+    model = build()
+    assert_both_sides(model, tokens(), None, unpadded_oracle(model) / 3)
+
+
+def test_wrappers_are_seen_through_or_warned_of():
+    model = gpt2()
+    for wrapped in (torch.compile(model), torch.nn.DataParallel(model)):
+        assert prepare(wrapped, tokens()).observations == 6
+    own = Net(lambda m, **named: m.model(**named).logits, model=model)
+    assert "padding" in prepare(own, tokens(), family="categorical").source.warnings[0]
 
 
 def test_a_model_with_no_head_is_refused():

@@ -11,7 +11,7 @@ from torch import nn
 import fisherscope as fs
 from fisherscope.api.prepare import prepare
 from fisherscope.families.names import FAMILIES
-from fisherscope.fisher import fisher_side, gram_side
+from fisherscope.fisher import fisher_side, gram_side, many_draws
 from fisherscope.fisher.autograd import plan
 from fisherscope.fisher.blocks import base, outer
 from fisherscope.fisher.jacobian import output_jacobians
@@ -140,6 +140,21 @@ def test_an_engine_survives_pickling_and_knows_its_ingredients():
         engine(activation=nn.ELU),
     ]
     assert original.fingerprint() not in {other.fingerprint() for other in others}
+
+
+@pytest.mark.parametrize("name", ["convolutions", "weight_used_outside_its_layer"])
+def test_threads_share_the_draws_and_are_left_as_found(name, monkeypatch):
+    build, X, _ = ARCHITECTURES[name]
+    engine = prepare(seeded(build).double(), X, family="categorical")
+    thetas = engine.current() + 0.1 * normal(9, engine.d)
+    expected, threads = engine.matrices(thetas), torch.get_num_threads()
+    monkeypatch.setitem(many_draws._CHUNK_BYTES, "cpu", 1)
+    torch.set_num_threads(3)
+    try:
+        torch.testing.assert_close(engine.matrices(thetas), expected)
+        assert torch.get_num_threads() == 3
+    finally:
+        torch.set_num_threads(threads)
 
 
 def test_output_jacobians_are_those_of_the_outputs():

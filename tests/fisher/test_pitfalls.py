@@ -1,5 +1,7 @@
 """Numerical traps, and models that have no right answer."""
 
+import random
+
 import pytest
 import torch
 from torch import nn
@@ -156,6 +158,25 @@ def test_the_callers_modes_make_no_difference_and_are_kept():
     assert measured(torch.compile(net)).value == expected
 
 
+def test_caches_and_random_numbers_of_the_forward_pass_are_not_left_behind():
+    def forward(m, x):
+        random.random()
+        return x @ m.cache.setdefault("weight", m.a.weight.sin())
+
+    model = seeded(lambda: Net(forward, a=nn.Linear(3, 4, bias=False), cache={}).double())
+    expected, state = dimension(oracle(model, X, "categorical"), 1e4), random.getstate()
+    assert measured(model).value == pytest.approx(expected, rel=1e-10)
+    assert (model.cache, random.getstate()) == ({}, state)
+
+
+def test_an_override_of_train_is_not_run_and_is_named():
+    class Merging(nn.Linear):
+        def train(self, mode=True):
+            raise AssertionError
+
+    assert "Merging has a train()" in measured(Merging(4, 3)).warnings[0]
+
+
 def _stale():
     model = Net(lambda m, x: x @ m.doubled[0].T, a=nn.Linear(4, 3).double())
     model.doubled = [2 * model.a.weight]
@@ -189,6 +210,7 @@ def _linear(function):
         (_linear(lambda m, x: m.a(x).log()), "gaussian", "NaN or infinite"),
         (_linear(lambda m, x: (0 * m.a(x)).sqrt()), "gaussian", "not finite"),
         (_linear(lambda m, x: m.a(x).detach()), "gaussian", "Fisher matrix is zero"),
+        (lambda: mlp(4, 3).append(torch.ao.quantization.FakeQuantize()), "categorical", "observer"),
         (_stale, "categorical", "computed before its forward"),
         (lambda: mlp(4, 3), "probabilities", "not probabilities"),
         (lambda: mlp(4, 1), "categorical", "bernoulli"),

@@ -16,6 +16,11 @@ _ADAPTERS = {
     "transformers": "huggingface",
     "peft": "huggingface",
 }
+_WRAPPERS = {
+    "OptimizedModule": "_orig_mod",
+    "DataParallel": "module",
+    "DistributedDataParallel": "module",
+}
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,9 @@ class Adapted:
 
 def adapt(model: Any, X: Any) -> Adapted:
     """Translate another framework's model with its adapter's `adapt(model, X)`."""
+    # These wrappers change how a module runs, not what it computes, and would hide its class.
+    while type(model).__name__ in _WRAPPERS:
+        model = getattr(model, _WRAPPERS[type(model).__name__])
     for base in type(model).__mro__:
         adapter = _ADAPTERS.get(base.__module__.partition(".")[0])
         if adapter is not None:

@@ -1,7 +1,7 @@
 """Models of `transformers` and `peft`, with a tokenizer's or processor's output as X."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +11,13 @@ from torch import Tensor
 from fisherscope.adapters.adapted import Adapted
 from fisherscope.core.errors import InputError, UnsupportedError
 from fisherscope.families import Family
+from fisherscope.families.names import as_family
+from fisherscope.fisher.autograd.inspection import agree, plain_outputs
+from fisherscope.fisher.autograd.measurement import Measurement
 from fisherscope.models.batch import Batch
+from fisherscope.models.inputs import Inputs
 from fisherscope.models.readout import Readout
+from fisherscope.models.session import TorchModel
 
 # How the name of a model's class ends, and which of its outputs are predictions.
 _HEADS = {
@@ -23,6 +28,7 @@ _HEADS = {
     "ForTokenClassification": "token label",
     "ForSemanticSegmentation": "pixel label",
     "ForMultipleChoice": "choice",
+    "ForNextSentencePrediction": "choice",
     "Classification": "label",
 }
 # What tokenizers add for their caller, not for the model.
@@ -101,7 +107,38 @@ def adapt(model: Any, X: Any) -> Adapted:
     arguments = tuple(inspect.signature(base.forward).parameters)
     options = {"return_dict": True} | ({"use_cache": False} if "use_cache" in arguments else {})
     X = _rectangular(X, getattr(config, "pad_token_id", None) or 0)
-    return Adapted(model, X, _family(kind, config), readout=_Head(kind, arguments, options))
+    head, family = _Head(kind, arguments, options), _family(kind, config)
+    if "input_ids" in arguments:
+        X = _safely_padded(model, Measurement(head, as_family(family)), X)
+    return Adapted(model, X, family, readout=head)
+
+
+def _safely_padded(model: Any, measurement: Measurement, X: Any) -> Any:
+    """Return X, or its rows grouped by length if padding changes this model's outputs.
+
+    It does for a model that pools at a pad token, or that ignores its attention mask.
+    """
+    prepared = measurement.readout.prepared
+    inputs = Inputs(X)
+    padded = next((b for b in map(prepared, inputs) if len(_lengths(b).unique()) > 1), None)
+    if padded is not None:
+        shortest = padded.take(_lengths(padded).argmin()[None].cpu())
+        both = plain_outputs(TorchModel(model), measurement, [shortest, prepared(shortest)])
+        if not agree(both[0][:, : both[1].shape[1]], both[1]):
+            return (
+                prepared(batch.take((_lengths(batch) == length).cpu())).kwargs
+                for batch in map(prepared, inputs)
+                for length in _lengths(batch).unique()
+            )
+    # An iterator has now been read.
+    return (prepared(batch).kwargs for batch in inputs) if isinstance(X, Iterator) else X
+
+
+def _lengths(batch: Batch) -> Tensor:
+    mask = batch.kwargs.get("attention_mask")
+    return (
+        mask.sum(dim=1) if isinstance(mask, Tensor) and mask.ndim == 2 else torch.ones(len(batch))
+    )
 
 
 def _family(kind: str, config: Any) -> str:

@@ -27,7 +27,7 @@ def prepare(
     known = adapted.family
     if isinstance(adapted.model, RowModel):
         known = known or "probabilities"
-    if asked is not None and known is not None and adapted.model is not model:
+    if asked is not None and known is not None and adapted.readout is None:
         # The outputs are the adapter's, so the user cannot know what they mean.
         name = known if isinstance(known, str) else known.name
         if asked.name != name:

@@ -5,12 +5,13 @@ from torch import Tensor
 
 from fisherscope.core.errors import FisherscopeError, InputError
 from fisherscope.core.spectra import Spectra
+from fisherscope.core.spectra_arrays import joined
 from fisherscope.execution import progress
 from fisherscope.execution.runner import Runner
 from fisherscope.fisher.bounds.bracket import bounded_spectrum
 from fisherscope.fisher.engine import Engine
 from fisherscope.fisher.exact import exact_spectrum, matrix_sums
-from fisherscope.fisher.many_draws import batched_spectra, chunked_matrices, concatenated
+from fisherscope.fisher.many_draws import batched_spectra, chunked_matrices
 from fisherscope.fisher.passes import Passes
 from fisherscope.fisher.source import DrawBatches, Source
 from fisherscope.numerics.symmetric import mirrored
@@ -52,7 +53,7 @@ class AutomaticEngine(Engine):
                 found.append(exact_spectrum(passes, layers=layers))
             else:
                 found.append(bounded_spectrum(passes, self.max_rank, layers=layers))
-        return concatenated(found)
+        return joined(found)
 
     def matrices(self, thetas: Tensor | None = None) -> Tensor:
         return self._matrices(thetas, fisher_side=self.d <= self.rows)

@@ -1,24 +1,26 @@
 """Matrices and spectra of many draws of a small model, a chunk of draws at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from fisherscope.core.spectra import Ceilings, Layer, Spectra
+from fisherscope.core.spectra import Spectra
+from fisherscope.core.spectra_arrays import joined
 from fisherscope.execution import progress
 from fisherscope.execution.memory import require_memory
+from fisherscope.execution.threads import one_to_a_core
 from fisherscope.fisher.blocks import sum_of
 from fisherscope.fisher.decompose import decomposed, require_finite
-from fisherscope.fisher.source import DrawBatches, Source
+from fisherscope.fisher.source import Columns, DrawBatches, Source
 from fisherscope.numerics.symmetric import row_products
 
 Found = TypeVar("Found")
 
 # About the size of a CPU's cache. A GPU needs more to be kept busy.
-_CHUNK_BYTES = {"cpu": 2**25, "cuda": 2**30}
+_CHUNK_BYTES = {"cpu": 2**24, "cuda": 2**30}
 
 
 def chunked_matrices(
@@ -39,18 +41,20 @@ def chunked_matrices(
     )
     draw_bytes = size * draws.pair_bytes + 16 * side * source.d
     require_memory(draw_bytes, job="One draw", remedy="Use a smaller model.", device=source.device)
-    found = []
-    with draws.opened() as columns, progress.task("Draws", len(thetas)) as advance:
-        for chunk in thetas.split(max(1, budget // draw_bytes)):
-            parts = (columns(chunk, batch) for batch in draws.batches(size))
-            if fisher_side:
-                matrices = sum_of(map(row_products, parts))
-            else:
-                matrices = row_products(torch.cat(list(parts), dim=2).mT)
-            require_finite(matrices.diagonal(dim1=1, dim2=2))
-            found.append(finish(matrices / source.observations))
-            advance(len(chunk))
-    return found
+    chunks = thetas.split(max(1, budget // draw_bytes))
+    spread = draws.thread_safe and source.device.type == "cpu" and not source.streamed
+
+    def finished(columns: Columns, chunk: Tensor) -> Found:
+        parts = (columns(chunk, batch) for batch in draws.batches(size))
+        if fisher_side:
+            matrices = sum_of(map(row_products, parts))
+        else:
+            matrices = row_products(torch.cat(list(parts), dim=2).mT)
+        require_finite(matrices.diagonal(dim1=1, dim2=2))
+        return finish(matrices / source.observations)
+
+    with draws.opened() as columns, one_to_a_core(len(chunks) * spread) as each:
+        return list(progress.track(each(partial(finished, columns), chunks), "Draws", len(chunks)))
 
 
 def batched_spectra(source: Source, draws: DrawBatches, thetas: Tensor) -> Spectra:
@@ -61,37 +65,4 @@ def batched_spectra(source: Source, draws: DrawBatches, thetas: Tensor) -> Spect
         noise = draws.noise(matrices.diagonal(dim1=1, dim2=2).sum(dim=1))
         return decomposed(matrices, noise, engine, [*source.warnings, *draws.warnings])
 
-    return concatenated(
-        chunked_matrices(source, draws, thetas.detach(), finish, fisher_side=fisher_side)
-    )
-
-
-def concatenated(found: Sequence[Spectra]) -> Spectra:
-    """Return the draws of several spectra of one model as one record."""
-    if len(found) == 1:
-        return found[0]
-    bounded = [spectra.ceilings for spectra in found if spectra.ceilings is not None]
-    ceilings = None
-    if bounded:
-        ceilings = Ceilings(
-            _joined([c.values for c in bounded]), _joined([c.counts for c in bounded])
-        )
-    layers = [
-        Layer(alike[0].name, alike[0].d, concatenated([layer.spectra for layer in alike]))
-        for alike in zip(*(spectra.layers for spectra in found), strict=True)
-    ]
-    return Spectra(
-        eigenvalues=_joined([spectra.eigenvalues for spectra in found]),
-        traces=np.concatenate([spectra.traces for spectra in found]),
-        noise_floors=np.concatenate([spectra.noise_floors for spectra in found]),
-        engine=max((spectra.engine for spectra in found), key=len),
-        warnings=tuple(dict.fromkeys(text for spectra in found for text in spectra.warnings)),
-        ceilings=ceilings,
-        layers=tuple(layers),
-    )
-
-
-def _joined(arrays: Sequence[np.ndarray]) -> np.ndarray:
-    width = max(array.shape[-1] for array in arrays)
-    edges = [(0, 0)] * (arrays[0].ndim - 1)
-    return np.concatenate([np.pad(a, [*edges, (0, width - a.shape[-1])]) for a in arrays])
+    return joined(chunked_matrices(source, draws, thetas.detach(), finish, fisher_side=fisher_side))

@@ -150,3 +150,4 @@ class DrawBatches:
     noise: Callable[[Tensor], Tensor]
     warnings: list[str]
     differentiable: bool = False
+    thread_safe: bool = False

@@ -11,6 +11,8 @@ import torch
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from fisherscope.execution.random_state import random_state_kept
+
 # Modules and torch's flags are shared between threads.
 _LOCK = threading.RLock()
 REENTRANT_WARNING = "None of the inputs have requires_grad=True"
@@ -24,11 +26,11 @@ def borrowed(module: nn.Module) -> Iterator[None]:
         try:
             for part, state in saved:
                 # The flag alone: overrides of train() may merge adapters into the weights.
-                vars(part).update(
-                    training=False,
-                    _parameters=dict(state["_parameters"]),
-                    _buffers=dict(state["_buffers"]),
-                )
+                vars(part)["training"] = False
+                # The tables of tensors, and any cache or history that a forward pass adds to.
+                for name, value in state.items():
+                    if type(value) in (dict, list, set) or name in ("_parameters", "_buffers"):
+                        vars(part)[name] = value.copy()
             yield
         finally:
             for part, state in saved:
@@ -49,7 +51,7 @@ def exact_kernels(device: torch.device, *, recurrent: bool) -> Iterator[None]:
                 setattr(holder, name, value)
 
         on_gpu = device.type == "cuda"
-        stack.enter_context(torch.random.fork_rng(devices=[device] if on_gpu else []))
+        stack.enter_context(random_state_kept())
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
         stack.enter_context(torch.autocast(device.type, enabled=False))

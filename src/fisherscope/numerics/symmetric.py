@@ -21,7 +21,11 @@ def add_row_products(lower: Tensor, rows: Tensor) -> None:
 
 
 def row_products(rows: Tensor) -> Tensor:
-    """Return `rows @ rows.mT` for a batch of matrices, skipping the quarter that symmetry gives."""
+    """Return `rows @ rows.mT` for a batch of matrices, skipping some of what symmetry gives."""
+    if rows.is_cpu and not rows.requires_grad and torch.get_num_threads() == 1:
+        # NumPy calls syrk, which torch lacks; on several threads their two pools would fight.
+        array = rows.numpy()
+        return torch.from_numpy(array @ array.mT)
     half = rows.shape[1] // 8 * 4
     if half < 16 or rows.requires_grad:
         return rows @ rows.mT

@@ -1,5 +1,6 @@
 """Jacobians of a small module at many draws at once."""
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -24,13 +25,21 @@ class MappedDraws:
     def __init__(self, model: TorchModel, measurement: Measurement, tapped: bool) -> None:
         self.model, self.measurement, self.tapped = model, measurement, tapped
         self.warnings: list[str] = []
+        # Only the forward pass touches the module, which threads share.
+        self._forward = threading.Lock()
         self._tap_shapes: dict[tuple[str, int], list[torch.Size]] = {}
 
     def offered(self, batches: Callable[[int], Iterator[Batch]], pair_bytes: int) -> DrawBatches:
         """Return this route, with its noise still to be measured."""
         engine = f"batched draws ({'layer-wise' if self.tapped else 'vmap'})"
         return DrawBatches(
-            engine, self._opened, batches, pair_bytes, torch.zeros_like, self.warnings
+            engine,
+            self._opened,
+            batches,
+            pair_bytes,
+            torch.zeros_like,
+            self.warnings,
+            thread_safe=True,
         )
 
     @contextmanager
@@ -59,7 +68,8 @@ class MappedDraws:
             for index, value in self._values(thetas).items()
         }
         one_draw = partial(per_input_outputs, session, self.measurement, session.arguments(batch))
-        outputs = torch.vmap(one_draw)(views)
+        with self._forward:
+            outputs = torch.vmap(one_draw)(views)
         rows = []
         for cotangent in self._cotangents(outputs, batch, differentiable):
             found = gradients(outputs, list(views.values()), cotangent, create_graph=differentiable)
@@ -89,7 +99,8 @@ class MappedDraws:
                 i: t.use.operand for i, t in enumerate(taps) if t.use.operand is not None
             }
 
-        outputs, operands = torch.vmap(one_draw)(self._values(thetas), shifts)
+        with self._forward:
+            outputs, operands = torch.vmap(one_draw)(self._values(thetas), shifts)
         found = [
             gradients(outputs, shifts, cotangent, create_graph=differentiable)
             for cotangent in self._cotangents(outputs, batch, differentiable)
@@ -122,7 +133,7 @@ class MappedDraws:
                 kept.append(output)
                 return output
 
-            with Recorder(session.leaves, keep):
+            with self._forward, Recorder(session.leaves, keep):
                 self.measurement.outputs(session, session.arguments(batch))
             self._tap_shapes[key] = [output.shape for output in kept]
         return self._tap_shapes[key]

@@ -96,6 +96,11 @@ def first_trace(
                 f"The BatchNorm layer {name!r} keeps no running statistics, so each output "
                 "depends on the other inputs. Use track_running_stats=True, or LayerNorm."
             )
+        if any(getattr(part, "observer_enabled", ())):
+            raise UnsupportedError(
+                f"The quantisation observer of {name!r} keeps learning in eval mode, so each "
+                "output depends on the earlier inputs. Apply disable_observer to the model."
+            )
     several = batch.take(torch.linspace(0, len(batch) - 1, 5 if batch.tensors else 1).long())
     integers = any(not tensor.is_floating_point() for tensor in batch.tensors)
     failures = []
@@ -185,7 +190,21 @@ def twice_differentiable(model: TorchModel, measurement: Measurement, sample: Ba
     return pushed is not None and bool(torch.isclose((seed * pushed).sum() / 2, square, rtol=1e-3))
 
 
-def link_warnings(trace: Trace) -> list[str]:
+def doubts(model: TorchModel, trace: Trace) -> list[str]:
+    """Return warnings about a model that runs, but may not mean what the user thinks."""
+    found = _link_warnings(trace)
+    for part in model.module.modules():
+        own = type(part).train.__module__.partition(".")[0] not in ("torch", "transformers", "peft")
+        if own and part.training:
+            return [
+                *found,
+                f"{type(part).__name__} has a train() of its own, which was not called: only its "
+                "training flag was cleared. If eval() does more than that, call it first.",
+            ]
+    return found
+
+
+def _link_warnings(trace: Trace) -> list[str]:
     family = trace.family
     links = family._inverse_links if isinstance(family, MatrixFreeFamily) else ()
     linked = any(trace.last_operation.startswith(f"{link}Backward") for link in links)

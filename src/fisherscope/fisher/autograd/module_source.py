@@ -86,7 +86,7 @@ class ModuleSource(Source):
         self.observations = survey.positions if readout.counts_positions else inputs.count
         self.rows, self.sampled = survey.positions * plan.per_position, plan.sampled
         self.family_name, self.rounding = first.family.name, model.rounding
-        self.warnings = inspection.link_warnings(first)
+        self.warnings = [*inspection.doubts(model, first), *survey.warnings]
         if plan.sampled:
             self.measurement = replace(self.measurement, label_seed=seed)
             self.warnings.append(
