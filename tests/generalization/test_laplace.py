@@ -6,7 +6,7 @@ import pytest
 from scipy import integrate, special, stats
 
 from fisherscope.core.errors import UnsupportedError
-from fisherscope.generalization import (
+from fisherscope.generalization.laplace import (
     logit_normal,
     normal_means,
     parameter_spread,

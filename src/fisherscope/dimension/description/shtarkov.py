@@ -3,8 +3,6 @@
 Samples with the same table of counts share one likelihood, so the sum runs over tables.
 """
 
-import itertools
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +16,7 @@ from fisherscope.dimension.description.predictions import class_logs
 from fisherscope.dimension.description.trials import Trials, engine_on
 from fisherscope.execution.progress import task
 from fisherscope.fisher.automatic import AutomaticEngine
+from fisherscope.numerics.count_vectors import count_vectors, number_of_count_vectors
 
 MOST_TABLES = 200_000
 _ENTRIES_AT_ONCE = 2**20
@@ -87,7 +86,7 @@ def _number_of_tables(sizes: list[int], classes: int) -> int:
         # Each factor is at least this, and far larger ones would take long to multiply out.
         count *= min(size + classes - 1, MOST_TABLES + 1)
         if count <= MOST_TABLES:
-            count = count // (size + classes - 1) * math.comb(size + classes - 1, classes - 1)
+            count = count // (size + classes - 1) * number_of_count_vectors(size, classes)
         if count > MOST_TABLES:
             raise TooLargeError(
                 f"The exact sum has more than {MOST_TABLES:,} tables of counts, each with its own "
@@ -98,11 +97,10 @@ def _number_of_tables(sizes: list[int], classes: int) -> int:
 
 
 def _compositions(total: int, classes: int) -> np.ndarray:
-    """Return the ways to split `total` among the classes, from the places of the dividers."""
-    if classes > 2 and math.comb(total + classes - 1, total) * classes > 2**26:
+    """Return the ways to split `total` among the classes, unless they are too many to hold."""
+    if classes > 2 and number_of_count_vectors(total, classes) * classes > 2**26:
         raise TooLargeError(f"{classes:,} classes are too many for the exact sum. Merge some.")
-    cuts = np.array(list(itertools.combinations_with_replacement(range(total + 1), classes - 1)))
-    return np.diff(cuts, axis=1, prepend=0, append=total).astype(np.float64)
+    return count_vectors(total, classes).astype(np.float64)
 
 
 def _tables(choices: list[np.ndarray], numbers: np.ndarray) -> np.ndarray:
