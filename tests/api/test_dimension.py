@@ -137,7 +137,7 @@ def test_compare_maps_names_to_results_and_takes_options_by_name():
     assert results["net"].value == pytest.approx(dimension_of(FISHER, 1e4))
     assert results["last layer"].value == pytest.approx(dimension_of(FISHER[24:, 24:], 1e4))
     assert all(name in repr(results) for name in models)
-    assert strict(results.to_json())["line"]["d"] == 4
+    assert strict(results.to_json())["models"]["line"]["d"] == 4
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,7 @@ def test_the_targets_unit_only_rescales():
     assert (other.rmse, other.noise_variance) == pytest.approx(
         (one.rmse * 1e3, one.noise_variance * 1e6)
     )
-    assert (other.gamma, other.penalty) == pytest.approx((one.gamma, one.penalty))
+    assert (other.mackay_gamma, other.penalty) == pytest.approx((one.mackay_gamma, one.penalty))
 
 
 def test_runs_repeat_and_leave_everything_as_found():
@@ -108,7 +108,7 @@ def test_the_result_is_frozen_prints_plots_and_turns_into_json(tmp_path):
         ({"folds": 100}, "20 or fewer"),
         ({"delta": float("nan")}, "finite"),
         ({"delta": -1}, "out of range"),
-        ({"tolerance": 0}, "above 0"),
+        ({"half_width": 0}, "above 0"),
         ({"seed": -1}, "0 or more"),
         ({"drop": ["a", "b", "c", "kind", "sex"]}, "No predictor|no column"),
     ],

@@ -54,7 +54,7 @@ def text_oracle(model, keep=slice(None)):
 
 
 def test_a_factory_gives_the_oracles_value_and_the_files_asked_for(run):
-    status, out, err = run(f"{FACTORY} --n 100,1e4 -n 1e6 --save s.spectrum --plot p.png --json")
+    status, out, err = run(f"{FACTORY} --n 100,1e4 -n 1e6 --output s.spectrum --plot p.png --json")
     expected = [dimension(oracle(NET, X, "categorical"), n) for n in (100, 1e4, 1e6)]
     assert (status, err) == (0, "building\nWrote s.spectrum\nWrote p.png\n")
     assert json.loads(out)["value"] == pytest.approx(expected, rel=1e-9)
@@ -88,7 +88,10 @@ def test_layers_are_listed_at_each_n(run):
 
 
 def test_a_factory_with_no_weights_says_so_and_follows_the_seed_alone(run):
-    line, state = "net.py:make --inputs xy.npz --use X --family gaussian", torch.get_rng_state()
+    line, state = (
+        "net.py:make --inputs xy.npz --variable X --family gaussian",
+        torch.get_rng_state(),
+    )
     first, again, other = (measured(run, f"{line} --seed {seed}") for seed in (0, 0, 1))
     assert first["value"] == again["value"] != other["value"]
     assert "With no --weights" in first["warnings"][0]
@@ -131,12 +134,12 @@ def test_an_adapter_on_a_language_model_counts_its_own_parameters_and_the_tokens
         (". x.npy --weights w.safetensors", "--weights is for"),
         ("net.py:make x.pkl", "pickle"),
         ("net.py:make texts.txt", "--tokenizer"),
-        ("net.py:make xy.npz --family gaussian", "Choose with --use"),
+        ("net.py:make xy.npz --family gaussian", "Choose with --variable"),
         ("net.py:make x.npy", "family"),
         (f"{FACTORY} --n 10,000", "none inside"),
         (f"{FACTORY} --n 3", "too small"),
-        (f"{FACTORY} --save x.npy", "overwrite an input"),
-        (f"{FACTORY} --save p.png --plot p.png", "same file"),
+        (f"{FACTORY} --output x.npy", "overwrite an input"),
+        (f"{FACTORY} --output p.png --plot p.png", "same file"),
         (f"{FACTORY} --device tpu", "not usable"),
     ],
 )
@@ -148,7 +151,8 @@ def test_a_mistake_gets_one_message_and_no_output(run, line, message):
 
 
 def test_odd_flags_give_a_result_or_a_message(run):
-    flags = "n params scale gamma max-rank tolerance seconds device seed use max-length base save"
+    flags = "n params scale gamma max-rank tolerance seconds device seed variable max-length"
+    flags += " base output"
     values = ["0", "-1", "1", "nan", "inf", "1e400", "x", ".", ",", "2" * 30]
     choices = random.Random(0)
     statuses = set()

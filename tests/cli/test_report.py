@@ -24,9 +24,9 @@ def run(tmp_path, monkeypatch, capsys):
 
 
 def test_json_is_alone_on_standard_output_and_equals_the_librarys(run, tmp_path):
-    flags = "--target y --models linear,mlp:2 --delta 1 --seed 3 --folds 4 --tolerance 0.2 --json"
+    flags = "--target y --models linear,mlp:2 --delta 1 --seed 3 --folds 4 --half-width 0.2 --json"
     status, out, err = run("table.csv", *flags.split(), "--html", "r.html", "--plot", "r.png")
-    options = {"delta": 1, "seed": 3, "folds": 4, "tolerance": 0.2}
+    options = {"delta": 1, "seed": 3, "folds": 4, "half_width": 0.2}
     assert status == 0
     assert json.loads(out) == fs.report(FRAME, "y", models="linear,mlp:2", **options).to_dict()
     assert err == "Wrote r.html\nWrote r.png\n"

@@ -58,7 +58,7 @@ def test_a_domain_keeps_its_own_copy():
     thetas = torch.zeros(2, 3, requires_grad=True)
     draws = fs.Draws(list(thetas))
     thetas.data += 1
-    assert not draws.rows(3).any()
+    assert not draws._rows(3).any()
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_a_domain_keeps_its_own_copy():
         (lambda: fs.Box("a", 1), "real numbers"),
         (lambda: fs.Box(-1e308, 1e308), "wider"),
         (lambda: fs.Box(0, 1, where=True), "not a function"),
-        (lambda: fs.Box(0, [1, 1]).limits(3), "model has 3"),
+        (lambda: fs.Box(0, [1, 1])._limits(3), "model has 3"),
         (lambda: drawn(BoxRegion(fs.Box(0, 1, where=lambda t: t[0] > 2), 2), 1), "empty"),
         (lambda: drawn(BoxRegion(fs.Box(0, 1, where=lambda t: t[5] > 0), 2), 1), "IndexError"),
         (lambda: drawn(BoxRegion(fs.Box(0, 1, where=lambda t: t > 0), 2), 1), "one true or false"),
@@ -85,7 +85,7 @@ def test_a_domain_keeps_its_own_copy():
         (lambda: fs.Draws(np.zeros((0, 3))), "empty"),
         (lambda: fs.Draws([[1], [1, 2]]), "regular shape"),
         (lambda: fs.Draws([[1j]]), "real numbers"),
-        (lambda: fs.Draws([[1, 2]]).rows(3), r"\(draws, 3\)"),
+        (lambda: fs.Draws([[1, 2]])._rows(3), r"\(draws, 3\)"),
     ],
 )
 def test_a_bad_domain_is_refused_with_its_cause(make, words):

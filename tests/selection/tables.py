@@ -62,7 +62,7 @@ def assert_sound(fields):
     assert models[fields["recommended"]]["parameters"] <= models[fields["best"]]["parameters"]
     for model in models.values():
         assert (model["accuracy"] is None) != (model["rmse"] is None)
-        assert 0 <= model["gamma"] <= model["parameters"] + 1e-6
+        assert 0 <= model["mackay_gamma"] <= model["parameters"] + 1e-6
         assert 1 <= model["resolved"] <= model["parameters"]
         assert float(model["delta_error"]["value"]) >= 0
         assert float(model["excess_error"]["value"]) >= 0

@@ -20,7 +20,7 @@ def test_a_linear_gaussian_report_matches_its_closed_forms(delta):
     scaled = (frame - frame.mean()) / frame.std(ddof=0)
     X, y = np.column_stack([scaled[list("abc")], np.ones(60)]), scaled.y.to_numpy()
     hat = X @ np.linalg.solve(X.T @ X + np.diag([r.penalty] * 3 + [0.01]), X.T)
-    assert r.gamma == pytest.approx(np.trace(hat))
+    assert r.mackay_gamma == pytest.approx(np.trace(hat))
     residuals = (y - hat @ y) * frame.y.std(ddof=0)
     assert r.noise_variance == pytest.approx(residuals @ residuals / (60 - np.trace(hat)))
 

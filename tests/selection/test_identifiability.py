@@ -31,7 +31,7 @@ def test_rows_needed_follow_from_statsmodels_standard_errors(family):
         "categorical": lambda: sm.Logit(frame.y == "u", columns).fit(disp=0),
         "poisson": lambda: sm.Poisson(frame.y, columns).fit(disp=0),
     }[family]()
-    result = found(frame, family=family, tolerance=0.02)
+    result = found(frame, family=family, half_width=0.02)
     assert [c.name for c in result.coefficients] == ["a", "b", "c", "kind[q]", "kind[r]"]
     # The information is taken at the penalised fit, which is close to theirs but not the same.
     expected = 4000 * (Z * peer.bse.to_numpy()[1:] / 0.02) ** 2
@@ -54,7 +54,7 @@ def test_several_classes_report_their_least_known_pair():
 
 
 def test_that_many_rows_do_pin_the_coefficient():
-    rows = found(tables.table(rows=2000), tolerance=0.08).coefficients[0].rows_needed
+    rows = found(tables.table(rows=2000), half_width=0.08).coefficients[0].rows_needed
     frames = [tables.table(rows=int(rows), seed=seed) for seed in range(300)]
     estimates = [np.linalg.lstsq(frame[list("abc")], frame.y)[0][0] for frame in frames]
     spread = math.sqrt(1 + 0.7**2 + 0.4**2 + 0.7**2)

@@ -53,4 +53,5 @@ class Comparison(Result, Mapping[Any, EffectiveDimension]):
         )
 
     def _fields(self) -> dict[str, Any]:
-        return {name: result._fields() for name, result in self.items()}
+        models = {name: result._fields() for name, result in self.items()}
+        return {"models": models, "warnings": self.warnings}

@@ -20,7 +20,8 @@ class Length:
 
     Attributes:
         value: The total: `data` plus `complexity`.
-        lower, upper: Its ends, as `kind` says.
+        lower: Its lower end, as `kind` says.
+        upper: Its upper end.
         kind: That of the complexity.
         data: Minus the log likelihood at the fitted parameters.
         complexity: COMP_n.

@@ -109,7 +109,7 @@ class Job:
             sample = Sample.even(POINT, engine.spectra(layers=self.layers, runner=runner))
             evaluations = 1
         else:
-            thetas = self.domain.rows(engine.d)
+            thetas = self.domain._rows(engine.d)
             sample = Sample.even(DRAWS, spectra_at(engine, runner, thetas, layers=self.layers))
             evaluations = len(thetas)
         setting = Setting(
@@ -192,4 +192,4 @@ class Job:
         region = BoxRegion(self.domain, d)
         probes = torch.from_numpy(generator(0).standard_normal((min(2**14, 2**24 // d + 1), d)))
         verdicts = region.allows(region.place(probes)).tobytes() if region.constrained else b""
-        return np.array(self.domain.limits(d)).tobytes() + verdicts
+        return np.array(self.domain._limits(d)).tobytes() + verdicts

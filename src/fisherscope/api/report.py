@@ -24,7 +24,7 @@ def report(
     time: str | None = None,
     folds: int = 5,
     delta: float = 0.5,
-    tolerance: float = 0.1,
+    half_width: float = 0.1,
     seed: int = 0,
     drop: Iterable[str] = (),
     use: Iterable[str] = (),
@@ -49,7 +49,7 @@ def report(
         time: A column of dates or numbers. Each fold is then predicted from earlier rows alone.
         folds: The number of folds, from 3 to 20.
         delta: Of the δ-error and the excess error, from 0 to 10.
-        tolerance: The 95% half-width to which each coefficient should be pinned.
+        half_width: The 95% half-width to which each coefficient should be pinned.
         seed: Of the folds, the networks' first weights and any draws.
         drop: Columns to leave out.
         use: Columns to use even if they look like identifiers, dates, text or copies.
@@ -68,7 +68,7 @@ def report(
         ('y ~ a * b', 'gaussian', 3)
     """
     candidates = parse_candidates(models)
-    options = Options(family, group, time, folds, delta, tolerance, seed)
+    options = Options(family, group, time, folds, delta, half_width, seed)
     target = target_name(target, candidates)
     if isinstance(table, str | os.PathLike):
         table = read_table(table, target=target, decimal=decimal)

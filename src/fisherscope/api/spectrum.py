@@ -166,7 +166,8 @@ class Spectrum(Result):
         )
 
     def _facts(self) -> dict[str, Any]:
-        return vars(self._setting) | {
+        setting = {name: value for name, value in vars(self._setting).items() if name != "rows"}
+        return setting | {
             "engine": self.engine,
             "method": self._sample.method,
             "draws": len(self.traces),

@@ -39,10 +39,10 @@ def dimension(
     weights: Annotated[Path | None, _FILES] = None,
     base: Annotated[str | None, _FILES] = None,
     tokenizer: Annotated[str | None, _FILES] = None,
-    use: Annotated[Repeated, _FILES] = None,
+    variable: Annotated[Repeated, _FILES] = None,
     max_length: Annotated[int | None, _FILES] = None,
     encoding: Annotated[str | None, _FILES] = None,
-    save: Annotated[Path | None, _OUTPUT] = None,
+    output: Annotated[Path | None, _OUTPUT] = None,
     plot: Annotated[Path | None, _OUTPUT] = None,
     json: Annotated[Switch, _OUTPUT] = False,
 ) -> None:
@@ -71,20 +71,22 @@ def dimension(
         weights: A safetensors file for the factory's model.
         base: The name or folder of an adapter's base model, if not the one that it names.
         tokenizer: The name or folder of a tokenizer, if not the model's own.
-        use: The array, column or JSON field that holds the inputs. Can be repeated.
+        variable: The array, column or JSON field that holds the inputs. Can be repeated.
         max_length: Cut texts to this many tokens. By default, to what the model allows.
         encoding: Of a text file, such as windows-1252.
-        save: Write the spectrum to this file. fisherscope.load then gives any other n.
+        output: Write the spectrum to this file. fisherscope.load then gives any other n.
         plot: Draw the result, or with --layers the layers, to this PNG, SVG or PDF file.
         json: Print JSON alone.
     """
     sizes = _sizes(n)
-    _check_outputs(save, plot, [inputs, weights, Path(model.rpartition(":")[0])])
+    _check_outputs(output, plot, [inputs, weights, Path(model.rpartition(":")[0])])
 
     from fisherscope.api.network_files import measure_files
     from fisherscope.io.networks.network import NetworkFiles
 
-    files = NetworkFiles(model, inputs, weights, base, tokenizer, use or (), max_length, encoding)
+    files = NetworkFiles(
+        model, inputs, weights, base, tokenizer, variable or (), max_length, encoding
+    )
     # The user's own code may print, and standard output is for the result.
     with redirect_stdout(sys.stderr):
         result = measure_files(
@@ -102,14 +104,14 @@ def dimension(
             seed=seed,
         )
     try:
-        if save is not None:
-            result.whole.spectrum.save(save)
+        if output is not None:
+            result.whole.spectrum.save(output)
         if plot is not None:
             _draw(result, plot)
     finally:
         # A full disk should not lose the long work.
         print(result.to_json() if json else result)
-    for path in filter(None, (save, plot)):
+    for path in filter(None, (output, plot)):
         print(f"Wrote {path}", file=sys.stderr if json else sys.stdout)
 
 
@@ -130,11 +132,11 @@ def _sizes(given: list[str] | None) -> float | list[float] | None:
     return sizes if len(sizes) > 1 else sizes[0]
 
 
-def _check_outputs(save: Path | None, plot: Path | None, sources: list[Path | None]) -> None:
+def _check_outputs(output: Path | None, plot: Path | None, sources: list[Path | None]) -> None:
     check_outputs(None, plot)
-    targets = [check_writable(path) for path in (save, plot) if path is not None]
+    targets = [check_writable(path) for path in (output, plot) if path is not None]
     if len(set(targets)) < len(targets):
-        raise FileError("--save and --plot name the same file. Give each its own.")
+        raise FileError("--output and --plot name the same file. Give each its own.")
     for target in filter(Path.exists, targets):
         if any(source and source.is_file() and target.samefile(source) for source in sources):
             raise FileError(f"Writing {target} would overwrite an input. Choose another name.")

@@ -4,10 +4,10 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from importlib.metadata import version
 
 from cyclopts import App, CycloptsError
 
-from fisherscope import __version__
 from fisherscope.core.errors import FisherscopeError
 from fisherscope.render.progress import showing_progress
 
@@ -21,7 +21,7 @@ _COMMANDS = {
 app = App(
     name="fisherscope",
     help="How much of a model can n observations resolve, and how good is its prediction?",
-    version=__version__,
+    version=lambda: version("fisherscope"),
     result_action="return_value",
 )
 for _name, _help in _COMMANDS.items():

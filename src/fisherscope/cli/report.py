@@ -26,7 +26,7 @@ def report(
     time: str | None = None,
     folds: int = 5,
     delta: float = 0.5,
-    tolerance: float = 0.1,
+    half_width: float = 0.1,
     seed: int = 0,
     drop: Columns = None,
     use: Columns = None,
@@ -55,7 +55,7 @@ def report(
         time: A column of dates or numbers. Each fold is predicted from earlier rows alone.
         folds: The number of cross-validation folds.
         delta: The δ of the generalisation errors. 1 is the Kullback-Leibler divergence.
-        tolerance: The 95% half-width to which each coefficient should be pinned.
+        half_width: The 95% half-width to which each coefficient should be pinned.
         seed: Of the folds and the networks' first weights.
         drop: Columns to leave out.
         use: Columns to use even if they look like identifiers, dates, text or copies.
@@ -81,7 +81,7 @@ def report(
 
     names = candidate_names(models, formula or [])
     target = target_name(target, parse_candidates(names))
-    options = Options(family, group, time, folds, delta, tolerance, seed)
+    options = Options(family, group, time, folds, delta, half_width, seed)
     raw = read_table(
         table,
         sheet=sheet,

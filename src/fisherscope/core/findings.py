@@ -20,7 +20,7 @@ class Curve:
     n: tuple[int, ...]
     effective_dimension: tuple[float, ...]
     resolved: tuple[int, ...]
-    gamma: tuple[float, ...]
+    mackay_gamma: tuple[float, ...]
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Combination:
 
 @dataclass(frozen=True)
 class Coefficient:
-    """A coefficient's 95% half-width today, and the rows that would bring it to the tolerance.
+    """A coefficient's 95% half-width today, and the rows that would reach the one asked for.
 
     Both are infinite if its column is a combination of others.
     """
@@ -81,14 +81,14 @@ class ModelFindings:
     """One candidate. Losses and errors are in nats a row.
 
     Attributes:
-        kind: "baseline", "linear", "formula" or "network".
+        type: "baseline", "linear", "formula" or "network".
         log_loss: Cross-validated. This alone decides.
         difference: From the best candidate's log loss.
         standard_error: Of that difference, paired by row.
         accuracy: Cross-validated, for classes.
         rmse: Cross-validated, in the target's units, for numbers.
         resolved: The eigenvalues of the normalised Fisher matrix at or above 1/κ.
-        gamma: MacKay's number of well-determined parameters.
+        mackay_gamma: MacKay's number of well-determined parameters.
         delta_error: The uncertainty if this model is right. Not for ranking.
         excess_error: Against the stacked mixture of the candidates.
         mixture_weight: Its weight in that mixture.
@@ -101,7 +101,7 @@ class ModelFindings:
     """
 
     name: str
-    kind: str
+    type: str
     parameters: int
     log_loss: float
     difference: float
@@ -110,7 +110,7 @@ class ModelFindings:
     rmse: float | None
     effective_dimension: Dimension
     resolved: int
-    gamma: float
+    mackay_gamma: float
     curve: Curve
     delta_error: Mean
     excess_error: Mean
@@ -139,7 +139,7 @@ class Findings:
         indistinguishable: All within one paired standard error of the best, or one nat over all
             rows, simplest first.
         recommendation: The decision, in one sentence.
-        tolerance: The 95% half-width that `rows_needed` aims for.
+        half_width: The 95% half-width that `rows_needed` aims for.
     """
 
     target: str
@@ -158,7 +158,7 @@ class Findings:
     recommendation: str
     models: tuple[ModelFindings, ...]
     delta: float
-    tolerance: float
+    half_width: float
     seed: int
     notes: tuple[str, ...]
     warnings: tuple[str, ...]

@@ -52,7 +52,7 @@ class Box:
         if where is not None and not callable(where):
             raise InputError(f"where={where!r} is not a function. Pass one that takes a vector.")
 
-    def limits(self, d: int) -> tuple[np.ndarray, np.ndarray]:
+    def _limits(self, d: int) -> tuple[np.ndarray, np.ndarray]:
         """Return `low` and `high` for a model with d parameters, each of shape (d,)."""
         for limit in (self.low, self.high):
             if limit.shape not in ((), (d,)):
@@ -62,7 +62,7 @@ class Box:
                 )
         return np.broadcast_to(self.low, d).copy(), np.broadcast_to(self.high, d).copy()
 
-    def allows(self, thetas: Tensor) -> np.ndarray:
+    def _allows(self, thetas: Tensor) -> np.ndarray:
         """Return which rows of `thetas`, shape (draws, d), satisfy `where`."""
         if self.where is None or not len(thetas):
             return np.ones(len(thetas), dtype=bool)
@@ -98,14 +98,14 @@ class BoxRegion(Region):
     def __init__(self, box: Box, d: int) -> None:
         self.d, self.constrained = d, box.where is not None
         self._box = box
-        self._low, self._high = box.limits(d)
+        self._low, self._high = box._limits(d)
 
     def place(self, normals: Tensor) -> Tensor:
         shares = torch.special.ndtr(normals.clamp(-_FARTHEST, _FARTHEST))
         return torch.lerp(torch.from_numpy(self._low), torch.from_numpy(self._high), shares)
 
     def allows(self, thetas: Tensor) -> np.ndarray:
-        return self._box.allows(thetas)
+        return self._box._allows(thetas)
 
     def limits(self) -> tuple[np.ndarray, np.ndarray] | None:
         return None if self.constrained else (self._low, self._high)

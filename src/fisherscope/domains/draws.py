@@ -30,7 +30,7 @@ class Draws:
                 "empty; for one vector, pass [theta]."
             )
 
-    def rows(self, d: int) -> Tensor:
+    def _rows(self, d: int) -> Tensor:
         """Return the draws for a model with d parameters, shape (draws, d)."""
         if self.thetas.shape[1] != d:
             raise InputError(

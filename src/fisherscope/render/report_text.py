@@ -38,9 +38,9 @@ def title(findings: Findings) -> str:
 
 def label(findings: Findings, model: ModelFindings) -> str:
     """Return a model's name, or a number for a formula that is too long for a table."""
-    if model.kind != "formula" or len(model.name) <= _LONGEST_LABEL:
+    if model.type != "formula" or len(model.name) <= _LONGEST_LABEL:
         return model.name
-    formulas = [each.name for each in findings.models if each.kind == "formula"]
+    formulas = [each.name for each in findings.models if each.type == "formula"]
     return f"formula {formulas.index(model.name) + 1}"
 
 
@@ -105,7 +105,7 @@ def capacity(findings: Findings) -> Summary:
             f"{model.parameters:,}",
             f"{model.effective_dimension.value:,.1f}",
             f"{model.resolved:,}",
-            f"{model.gamma:,.1f}",
+            f"{model.mackay_gamma:,.1f}",
             number(model.penalty, 3) if model.penalty else "none",
             *noise,
             "yes" if model.converged else "no",
@@ -182,7 +182,7 @@ def coefficients(findings: Findings, model: ModelFindings, most: int) -> Summary
         notes.append("Every combination of columns has its effect resolved to within ±1.")
     return Summary(
         f"What the data cannot tell about {model.name}",
-        ("coefficient", "known to (95%)", f"rows for ±{findings.tolerance:g}"),
+        ("coefficient", "known to (95%)", f"rows for ±{findings.half_width:g}"),
         [
             [each.name, f"±{number(each.half_width, 2)}", _rows(each.rows_needed)]
             if math.isfinite(each.half_width)

@@ -17,13 +17,13 @@ class Options:
     time: str | None
     folds: int
     delta: float
-    tolerance: float
+    half_width: float
     seed: int
 
     def __post_init__(self) -> None:
         self._set("folds", whole_number("folds", self.folds, least=LEAST_FOLDS))
         self._set("delta", real_number("delta", self.delta))
-        self._set("tolerance", real_number("tolerance", self.tolerance, above=0))
+        self._set("half_width", real_number("half_width", self.half_width, above=0))
         self._set("seed", whole_number("seed", self.seed, least=0))
         if self.family is not None:
             one_of("family", self.family, FAMILIES)

@@ -37,7 +37,7 @@ def study(prepared: Prepared, options: Options) -> Findings:
         trials.append(trial)
         explanations.append(
             explain(
-                trial, target, folds, delta=options.delta, tolerance=options.tolerance, seed=seed
+                trial, target, folds, delta=options.delta, tolerance=options.half_width, seed=seed
             )
         )
 
@@ -70,7 +70,7 @@ def study(prepared: Prepared, options: Options) -> Findings:
         recommendation=recommendation(decision, names),
         models=models,
         delta=options.delta,
-        tolerance=options.tolerance,
+        half_width=options.half_width,
         seed=seed,
         notes=(*table.notes, *remarks.notes(trials)),
         warnings=(*table.warnings, *remarks.warnings(trials, explanations, decision)),
@@ -112,7 +112,7 @@ def _model(
     usual = "rough" if kind == "network" else "reliable"
     return ModelFindings(
         name=trial.candidate.name,
-        kind=kind,
+        type=kind,
         parameters=trial.parameters,
         log_loss=float(trial.losses.mean()) + math.log(target.spread),
         difference=float(decision.differences[index]),
@@ -121,7 +121,7 @@ def _model(
         rmse=rmse,
         effective_dimension=capacity.dimension,
         resolved=capacity.resolved,
-        gamma=capacity.gamma,
+        mackay_gamma=capacity.gamma,
         curve=capacity.curve,
         delta_error=explanation.delta_error,
         excess_error=excess,

@@ -49,7 +49,7 @@ def test_tables_and_json_give_their_text_column_or_a_named_pair(tmp_path, suffix
         ("t.json", "[]", "no texts"),
         ("t.jsonl", '"a"\n{"text": ', "Line 2"),
         ("t.jsonl", json.dumps({"text": [1]}), "Record 1"),
-        ("t.jsonl", json.dumps({"a": "x", "b": "y"}), "--use. Choose from: a, b"),
+        ("t.jsonl", json.dumps({"a": "x", "b": "y"}), "--variable. Choose from: a, b"),
     ],
 )
 def test_unusable_texts_are_refused(tmp_path, name, content, message):

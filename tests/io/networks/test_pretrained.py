@@ -186,5 +186,5 @@ def test_an_encoder_decoder_is_given_its_shifted_targets(tmp_path):
     assert X["decoder_input_ids"].tolist() == [[0, 2, 6, 3], [0, 2, 5, 7]]
     assert X["decoder_attention_mask"].tolist() == [[1, 1, 1, 0], [1, 1, 1, 1]]
     assert fs.effective_dimension(model, X).n == 7
-    with pytest.raises(fs.FisherscopeError, match="--use SOURCE --use TARGET"):
+    with pytest.raises(fs.FisherscopeError, match="--variable SOURCE --variable TARGET"):
         tokenized([TEXTS], model, sources, None, [])

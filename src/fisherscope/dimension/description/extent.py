@@ -32,7 +32,7 @@ class Extent:
         self._where = domain.where if isinstance(domain, Box) else None
         if isinstance(domain, Box):
             self.region = BoxRegion(domain, d)
-            self.low, self.high = domain.limits(d)
+            self.low, self.high = domain._limits(d)
             self.log_volume = float(np.log(self.high - self.low).sum())
         else:
             centre = engine.current()

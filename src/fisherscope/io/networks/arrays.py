@@ -29,7 +29,7 @@ def read_arrays(path: Path, use: Sequence[str] = ()) -> Any:
     ):
         if path.suffix.lower() == ".npy":
             if use:
-                raise InputError(f"{path} holds one array with no name. Leave --use out.")
+                raise InputError(f"{path} holds one array with no name. Leave --variable out.")
             return np.lib.format.open_memmap(path, mode="r")
         with zipfile.ZipFile(path) as archive:
             members = array_members(archive)

@@ -31,7 +31,7 @@ class NetworkFiles:
     weights: Path | None = None
     base: str | None = None
     tokenizer: str | None = None
-    use: Sequence[str] = ()
+    variables: Sequence[str] = ()
     max_length: int | None = None
     encoding: str | None = None
 
@@ -67,7 +67,7 @@ class NetworkFiles:
         if self.inputs.suffix.lower() in ARRAY_SUFFIXES:
             flags = {"tokenizer": self.tokenizer, "max_length": self.max_length}
             _refuse("is for a file of texts", encoding=self.encoding, **flags)
-            return read_arrays(self.inputs, self.use)
+            return read_arrays(self.inputs, self.variables)
         if is_script and self.tokenizer is None:
             raise InputError(f"{self.inputs} is not arrays. {_ARRAYS} Texts need --tokenizer.")
         if self.max_length is not None:
@@ -75,7 +75,7 @@ class NetworkFiles:
         # Imported here because it loads pandas.
         from fisherscope.io.networks.texts import read_texts
 
-        return read_texts(self.inputs, self.use, self.encoding, notes)
+        return read_texts(self.inputs, self.variables, self.encoding, notes)
 
     def _check_pretrained(self) -> None:
         if not os.path.isdir(self.model):
@@ -94,7 +94,7 @@ class NetworkFiles:
         except TypeError as error:
             raise InputError(
                 f"The arrays of {self.inputs} ({', '.join(arrays)}) are passed by name, and do "
-                f"not fit the model's forward ({error}). Choose with --use."
+                f"not fit the model's forward ({error}). Choose with --variable."
             ) from None
 
 

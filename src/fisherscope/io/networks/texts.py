@@ -21,7 +21,7 @@ def read_texts(
     """Return one list of texts, or two of equal length for pairs, and add to `notes`."""
     require_file(path)
     if len(use) > 2:
-        raise InputError("A tokenizer takes a text or a pair. Pass --use at most twice.")
+        raise InputError("A tokenizer takes a text or a pair. Pass --variable at most twice.")
     suffix = path.suffix.lower()
     if suffix in _TABLES:
         rows = _table_rows(path, use, encoding, notes)
@@ -32,7 +32,7 @@ def read_texts(
         if suffix in _JSON:
             rows = _json_rows(path, lines, use)
         elif use:
-            raise InputError(f"{path} is read as one text a line. Leave --use out.")
+            raise InputError(f"{path} is read as one text a line. Leave --variable out.")
         else:
             rows = [[line] for line in lines if line.strip()]
     complete = [[text.strip() for text in row] for row in rows if all(map(str.strip, row))]
@@ -48,7 +48,7 @@ def _fields(path: Path, names: list[str], use: Sequence[str]) -> Sequence[str]:
         return use or names
     if named := [name for name in names if name.lower() == "text"]:
         return named[:1]
-    raise InputError(f"Name the texts in {path} with --use. Choose from: {', '.join(names)}.")
+    raise InputError(f"Name the texts in {path} with --variable. Choose from: {', '.join(names)}.")
 
 
 def _table_rows(
@@ -57,7 +57,9 @@ def _table_rows(
     table = read_table(path, encoding=encoding, target=use[0] if use else None)
     notes += table.notes
     names = list(table.frame.columns)
-    cells = table.frame[[find_column(x, names, flag="--use") for x in _fields(path, names, use)]]
+    cells = table.frame[
+        [find_column(x, names, flag="--variable") for x in _fields(path, names, use)]
+    ]
     return cells.astype(str).where(cells.notna(), "").to_numpy().tolist()
 
 
@@ -78,5 +80,5 @@ def _json_rows(path: Path, lines: list[str], use: Sequence[str]) -> list[list[st
     rows = [[record.get(name) for name in fields] for record in records if fields]
     for number, row in enumerate(rows, start=1):
         if not all(isinstance(text, str | None) for text in row):
-            raise FileError(f"Record {number} of {path} is not text. Name a field with --use.")
+            raise FileError(f"Record {number} of {path} is not text. Name a field with --variable.")
     return [[text or "" for text in row] for row in rows]

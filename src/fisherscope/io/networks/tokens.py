@@ -32,7 +32,7 @@ def tokenized(
     if decodes and len(columns) != 2:
         raise InputError(
             "An encoder-decoder predicts a target from a source. Pass a table or JSON lines, with "
-            "--use SOURCE --use TARGET."
+            "--variable SOURCE --variable TARGET."
         )
     with quiet_transformers():
         tokenizer = _tokenizer(sources)

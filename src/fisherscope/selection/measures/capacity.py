@@ -65,7 +65,7 @@ def measure_capacity(posterior: Posterior, parameters: int) -> Capacity:
             n=tuple(map(int, sizes)),
             effective_dimension=tuple(r.value for r in readings),
             resolved=tuple(round(r.resolved) for r in readings),
-            gamma=tuple(gammas),
+            mackay_gamma=tuple(gammas),
         ),
         forecast=tuple(
             Forecast(times, times * rows, later, errors[0] - later)
