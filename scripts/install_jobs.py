@@ -101,7 +101,8 @@ def huggingface() -> None:
 
 def parquet() -> None:
     TABLE.to_parquet("table.parquet")
-    assert _command("report table.parquet --target y --models linear")["rows"] == len(TABLE)
+    found = _command("report table.parquet --target y --models linear")
+    assert found["rows_used"] == len(TABLE), found
 
 
 def pennylane() -> None:
