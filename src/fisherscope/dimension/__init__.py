@@ -1,1 +1,1 @@
-"""Berezniuk, Figalli, Ghigliazza and Musaelian (2020): effective dimension and description length."""
+"""Berezniuk et al. (2020): effective dimension and description length."""

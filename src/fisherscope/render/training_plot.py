@@ -1,6 +1,7 @@
 """The plot of effective dimension against the training step."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -20,7 +21,12 @@ def dimension_by_step(steps: Sequence[int], sizes: np.ndarray, table: np.ndarray
     for index, n in enumerate(sizes):
         values, lower, upper, resolved = table[:, :, index]
         ink, known = colour(index), np.isfinite(upper)
-        style = {"color": ink, "marker": marker, "ms": 3, "ls": "-" if known.all() else ":"}
+        style: dict[str, Any] = {
+            "color": ink,
+            "marker": marker,
+            "ms": 3,
+            "ls": "-" if known.all() else ":",
+        }
         left.plot(steps, values, label=f"n = {size(n)}", **style)
         right.plot(steps, resolved, **style)
         if (upper > lower)[known].any():

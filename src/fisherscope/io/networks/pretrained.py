@@ -78,7 +78,7 @@ def _whole_model(
         kind = kind or (config.get("architectures") or [None])[0]
         if kind is None:
             raise FileError(f"The config.json of {name} names no architecture. {_IN_PYTHON}")
-        builder = getattr(transformers, kind, None)
+        builder: Any = getattr(transformers, kind, None)
         if kind not in _TASKS.values() and not _is_model(builder, transformers):
             raise UnsupportedError(
                 f"{name} is a {kind}, which is not part of the installed transformers, and remote "
