@@ -15,7 +15,7 @@ from fisherscope.fisher import fisher_side, gram_side, many_draws
 from fisherscope.fisher.autograd import plan
 from fisherscope.fisher.blocks import base, outer
 from fisherscope.fisher.jacobian import output_jacobians
-from fisherscope.numerics.symmetric import descending_eigenvalues
+from fisherscope.numerics import symmetric
 from tests.fisher.architectures import ARCHITECTURES
 from tests.fisher.oracle import (
     assert_both_sides,
@@ -164,10 +164,14 @@ def test_output_jacobians_are_those_of_the_outputs():
     torch.testing.assert_close(jacobian @ nn.utils.parameters_to_vector(net.parameters()), outputs)
 
 
-def test_zero_rows_are_packed_away_before_a_large_decomposition():
+@pytest.mark.parametrize("frugal", [False, True])
+def test_zero_rows_are_packed_away_before_a_large_decomposition(frugal, monkeypatch):
+    monkeypatch.setattr(symmetric, "_COPY_BYTES", 0)
     planted = torch.rand(900, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
     planted[::7] = 0
     mirror = normal(900) * (planted > 0)
     reflection = torch.eye(900) - 2 * mirror[:, None] * mirror / (mirror @ mirror)
-    found = descending_eigenvalues(((reflection * planted) @ reflection).tril())
+    found = symmetric.descending_eigenvalues(
+        ((reflection * planted) @ reflection).tril(), frugal=frugal
+    )
     torch.testing.assert_close(found, planted.sort(descending=True)[0], atol=1e-13, rtol=0)

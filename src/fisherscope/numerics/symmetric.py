@@ -6,9 +6,10 @@ import scipy.linalg
 import torch
 from torch import Tensor
 
-# Below this side, torch's own kernels win by having no hand-over between thread pools.
+# From this side, looking for zero rows costs little beside the decomposition.
 _LARGE = 768
 _STRIP = 512
+_COPY_BYTES = 2**28
 
 
 def add_row_products(lower: Tensor, rows: Tensor) -> None:
@@ -43,16 +44,18 @@ def mirrored(lower: Tensor) -> Tensor:
     return lower
 
 
-def descending_eigenvalues(lower: Tensor) -> Tensor:
-    """Return the eigenvalues of semi-definite matrices (..., side, side), which it may destroy."""
+def descending_eigenvalues(lower: Tensor, *, frugal: bool = False) -> Tensor:
+    """Return the eigenvalues of semi-definite matrices (..., side, side), which it may destroy.
+
+    torch's solver is the faster, but takes a copy. If `frugal`, a large matrix gets none.
+    """
     side = lower.shape[-1]
     if side < _LARGE:
         return _small_eigenvalues(lower).flip(-1)
     if lower.ndim > 2:
         return torch.stack([descending_eigenvalues(matrix) for matrix in lower])
     lower = _without_zero_rows(lower.contiguous())
-    if lower.is_cpu and len(lower):
-        # LAPACK works in place on the transpose, where torch would take a copy.
+    if frugal and lower.is_cpu and lower.nbytes > _COPY_BYTES:
         found = scipy.linalg.eigvalsh(
             lower.numpy().T, lower=False, overwrite_a=True, check_finite=False, driver="evd"
         )

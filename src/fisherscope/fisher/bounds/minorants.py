@@ -102,7 +102,7 @@ def kept_rows(passes: Passes, diagonal: Diagonals, rank: int) -> tuple[Tensor, T
         missed = (lower.diagonal() - diagonal.rows[chosen]).abs().sum()
         if passes.source.streamed and missed > 1e-2 * lower.trace():
             raise InputError("The DataLoader's order changes between passes. Turn off shuffling.")
-        found.append(descending_eigenvalues(lower))
+        found.append(descending_eigenvalues(lower, frugal=True))
         del lower
     return found[0], torch.cat([*found[1:], lengths[starts[-1] + rank :]])
 
@@ -131,7 +131,8 @@ def compression(passes: Passes, diagonal: Diagonals, rank: int) -> tuple[Tensor,
         sides.append((left, right))
         side += len(rows) * len(columns)
     lower = passes.over_rows("compression", partial(_accumulate_compression, sides, side))["matrix"]
-    return descending_eigenvalues(lower.to(remainder).div_(source.observations)), remainder
+    lower = lower.to(remainder).div_(source.observations)
+    return descending_eigenvalues(lower, frugal=True), remainder
 
 
 def _rectangle(entries: Tensor, most: int) -> tuple[Tensor, Tensor]:
