@@ -95,6 +95,7 @@ class Dirichlet(Conjugate):
 
     @property
     def effective_sample_size(self) -> Any:
+        """A = Σa: the observations that the prior and the data together are worth."""
         return self._origin.restore(self._values["concentration"].sum(-1))
 
     @property
@@ -141,6 +142,7 @@ class GaussianMean(Conjugate):
 
     @property
     def effective_sample_size(self) -> Any:
+        """`count`: the observations that the prior and the data together are worth."""
         return self.count
 
     def _updated(self, data: Tensor, *parameters: Tensor) -> tuple[Tensor, ...]:
@@ -180,6 +182,7 @@ class NormalGamma(Conjugate):
 
     @property
     def effective_sample_size(self) -> Any:
+        """`count`: the observations that the prior and the data together are worth."""
         return self.count
 
     def _updated(self, data: Tensor, *parameters: Tensor) -> tuple[Tensor, ...]:
@@ -219,6 +222,7 @@ class GammaPoisson(Conjugate):
 
     @property
     def effective_sample_size(self) -> Any:
+        """`rate`: the observations that the prior and the data together are worth."""
         return self.rate
 
     def _updated(self, data: Tensor, *parameters: Tensor) -> tuple[Tensor, ...]:

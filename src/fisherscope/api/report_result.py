@@ -20,8 +20,28 @@ if TYPE_CHECKING:
 class Report(Findings, Result):
     """A model-selection report. `report["linear"]` is one candidate's findings.
 
-    Its fields are those of `to_dict()`. The main ones are `recommended`, `recommendation`,
-    `models`, `rows_used`, `left_out` and `warnings`.
+    Attributes:
+        recommendation: The decision, in one sentence.
+        best: The candidate with the lowest cross-validated log loss.
+        indistinguishable: All within one paired standard error of the best, or one nat over all
+            rows, simplest first.
+        recommended: The simplest of those.
+        models: Each candidate's findings.
+        target: The column that is predicted.
+        family: "categorical", "gaussian" or "poisson".
+        family_reason: Why it was chosen.
+        classes: Each class's number of rows; empty unless the family is categorical.
+        rows_used: The number of rows that were fitted.
+        rows_dropped: The number that were not.
+        dropped: The number of rows dropped for each reason.
+        predictors: The columns that predict.
+        left_out: The other columns, with the reasons.
+        folds: How the rows were split, in words.
+        delta: Of the δ-errors and excess errors.
+        half_width: The 95% half-width that each coefficient's `rows_needed` aims for.
+        seed: Of every random choice.
+        notes: How the table was read and prepared.
+        warnings: What to know before relying on the numbers.
     """
 
     def __getitem__(self, name: str) -> ModelFindings:

@@ -127,20 +127,7 @@ class ModelFindings:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Findings:
-    """A whole report.
-
-    Attributes:
-        classes: Each class's number of rows; empty unless the family is categorical.
-        dropped: The number of rows dropped for each reason.
-        left_out: The columns that are not predictors, with the reasons.
-        folds: How the rows were split, in words.
-        best: The candidate with the lowest cross-validated log loss.
-        recommended: The simplest of those that cannot be told apart from it.
-        indistinguishable: All within one paired standard error of the best, or one nat over all
-            rows, simplest first.
-        recommendation: The decision, in one sentence.
-        half_width: The 95% half-width that `rows_needed` aims for.
-    """
+    """A whole report. The public `Report` describes its fields."""
 
     target: str
     family: str
