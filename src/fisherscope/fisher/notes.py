@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch import Tensor
 
+from fisherscope.core.phrases import first_few
 from fisherscope.execution.runner import Sums
 
 ROUTES = ("layer-wise", "vmap", "loop", "columns")
-_NAMED = 6
 
 
 def noted(
@@ -41,9 +41,8 @@ def warnings_of(notes: Sums, names: Sequence[str]) -> list[str]:
     warnings = sorted(_flags(notes, "warning"))
     unused = [name for name, used in zip(names, notes["used"].tolist(), strict=True) if not used]
     if unused:
-        more = f" and {len(unused) - _NAMED} more" if len(unused) > _NAMED else ""
         warnings.append(
-            f"These parameters affect no output here, and still count in d: "
-            f"{', '.join(unused[:_NAMED])}{more}. Freeze them, or choose others with params=."
+            "These parameters affect no output here, and still count in d: "
+            f"{first_few(unused, 6)}. Freeze them, or choose others with params=."
         )
     return warnings

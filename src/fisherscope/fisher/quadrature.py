@@ -11,7 +11,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import scipy.special
 import torch
 from torch import Tensor
 
@@ -26,6 +25,7 @@ from fisherscope.fisher.engine import Engine
 from fisherscope.fisher.passes import Passes
 from fisherscope.fisher.products import add_products, fisher_products
 from fisherscope.numerics.lanczos import Lanczos
+from fisherscope.numerics.replicates import student_factor
 
 # A Jacobian smaller than this is kept between steps.
 _KEEP_BYTES = 2**29
@@ -127,7 +127,7 @@ def _ends(
     lowers: np.ndarray, uppers: np.ndarray, guaranteed: tuple[float, float]
 ) -> tuple[float, float]:
     """Widen each rule's mean by Student's t, and intersect with what is guaranteed."""
-    reach = scipy.special.stdtrit(len(lowers) - 1, 0.975) / math.sqrt(len(lowers))
+    reach = student_factor(len(lowers)) / math.sqrt(len(lowers))
     lower = max(guaranteed[0], float(lowers.mean() - reach * lowers.std(ddof=1)))
     upper = min(guaranteed[1], float(uppers.mean() + reach * uppers.std(ddof=1)))
     # An empty intersection shows that these probes were among the unlucky 5%.

@@ -66,7 +66,7 @@ class Likelihood:
             self._counts = self._tallied(observed)
             self._lengths = self._from_classes
         elif law is not None:
-            self.discrete = bool(law.support.is_discrete)
+            self.discrete = law.support is not None and bool(law.support.is_discrete)
             self._lengths = self._from_distributions
         else:
             self._lengths = self._from_outputs

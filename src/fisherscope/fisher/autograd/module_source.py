@@ -16,7 +16,7 @@ from fisherscope.fisher.autograd.branches import linearized_as_if_alone
 from fisherscope.fisher.autograd.draws import MappedDraws
 from fisherscope.fisher.autograd.linearize import Linearization
 from fisherscope.fisher.autograd.measurement import Measurement
-from fisherscope.fisher.autograd.pieces import cut, even_share
+from fisherscope.fisher.autograd.pieces import cut
 from fisherscope.fisher.autograd.plan import planned
 from fisherscope.fisher.autograd.survey import surveyed
 from fisherscope.fisher.blocks import matrix_shape
@@ -26,6 +26,7 @@ from fisherscope.models.batch import Batch
 from fisherscope.models.inputs import Inputs
 from fisherscope.models.readout import Readout
 from fisherscope.models.session import TorchModel
+from fisherscope.numerics.partition import even_share
 
 # A larger model keeps the processor busy with one draw at a time.
 _BATCHED_PARAMETERS, _BATCHED_ROWS = 1024, 64

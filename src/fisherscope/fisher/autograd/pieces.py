@@ -7,11 +7,7 @@ from torch import Tensor
 
 from fisherscope.fisher.source import Piece
 from fisherscope.models.batch import Batch
-
-
-def even_share(total: int, most: int) -> int:
-    """Return the size of the fewest equal parts, each at most `most`, that cover `total`."""
-    return -(-total // -(-total // max(1, most)))
+from fisherscope.numerics.partition import even_share
 
 
 def cut(
@@ -35,7 +31,7 @@ def cut(
     runs = -(-counts * per_position // run)
     ends = runs.cumsum(dim=0)
     total = int(ends[-1])
-    size = even_share(max(total, 1), size)
+    size = even_share(total, size)
     for start in range(0, total, size):
         numbers = torch.arange(start, min(total, start + size))
         members = torch.searchsorted(ends, numbers, right=True)

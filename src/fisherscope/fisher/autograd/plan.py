@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from fisherscope.fisher.autograd.inspection import Trace
-from fisherscope.fisher.autograd.pieces import even_share
 from fisherscope.fisher.autograd.survey import Survey
 from fisherscope.fisher.engine import DENSE_ENTRIES
+from fisherscope.numerics.partition import even_share
 
 # Fixed, so that free memory never changes how sums are rounded.
 _PIECE_BYTES, _PIECE_INPUTS, _PIECE_ROWS = 2**29, 4096, 128
