@@ -8,6 +8,7 @@ It takes a few minutes on two cores. `--quick` uses 64 plain draws, which give n
 """
 
 import sys
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -21,14 +22,14 @@ X = np.random.default_rng(0).standard_normal((100, 4))
 EFFORT = {"method": "plain", "budget": 64} if "--quick" in sys.argv else {"tolerance": 0.02}
 
 
-def measure(hidden, n):
+def measure(hidden: int, n: Any) -> Any:
     net = torch.nn.Sequential(
         torch.nn.Linear(4, hidden), torch.nn.Tanh(), torch.nn.Linear(hidden, 5)
     ).double()
     return fs.effective_dimension(net, X, n=n, family="categorical", domain=fs.Box(-1, 1), **EFFORT)
 
 
-def draw(axes, x, value, lower, upper):
+def draw(axes: plt.Axes, x: Any, value: Any, lower: Any, upper: Any) -> None:
     bars = [value - lower, np.where(np.isfinite(upper), upper - value, 0)]
     axes.errorbar(x, value, bars, fmt=".-", capsize=3, label="effective dimension")
 

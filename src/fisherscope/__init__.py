@@ -12,26 +12,30 @@ if TYPE_CHECKING:
     from fisherscope import families as families
     from fisherscope import posteriors as posteriors
     from fisherscope import qiskit as qiskit
-    from fisherscope.api.complexity import complexity as complexity
-    from fisherscope.api.complexity import exact_complexity as exact_complexity
-    from fisherscope.api.complexity import multinomial_complexity as multinomial_complexity
-    from fisherscope.api.description_length import description_length as description_length
-    from fisherscope.api.dimension import compare as compare
-    from fisherscope.api.dimension import effective_dimension as effective_dimension
-    from fisherscope.api.dimension import fisher_spectrum as fisher_spectrum
-    from fisherscope.api.divergence import delta_coordinates as delta_coordinates
-    from fisherscope.api.divergence import divergence as divergence
-    from fisherscope.api.ensemble import Ensemble as Ensemble
-    from fisherscope.api.estimate import delta_estimate as delta_estimate
-    from fisherscope.api.estimate import generalization_error as generalization_error
-    from fisherscope.api.learning_rules import boltzmann_rule as boltzmann_rule
-    from fisherscope.api.learning_rules import reinforcement_rule as reinforcement_rule
-    from fisherscope.api.loss import DeltaLoss as DeltaLoss
-    from fisherscope.api.projection import project as project
+    from fisherscope.api.descriptions.complexity import complexity as complexity
+    from fisherscope.api.descriptions.complexity import exact_complexity as exact_complexity
+    from fisherscope.api.descriptions.complexity import (
+        multinomial_complexity as multinomial_complexity,
+    )
+    from fisherscope.api.descriptions.description_length import (
+        description_length as description_length,
+    )
+    from fisherscope.api.dimensions.dimension import compare as compare
+    from fisherscope.api.dimensions.dimension import effective_dimension as effective_dimension
+    from fisherscope.api.dimensions.dimension import fisher_spectrum as fisher_spectrum
+    from fisherscope.api.dimensions.spectrum import load as load
+    from fisherscope.api.dimensions.tracker import Tracker as Tracker
+    from fisherscope.api.estimates.divergence import delta_coordinates as delta_coordinates
+    from fisherscope.api.estimates.divergence import divergence as divergence
+    from fisherscope.api.estimates.estimate import delta_estimate as delta_estimate
+    from fisherscope.api.estimates.estimate import generalization_error as generalization_error
+    from fisherscope.api.learning.learning_rules import boltzmann_rule as boltzmann_rule
+    from fisherscope.api.learning.learning_rules import reinforcement_rule as reinforcement_rule
+    from fisherscope.api.learning.loss import DeltaLoss as DeltaLoss
+    from fisherscope.api.learning.projection import project as project
+    from fisherscope.api.learning.risk import risk as risk
+    from fisherscope.api.posteriors.ensemble import Ensemble as Ensemble
     from fisherscope.api.report import report as report
-    from fisherscope.api.risk import risk as risk
-    from fisherscope.api.spectrum import load as load
-    from fisherscope.api.tracker import Tracker as Tracker
     from fisherscope.core.errors import FisherscopeError as FisherscopeError
     from fisherscope.domains.ball import Ball as Ball
     from fisherscope.domains.box import Box as Box
@@ -41,29 +45,29 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _HOMES = {
-    "effective_dimension": "api.dimension",
-    "fisher_spectrum": "api.dimension",
-    "compare": "api.dimension",
-    "load": "api.spectrum",
-    "Tracker": "api.tracker",
+    "effective_dimension": "api.dimensions.dimension",
+    "fisher_spectrum": "api.dimensions.dimension",
+    "compare": "api.dimensions.dimension",
+    "load": "api.dimensions.spectrum",
+    "Tracker": "api.dimensions.tracker",
     "FunctionModel": "models.function",
     "Box": "domains.box",
     "Ball": "domains.ball",
     "Draws": "domains.draws",
-    "complexity": "api.complexity",
-    "multinomial_complexity": "api.complexity",
-    "exact_complexity": "api.complexity",
-    "description_length": "api.description_length",
-    "divergence": "api.divergence",
-    "delta_coordinates": "api.divergence",
-    "DeltaLoss": "api.loss",
-    "Ensemble": "api.ensemble",
-    "delta_estimate": "api.estimate",
-    "generalization_error": "api.estimate",
-    "project": "api.projection",
-    "risk": "api.risk",
-    "boltzmann_rule": "api.learning_rules",
-    "reinforcement_rule": "api.learning_rules",
+    "complexity": "api.descriptions.complexity",
+    "multinomial_complexity": "api.descriptions.complexity",
+    "exact_complexity": "api.descriptions.complexity",
+    "description_length": "api.descriptions.description_length",
+    "divergence": "api.estimates.divergence",
+    "delta_coordinates": "api.estimates.divergence",
+    "DeltaLoss": "api.learning.loss",
+    "Ensemble": "api.posteriors.ensemble",
+    "delta_estimate": "api.estimates.estimate",
+    "generalization_error": "api.estimates.estimate",
+    "project": "api.learning.projection",
+    "risk": "api.learning.risk",
+    "boltzmann_rule": "api.learning.learning_rules",
+    "reinforcement_rule": "api.learning.learning_rules",
     "report": "api.report",
     "FisherscopeError": "core.errors",
 }

@@ -1,8 +1,8 @@
 """Posteriors in closed form, for `delta_estimate`, `generalization_error`, `project` and `risk`."""
 
-from fisherscope.api.conjugate import Dirichlet, GammaPoisson, GaussianMean, NormalGamma
-from fisherscope.api.laplace import Laplace
-from fisherscope.api.regression import LinearRegression
+from fisherscope.api.posteriors.conjugate import Dirichlet, GammaPoisson, GaussianMean, NormalGamma
+from fisherscope.api.posteriors.laplace import Laplace
+from fisherscope.api.posteriors.regression import LinearRegression
 
 __all__ = [
     "Dirichlet",

@@ -14,7 +14,7 @@ from scipy.special import logsumexp
 
 from fisherscope.adapters.qiskit.networks import translate
 from fisherscope.adapters.qiskit.outputs import SampleError, is_circuit, monte_carlo, random_source
-from fisherscope.api.dimension import effective_dimension
+from fisherscope.api.dimensions.dimension import effective_dimension
 from fisherscope.core.arguments import whole_number
 from fisherscope.core.errors import InputError, UnsupportedError
 from fisherscope.dimension.formula import log_cube_counts

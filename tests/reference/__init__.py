@@ -14,6 +14,8 @@ def _decoded(value):
 
 def cases(kind):
     """Return the (inputs, expected) pairs of one kind."""
-    found = [(case["inputs"], _decoded(case["expected"])) for case in _CASES if case["kind"] == kind]
+    found = [
+        (case["inputs"], _decoded(case["expected"])) for case in _CASES if case["kind"] == kind
+    ]
     assert found, kind
     return found

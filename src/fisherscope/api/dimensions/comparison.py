@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from fisherscope.api.dimension_result import EffectiveDimension
+from fisherscope.api.dimensions.dimension_result import EffectiveDimension
 from fisherscope.api.result import Result
 from fisherscope.dimension.scales import Scale
 from fisherscope.render.summary import Summary

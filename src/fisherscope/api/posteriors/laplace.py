@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader, SequentialSampler
 
 from fisherscope.adapters.adapted import Adapted, adapt
 from fisherscope.adapters.fitted import Fitted
-from fisherscope.api.laplace_outputs import output_posterior, outputs_of, unit_family
+from fisherscope.api.posteriors.laplace_outputs import output_posterior, outputs_of, unit_family
 from fisherscope.api.prepare import prepare
 from fisherscope.core.arguments import whole_number
 from fisherscope.core.errors import InputError, TooLargeError, UnsupportedError

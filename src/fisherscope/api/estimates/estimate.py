@@ -4,9 +4,9 @@ from typing import Any
 
 from torch import Tensor
 
-from fisherscope.api.error_result import GeneralizationError, Split
-from fisherscope.api.estimate_result import Estimate
-from fisherscope.api.predictions import (
+from fisherscope.api.estimates.error_result import GeneralizationError, Split
+from fisherscope.api.estimates.estimate_result import Estimate
+from fisherscope.api.estimates.predictions import (
     as_posterior,
     as_prediction,
     check_comparable,

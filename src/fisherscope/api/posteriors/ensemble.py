@@ -6,8 +6,8 @@ from typing import Any
 from torch import Tensor
 
 from fisherscope.adapters.arviz import arviz_draws
-from fisherscope.api.draws import draws_posterior, law_posterior, scalar_family
-from fisherscope.api.model_outputs import origin_of_inputs, stacked_predictions
+from fisherscope.api.estimates.model_outputs import origin_of_inputs, stacked_predictions
+from fisherscope.api.posteriors.draws import draws_posterior, law_posterior, scalar_family
 from fisherscope.generalization.posterior import Measure, Posterior
 from fisherscope.render.progress import showing_progress
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fisherscope.api.dimension_result import EffectiveDimension
+from fisherscope.api.dimensions.dimension_result import EffectiveDimension
 from fisherscope.api.result import Result
 from fisherscope.core.errors import InputError
 from fisherscope.core.spectra import Layer

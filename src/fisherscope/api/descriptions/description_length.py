@@ -10,16 +10,21 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
-from fisherscope.api.complexity import approximation, summed
-from fisherscope.api.description_result import UNITS, DescriptionLengths, Length, doubts_about_order
-from fisherscope.api.job import Job
-from fisherscope.api.volumes import (
+from fisherscope.api.descriptions.complexity import approximation, summed
+from fisherscope.api.descriptions.description_result import (
+    UNITS,
+    DescriptionLengths,
+    Length,
+    doubts_about_order,
+)
+from fisherscope.api.descriptions.volumes import (
     gaussian_family,
     measured_volume,
     noise_limits,
     precise_engine,
     volume_job,
 )
+from fisherscope.api.dimensions.job import Job
 from fisherscope.core.arguments import one_of
 from fisherscope.core.errors import FisherscopeError, InputError
 from fisherscope.dimension.description.extent import Extent

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fisherscope.api.experiments import CountExperiment, Experiment, experiment
-from fisherscope.api.predictions import as_prediction, check_comparable, check_normalised
-from fisherscope.api.risk_result import Risk, Trials, shaped_like
+from fisherscope.api.estimates.predictions import as_prediction, check_comparable, check_normalised
+from fisherscope.api.learning.experiments import CountExperiment, Experiment, experiment
+from fisherscope.api.learning.risk_result import Risk, Trials, shaped_like
 from fisherscope.api.switches import switch
 from fisherscope.core.arguments import real_number, whole_number
 from fisherscope.core.errors import InputError

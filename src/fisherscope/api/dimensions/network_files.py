@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from fisherscope.api.dimension_result import EffectiveDimension, build_result
-from fisherscope.api.job import Job
-from fisherscope.api.layers import Layers, layer_table
+from fisherscope.api.dimensions.dimension_result import EffectiveDimension, build_result
+from fisherscope.api.dimensions.job import Job
+from fisherscope.api.dimensions.layers import Layers, layer_table
 from fisherscope.api.prepare import prepare
 from fisherscope.core import strict_json
 from fisherscope.core.arguments import whole_number

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fisherscope.api.dimension import effective_dimension
-from fisherscope.api.dimension_result import EffectiveDimension
+from fisherscope.api.dimensions.dimension import effective_dimension
+from fisherscope.api.dimensions.dimension_result import EffectiveDimension
 from fisherscope.api.result import Result
 from fisherscope.api.switches import switch
 from fisherscope.core.arguments import one_of, whole_number

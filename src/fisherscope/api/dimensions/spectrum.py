@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fisherscope.api.dimension_result import EffectiveDimension, build_result
-from fisherscope.api.layers import Layers, layer_table
+from fisherscope.api.dimensions.dimension_result import EffectiveDimension, build_result
+from fisherscope.api.dimensions.layers import Layers, layer_table
 from fisherscope.api.result import Result
 from fisherscope.core.errors import InputError
 from fisherscope.core.survey import Sample, Setting

@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from torch import nn
 
-from fisherscope.api.error_result import GeneralizationError
-from fisherscope.api.estimate import error_split
-from fisherscope.api.estimate_result import Estimate
-from fisherscope.api.flat_families import Search, named_projection
-from fisherscope.api.model_outputs import Predictor
-from fisherscope.api.predictions import as_posterior, check_comparable
+from fisherscope.api.estimates.error_result import GeneralizationError
+from fisherscope.api.estimates.estimate import error_split
+from fisherscope.api.estimates.estimate_result import Estimate
+from fisherscope.api.estimates.model_outputs import Predictor
+from fisherscope.api.estimates.predictions import as_posterior, check_comparable
+from fisherscope.api.learning.flat_families import Search, named_projection
 from fisherscope.api.result import Result
 from fisherscope.core.arguments import real_number, whole_number
 from fisherscope.core.errors import InputError, UnsupportedError

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from scipy import special
 
-from fisherscope.api.conjugate import Conjugate, Dirichlet
-from fisherscope.api.ensemble import Ensemble
-from fisherscope.api.regression import LinearRegression
+from fisherscope.api.posteriors.conjugate import Conjugate, Dirichlet
+from fisherscope.api.posteriors.ensemble import Ensemble
+from fisherscope.api.posteriors.regression import LinearRegression
 from fisherscope.core.errors import InputError
 from fisherscope.generalization.draws.measure_draws import MeasureDraws
 from fisherscope.generalization.posterior import Posterior

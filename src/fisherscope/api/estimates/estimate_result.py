@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from fisherscope.adapters.distributions import exported
-from fisherscope.api.density import Density
+from fisherscope.api.estimates.density import Density
 from fisherscope.api.result import Result
 from fisherscope.divergences import integrals
 from fisherscope.divergences.finite import Finite

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from fisherscope.adapters.arviz import netcdf_draws
-from fisherscope.api.draws import scalar_family
-from fisherscope.api.ensemble import Ensemble
-from fisherscope.api.error_result import GeneralizationError
-from fisherscope.api.estimate import delta_estimate, error_split
-from fisherscope.api.estimate_result import Estimate
-from fisherscope.api.predictions import as_prediction, check_comparable, check_normalised
+from fisherscope.api.estimates.error_result import GeneralizationError
+from fisherscope.api.estimates.estimate import delta_estimate, error_split
+from fisherscope.api.estimates.estimate_result import Estimate
+from fisherscope.api.estimates.predictions import as_prediction, check_comparable, check_normalised
+from fisherscope.api.posteriors.draws import scalar_family
+from fisherscope.api.posteriors.ensemble import Ensemble
 from fisherscope.api.result import Result
 from fisherscope.core.errors import InputError
 from fisherscope.divergences.outputs import USES_LAST_AXIS

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from fisherscope.api.complexity_result import outward
+from fisherscope.api.descriptions.complexity_result import outward
 from fisherscope.api.result import Result
 from fisherscope.dimension.description.rissanen import settling_size
 from fisherscope.render.summary import Summary, number

@@ -16,7 +16,7 @@ from fisherscope.render.summary import Summary, number
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from fisherscope.api.spectrum import Spectrum
+    from fisherscope.api.dimensions.spectrum import Spectrum
     from fisherscope.render.dimension_plots import Curve
 
 

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from fisherscope.api.complexity_result import Complexity, shaped
-from fisherscope.api.job import Job
-from fisherscope.api.volumes import (
+from fisherscope.api.descriptions.complexity_result import Complexity, shaped
+from fisherscope.api.descriptions.volumes import (
     Measured,
     checked_domain,
     gaussian_family,
@@ -17,6 +16,7 @@ from fisherscope.api.volumes import (
     precise_engine,
     volume_job,
 )
+from fisherscope.api.dimensions.job import Job
 from fisherscope.core.arguments import whole_number
 from fisherscope.core.errors import InputError, UnsupportedError
 from fisherscope.dimension.description import rissanen

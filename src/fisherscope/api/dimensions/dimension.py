@@ -6,11 +6,11 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from fisherscope.api.comparison import Comparison
-from fisherscope.api.dimension_result import EffectiveDimension, build_result
-from fisherscope.api.job import Job
+from fisherscope.api.dimensions.comparison import Comparison
+from fisherscope.api.dimensions.dimension_result import EffectiveDimension, build_result
+from fisherscope.api.dimensions.job import Job
+from fisherscope.api.dimensions.spectrum import Spectrum
 from fisherscope.api.prepare import prepare
-from fisherscope.api.spectrum import Spectrum
 from fisherscope.core.arguments import one_of
 from fisherscope.core.errors import FisherscopeError, InputError
 from fisherscope.dimension.scales import Scale

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from fisherscope.api.spectrum import Spectrum
+from fisherscope.api.dimensions.spectrum import Spectrum
 from fisherscope.core.arguments import one_of, real_number, whole_number
 from fisherscope.core.errors import InputError
 from fisherscope.core.seeds import generator

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from fisherscope.api.job import Job
+from fisherscope.api.dimensions.job import Job
 from fisherscope.api.prepare import prepare
 from fisherscope.core.arguments import real_number
 from fisherscope.core.errors import FisherscopeError, InputError, TooLargeError, UnsupportedError

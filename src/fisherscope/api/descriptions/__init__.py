@@ -1,0 +1,1 @@
+"""Complexity and description length."""

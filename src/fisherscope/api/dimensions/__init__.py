@@ -1,0 +1,1 @@
+"""The effective dimension, its spectra, and their results."""

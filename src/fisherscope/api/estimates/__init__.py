@@ -1,0 +1,1 @@
+"""The δ-divergence, the δ-estimate and its error."""

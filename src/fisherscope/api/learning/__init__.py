@@ -1,0 +1,1 @@
+"""Learning by the δ-divergence: projections, losses, rules and their risk."""

@@ -1,0 +1,1 @@
+"""Posteriors: given as draws, in closed form, or by Laplace's approximation."""
