@@ -12,6 +12,7 @@ test: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/mkdocs build --strict
 	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses 2
 
 # The tests, with each dependency at the lowest version that pyproject.toml allows.
