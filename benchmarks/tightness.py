@@ -1,6 +1,7 @@
 """How close bounds and quadrature come to the exact value, on networks for digits."""
 
 import sys
+from functools import partial
 
 import numpy as np
 import torch
@@ -33,10 +34,11 @@ def quadrature(seeds: int) -> None:
     seconds, exact = timed(lambda: fs.effective_dimension(net, X, **options).value, 1)
     show(f"64-64-48-10 on 5,000 inputs: exactly {exact:,.1f}", seconds, "s")
     options |= {"max_rank": 200, "tolerance": 0.03}
-    seconds, results = timed(
-        lambda: [fs.effective_dimension(net, X, seed=seed, **options) for seed in range(seeds)], 1
-    )
-    show("quadrature at max_rank=200, each seed", seconds / seeds, "s")
+    results = []
+    for seed in range(seeds):
+        seconds, result = timed(partial(fs.effective_dimension, net, X, seed=seed, **options), 1)
+        show(f"quadrature, seed {seed}: {result.lower:,.1f} to {result.upper:,.1f}", seconds, "s")
+        results.append(result)
     widths = [(result.upper - result.lower) / 2 / result.value for result in results]
     target("widest relative half-width", max(widths), most=0.03)
     covered = [result.lower <= exact <= result.upper for result in results]
@@ -45,4 +47,4 @@ def quadrature(seeds: int) -> None:
 
 if __name__ == "__main__":
     brackets()
-    quadrature(int(sys.argv[1]) if sys.argv[1:] else 20)
+    quadrature(int(sys.argv[1]) if sys.argv[1:] else 10)

@@ -1,7 +1,8 @@
 """A 95% interval for log det(I + cF) from products with F alone.
 
-With P the EKFAC approximation to A = I + cF, log det A = log det P + tr log(P^-½ A P^-½). Random
-sign probes estimate the trace, and Lanczos quadrature brackets each probe's value.
+With P a power of the EKFAC approximation to A = I + cF,
+log det A = log det P + tr log(P^-½ A P^-½). Random sign probes estimate the trace, and Lanczos
+quadrature brackets each probe's value.
 """
 
 import itertools
@@ -31,6 +32,8 @@ from fisherscope.numerics.replicates import student_factor
 _KEEP_BYTES = 2**29
 # Where the quadrature gives up, if no time limit ends it first.
 _MOST_STEPS, _MOST_PROBES = 2000, 256
+# EKFAC overstates the small eigenvalues. At its full power the lower rule closes in more slowly.
+_POWER = 0.75
 
 
 class LogDetInterval(NamedTuple):
@@ -78,8 +81,8 @@ def log_det_interval(
     )
     passes = Passes(engine, None, runner or Runner(), f"scale {scale!r}: ")
     diagonal = diagonals(passes, engine.max_rank)
-    inverse = 1 / (1 + scale * diagonal.columns)
-    known, shrink = float((scale * diagonal.columns).log1p().sum()), inverse.sqrt()
+    logs = _POWER * (scale * diagonal.columns).log1p()
+    known, inverse, shrink = float(logs.sum()), (-logs).exp(), (logs / -2).exp()
     fisher = _kept_products(passes) if keep else _streamed_products(passes)
 
     def multiply(vectors: Tensor) -> Tensor:
@@ -114,7 +117,7 @@ def log_det_interval(
                     break
                 if lanczos.steps >= _MOST_STEPS:
                     return interval
-                check = min(_MOST_STEPS, math.ceil(1.2 * lanczos.steps))
+                check = min(_MOST_STEPS, math.ceil(1.1 * lanczos.steps))
             lowers, uppers, steps = (
                 np.append(lowers, lower),
                 np.append(uppers, upper),

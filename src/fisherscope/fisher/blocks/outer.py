@@ -62,8 +62,8 @@ class Outer(Block):
         g, a = self.gradients.double(), self.activations.double().flatten(0, 1)
         pulled = []
         for chunk in weights.unflatten(1, (self.inputs, self.rows)).split(self._chunk()):
-            summed = chunk.transpose(0, 1).contiguous()[:, None] @ g.transpose(1, 2)
-            summed = summed.reshape(len(a), -1)
+            summed = chunk.transpose(0, 1).contiguous() @ g.flatten(2)
+            summed = summed.unflatten(2, g.shape[2:]).transpose(1, 2).reshape(len(a), -1)
             matrices = (summed.T @ a).unflatten(0, (len(chunk), -1))
             pulled.append((matrices.mT if self.transposed else matrices).flatten(1))
         return torch.cat(pulled)
