@@ -134,4 +134,7 @@ def onto(values: Tensor, basis: Tensor | None) -> Tensor:
     """Project the last axis on a matrix's columns, or keep some of its indices."""
     if basis is None:
         return values
-    return values @ basis if basis.is_floating_point() else values[..., basis]
+    if not basis.is_floating_point():
+        return values[..., basis]
+    # As one matrix: torch would treat a transposed batch as many products with a vector.
+    return (values.flatten(0, -2) @ basis).unflatten(0, values.shape[:-1])
