@@ -45,7 +45,8 @@ class NetworkFiles:
         with ExitStack() as stack:
             if is_script:
                 _refuse("is for a PEFT adapter", base=self.base)
-                model, sources = stack.enter_context(built(Path(script), factory)), []
+                model = stack.enter_context(built(Path(script), factory))
+                sources: list[Repository] = []
                 if self.weights is not None:
                     load_weights(model, self.weights)
                 else:
