@@ -1,8 +1,11 @@
+import csv
 import json
 
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from safetensors.numpy import save_file
 
 import fisherscope as fs
@@ -48,7 +51,10 @@ def test_tables_and_json_give_their_text_column_or_a_named_pair(tmp_path, suffix
         ("t.txt", " \n\n", "no texts"),
         ("t.json", "[]", "no texts"),
         ("t.jsonl", '"a"\n{"text": ', "Line 2"),
-        ("t.jsonl", json.dumps({"text": [1]}), "Record 1"),
+        ("t.jsonl", json.dumps({"text": [1], "id": 1}), "Record 1"),
+        ("t.csv", "text\n1.5\n2\n", "numbers, not texts"),
+        ("t.csv", "text,y\ngood,1\nwell, no,0\n", "Row 3 has more"),
+        ("t.csv", 'text,y\n"a, b",1\n"open,0\n', "Row 3 cannot be split"),
         ("t.jsonl", json.dumps({"a": "x", "b": "y"}), "--variable. Choose from: a, b"),
     ],
 )
@@ -56,6 +62,77 @@ def test_unusable_texts_are_refused(tmp_path, name, content, message):
     (tmp_path / name).write_text(content)
     with pytest.raises(fs.FisherscopeError, match=message):
         read_texts(tmp_path / name, (), None, [])
+
+
+# Each looks like a gap, a comment, a header, a total or a note to a reader of data tables.
+WORDY = ["good, so good", "NA", "?", "#blessed", "007", "a; b | c", "Text.", "Total", "Source: me"]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "xlsx"])
+@pytest.mark.parametrize("others", [{}, {"label": None}, {"kind": "text"}])
+@pytest.mark.parametrize("name", ["Text", "sentence"])
+def test_a_text_may_be_any_words(tmp_path, suffix, others, name):
+    path, frame = tmp_path / f"t.{suffix}", pd.DataFrame({name: WORDY, **others})
+    if suffix == "xlsx":
+        frame.to_excel(path, index=False)
+    else:
+        frame.to_csv(path, index=False, sep="," if suffix == "csv" else "\t")
+    assert read_texts(path, [name], None, []) == [WORDY]
+    if name == "Text" or not others:
+        assert read_texts(path, (), None, []) == [WORDY]
+
+
+@settings(max_examples=100)
+@given(
+    st.lists(st.text(',;\t"\n ab', max_size=8).map("a{}b".format), min_size=1, max_size=6),
+    st.sampled_from(",;\t"),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    st.sampled_from([[], [["Reviews"]], [["Exported", "today"], []]]),
+)
+def test_what_the_csv_module_writes_is_read_back(tmp_path, texts, delimiter, quoting, titles):
+    with (tmp_path / "t.csv").open("w", newline="") as file:
+        rows = [*titles, ["id", "text"], *enumerate(texts)]
+        csv.writer(file, delimiter=delimiter, quoting=quoting).writerows(rows)
+    assert read_texts(tmp_path / "t.csv", (), None, []) == [texts]
+
+
+@pytest.mark.parametrize("texts", [['"No," she said', "fine"], ['" so', "fine", 'a 5"']])
+def test_a_corpus_that_does_not_quote_keeps_its_quotation_marks(tmp_path, texts):
+    (tmp_path / "t.tsv").write_text("label\ttext\n" + "".join(f"1\t{x}\n" for x in texts))
+    notes = []
+    assert read_texts(tmp_path / "t.tsv", (), None, notes) == [texts]
+    assert "part of the texts" in notes[0]
+
+
+def test_a_table_without_a_header_keeps_its_first_text(tmp_path):
+    texts = ["this is one, in full", "short", "long " * 40_000 + "one"]
+    (tmp_path / "t.csv").write_text("\n".join(texts))
+    (tmp_path / "t.tsv").write_text("".join(f"1\t{text}\n" for text in texts))
+    limit = csv.field_size_limit()
+    assert read_texts(tmp_path / "t.csv", (), None, []) == [texts]
+    assert read_texts(tmp_path / "t.tsv", ["column_2"], None, []) == [texts]
+    assert csv.field_size_limit() == limit
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        TEXTS,
+        {"text": TEXTS},
+        {"text": TEXTS, "label": [0, 1, 0]},
+        {"text": dict(enumerate(TEXTS)), "label": dict(enumerate("aba"))},
+        {"data": [{"Text": text, "label": 0} for text in TEXTS]},
+    ],
+)
+def test_json_is_read_by_rows_or_by_columns(tmp_path, content):
+    (tmp_path / "t.json").write_text(json.dumps(content, indent=2))
+    assert read_texts(tmp_path / "t.json", (), None, []) == [TEXTS]
+
+
+def test_a_parquet_column_of_lists_is_not_taken_for_texts(tmp_path):
+    pd.DataFrame({"text": [["a", "b"], ["c"]]}).to_parquet(tmp_path / "t.parquet")
+    with pytest.raises(fs.FisherscopeError, match=r"Record 1 .* not text"):
+        read_texts(tmp_path / "t.parquet", (), None, [])
 
 
 def test_arrays_become_one_argument_positional_ones_or_keywords(tmp_path):

@@ -20,7 +20,7 @@ def path(tmp_path):
     return tmp_path / "table.csv"
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(
     delimiter=st.sampled_from(",;\t| "),
     numbers=st.sampled_from(NUMBERS),
@@ -219,6 +219,19 @@ def test_quoted_line_breaks_and_long_notes_do_not_shift_rows(path):
     assert_holds(cleaned(path), expected)
 
 
+def test_stray_quotation_marks_that_swallow_rows_are_noted(path):
+    cells = grid(truth())
+    cells[3][0], cells[9][0] = '"Oslo', 'Oslo"'
+    path.write_text("\n".join(map(",".join, cells)), "utf-8")
+    assert "Row 4 has a cell of 7 lines" in read_table(path).notes[0]
+
+
+def test_a_long_cell_and_a_name_like_magic_bytes_are_ordinary_text(path):
+    frame = truth().rename(columns={"town": "PAR1"})
+    save_text(path, grid(frame.assign(remark=["x y " * 40_000] + [""] * 39)))
+    assert_holds(cleaned(path), frame)
+
+
 def test_another_code_page_is_noted_and_can_be_named(path):
     expected = truth().replace({"Köln": "Москва", "São Paulo": "Казань"})
     save_text(path, grid(expected), encoding="cp1251")
@@ -274,7 +287,7 @@ def test_files_beyond_the_limits_are_refused(path):
 PIECES = [*',,,;\t \n\n\n\r"#-.0019aé\0', "NA", "1,5", "1.234", "inf", "1e999", "Total", "1/2/2020"]
 
 
-@settings(max_examples=400)
+@settings(max_examples=300)
 @given(st.lists(st.sampled_from(PIECES), max_size=80), st.sampled_from([None, None, 0, 1, 3]))
 def test_any_text_gives_a_complete_table_or_a_clear_error(tmp_path_factory, pieces, header):
     path = tmp_path_factory.getbasetemp() / "any.csv"

@@ -1,12 +1,15 @@
 import datetime
 import decimal
+import re
+import zipfile
+from contextlib import suppress
 
 import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
 
-from fisherscope.core.errors import FileError, TooLargeError
+from fisherscope.core.errors import FileError, FisherscopeError, TooLargeError
 from fisherscope.io.tables import clean_table, read_table
 from tests.io.tables.samples import assert_holds, cleaned, grid, save_workbook, truth
 
@@ -66,12 +69,44 @@ def test_an_empty_workbook_is_refused(path):
         read_table(save_workbook(path, one=[], two=[]))
 
 
-def test_a_cell_in_the_far_corner_is_refused_before_it_is_allocated(path):
+@pytest.mark.parametrize("declared", [rb"\g<0>", b"", b'<dimension ref="A1"/>'])
+def test_a_cell_in_the_far_corner_is_refused_before_it_is_allocated(path, declared):
     book = openpyxl.Workbook()
     book.active["A1"] = book.active["XFD1048576"] = 1
     book.save(path)
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, xml in members.items():
+            archive.writestr(name, re.sub(rb"<dimension [^>]*>", declared, xml))
     with pytest.raises(TooLargeError):
         read_table(path)
+
+
+def test_far_formatting_a_hidden_copy_and_merged_cells_leave_the_table_as_it_looks(path):
+    expected = truth()
+    expected.loc[:7, "town"] = "Oslo"
+    book = openpyxl.load_workbook(save_workbook(path, data=cells_of(expected)))
+    book.copy_worksheet(book["data"]).sheet_state = "hidden"
+    book["data"].merge_cells("A2:A9")
+    book["data"]["XFD1048576"].font = openpyxl.styles.Font(bold=True)
+    book.save(path)
+    table = cleaned(path)
+    assert_holds(table, expected)
+    assert "1 merged cell" in table.notes[1]
+
+
+def test_a_damaged_workbook_or_parquet_file_gives_a_table_or_a_clear_error(path):
+    workbook = save_workbook(path, data=cells_of(truth())).read_bytes()
+    parquet = truth().to_parquet(compression=None)
+    path.write_bytes(parquet.replace(b"Oslo", b"Os\xffo"))
+    with pytest.raises(FileError, match="damaged"):
+        cleaned(path)
+    for whole in (workbook, parquet):
+        for place in range(0, len(whole), len(whole) // 30):
+            path.write_bytes(whole[:place] + b"\xff" + whole[place + 1 :])
+            with suppress(FisherscopeError):
+                assert cleaned(path).rows_used <= 40
 
 
 def test_a_file_is_told_by_its_content_not_its_name(tmp_path):

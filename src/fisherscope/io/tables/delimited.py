@@ -15,7 +15,7 @@ from fisherscope.execution.memory import require_memory
 from fisherscope.io.tables import limits
 from fisherscope.io.tables.body import named_columns, stray_rows
 from fisherscope.io.tables.cells import MISSING, text_of
-from fisherscope.io.tables.dialect import Dialect, find_dialect
+from fisherscope.io.tables.dialect import Dialect, find_dialect, long_cells
 from fisherscope.io.tables.encoding import as_utf8
 from fisherscope.io.tables.header import HEAD_ROWS, Header, find_header
 from fisherscope.io.tables.numerals import is_number, numeral, shown_mark
@@ -25,6 +25,7 @@ _MISSING = sorted({spell(text) for text in MISSING for spell in (str, str.upper)
 _NO_MARK = "\x01"
 
 
+@long_cells()
 def read_delimited(
     path: Path,
     data: bytes,
@@ -105,6 +106,7 @@ class _Parser:
             widths = self._widths()
             limits.check_shape(len(widths), widths.max(initial=width))
             frame = self._parse_or_explain(widths.max(initial=width))
+        self._note_swallowed_rows(frame, notes)
         stray = stray_rows(frame, self.header, notes)
         numbers = self.header.rows_above_data + 1 + np.flatnonzero(~stray)
         if stray[: len(numbers)].any() or self._spoils_types(frame, stray):
@@ -167,6 +169,21 @@ class _Parser:
                     f"{quoted(texts[0])}. Put quotation marks around any cell that holds "
                     f"{self.dialect.delimiter!r}, or pass --delimiter or --header."
                 )
+
+    def _note_swallowed_rows(self, frame: pd.DataFrame, notes: list[str]) -> None:
+        """Two stray quotation marks make one valid cell of all the rows between them."""
+        above, marks = self.header.rows_above_data, self.header.width - 1
+        if b'"' not in self.data or self.data.count(b"\n", 0, -1) < above + len(frame):
+            return
+        for _, column in frame.select_dtypes(exclude="number").items():
+            for position, cell in enumerate(column.tolist()):
+                breaks = cell.count("\n") if isinstance(cell, str) else 0
+                if breaks and cell.count(self.dialect.delimiter) == breaks * marks:
+                    notes.append(
+                        f"Row {above + position + 1:,} has a cell of {breaks + 1:,} lines that "
+                        "look like rows. If they are, remove the stray quotation marks."
+                    )
+                    return
 
     def _note_short_rows(self, numbers: np.ndarray, widths: np.ndarray, notes: list[str]) -> None:
         named = max((j + 1 for j, cell in enumerate(self.header.cells or []) if cell), default=0)

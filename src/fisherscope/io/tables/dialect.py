@@ -4,6 +4,7 @@ import csv
 import io
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 
@@ -14,6 +15,17 @@ _NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|",
 _SAMPLE_BYTES = 2**21
 _SAMPLE_ROWS = 200
 _SAMPLE_CELLS = 50
+_LONGEST_CELL = 2**24
+
+
+@contextmanager
+def long_cells() -> Iterator[None]:
+    """Lift the csv module's limit of 128 kB a cell, which is shared by the whole process."""
+    before = csv.field_size_limit(_LONGEST_CELL)
+    try:
+        yield
+    finally:
+        csv.field_size_limit(before)
 
 
 @dataclass(frozen=True)

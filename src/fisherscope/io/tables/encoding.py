@@ -24,8 +24,8 @@ def as_utf8(data: bytes, encoding: str | None, notes: list[str]) -> bytes:
     head = data[:_SAMPLE]
     if len(_CONTROLS.findall(head)) > len(head) / 50:
         raise FileError(
-            "The file is binary, not a table. Save it as CSV, TSV, XLSX or Parquet or, if it is "
-            "text, pass --encoding."
+            "The file is binary, or text in an unusual encoding. Unpack it if it is compressed, or "
+            "save it as UTF-8 text."
         )
     if encoding is None and not _is_utf8(data):
         encoding = _legacy_encoding(data)

@@ -1,5 +1,6 @@
 """Parquet files, whose columns come named and typed."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -13,15 +14,25 @@ from fisherscope.io.tables.names import unique_names
 from fisherscope.io.tables.records import RawTable
 
 
+def is_parquet(start: bytes) -> bool:
+    """Tell the magic bytes from a first column that is called PAR1."""
+    return re.match(rb"PAR1[^\t\n\r -~]", start) is not None
+
+
 def read_parquet(path: Path) -> RawTable:
     """Return the table. A named pandas index becomes a column; an unnamed one is row labels."""
     arrow = import_extra("pyarrow", extra="parquet")
+    parquet = import_extra("pyarrow.parquet", extra="parquet")
     try:
-        with import_extra("pyarrow.parquet", extra="parquet").ParquetFile(path) as file:
-            rows, columns = file.metadata.num_rows, len(file.schema_arrow)
-            limits.check_shape(rows, columns)
-            require_memory(16 * rows * columns, job="Reading the table", remedy=limits.FEWER_ROWS)
+        with parquet.ParquetFile(path, page_checksum_verification=True) as file:
+            facts = file.metadata
+            limits.check_shape(facts.num_rows, len(file.schema_arrow))
+            size = sum(facts.row_group(i).total_byte_size for i in range(facts.num_row_groups))
+            size = max(size, 8 * facts.num_rows * len(file.schema_arrow))
+            require_memory(2 * size, job="Reading the table", remedy=limits.FEWER_ROWS)
             table = file.read()
+        # Reading does not check that strings are UTF-8.
+        table.validate(full=True)
         stored = [j for j, name in enumerate(table.column_names) if not _is_row_label(name)]
         table = table.select(stored)
         notes: list[str] = []

@@ -10,11 +10,11 @@ from fisherscope.execution.memory import require_memory
 from fisherscope.io.tables import limits
 from fisherscope.io.tables.delimited import read_delimited
 from fisherscope.io.tables.numerals import decimal_mark
-from fisherscope.io.tables.parquet import read_parquet
+from fisherscope.io.tables.parquet import is_parquet, read_parquet
 from fisherscope.io.tables.records import RawTable
+from fisherscope.io.tables.sheets import WORKBOOK_STARTS
 from fisherscope.io.tables.workbook import read_workbook
 
-_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _OTHER_FILES = {
     b"\x1f\x8b": "compressed",
     b"\xfd7zXZ": "compressed",
@@ -63,10 +63,10 @@ def read_table(
             size = os.fstat(file.fileno()).st_size
             limits.check_bytes(size, "The file")
             start = file.peek(16)[:16]
-            if start.startswith(b"PAR1") and not start[4:5].isalnum():
+            if is_parquet(start):
                 _refuse("Parquet", sheet=sheet, delimiter=delimiter, header=header)
                 return replace(read_parquet(Path(path)), decimal=decimal)
-            if start.startswith(_WORKBOOKS):
+            if start.startswith(WORKBOOK_STARTS):
                 _refuse("a workbook", delimiter=delimiter, encoding=encoding)
                 table = read_workbook(Path(path), sheet=sheet, header=header, target=target)
                 return replace(table, decimal=decimal)

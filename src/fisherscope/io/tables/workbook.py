@@ -1,67 +1,33 @@
 """Spreadsheets: XLSX, and the XLS, XLSB and ODS files that the same library reads."""
 
-import re
-import zipfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from python_calamine import CalamineError, CalamineWorkbook
 
 from fisherscope.core.errors import FileError
-from fisherscope.core.phrases import listed
-from fisherscope.execution.memory import require_memory
-from fisherscope.io.tables import limits
+from fisherscope.core.phrases import counted, listed
 from fisherscope.io.tables.body import named_columns, stray_rows
 from fisherscope.io.tables.cells import text_of
 from fisherscope.io.tables.header import HEAD_ROWS, find_header
 from fisherscope.io.tables.names import matching_columns
 from fisherscope.io.tables.numerals import is_number
 from fisherscope.io.tables.records import RawTable
-
-_SPAN = re.compile(rb'<dimension ref="[A-Z]+\d+:([A-Z]+)(\d+)"')
+from fisherscope.io.tables.sheets import opened_workbook, sheet_rows, visible_sheets
 
 
 def read_workbook(
     path: Path, *, sheet: str | int | None, header: int | None, target: str | None
 ) -> RawTable:
     """Return the table on the sheet named, or else on the only sheet that can be meant."""
-    try:
-        _check_unpacked_size(path)
-        with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
-            names = book.sheet_names
-            if sheet is not None:
-                names = [_sheet_named(sheet, names)]
-            if len(names) == 1:
-                return _read_sheet(book, names[0], header, target)
-            tables = {name: _table_if_any(book, name, header, target) for name in names}
-    except (CalamineError, zipfile.BadZipFile, NotImplementedError) as error:
-        raise FileError(
-            f"The file is not a workbook that can be read ({error}). If it is an archive, unpack "
-            "it; if it is damaged or has a password, save it again as XLSX or CSV."
-        ) from None
-    return _only_table(tables, target)
-
-
-def _check_unpacked_size(path: Path) -> None:
-    if not zipfile.is_zipfile(path):
-        return
-    with zipfile.ZipFile(path) as archive:
-        size = sum(member.file_size for member in archive.infolist())
-        limits.check_bytes(size, "Unpacked, the workbook")
-        require_memory(3 * size, job="Reading the workbook", remedy="Save the sheet as CSV.")
-        for member in archive.infolist():
-            if not member.filename.startswith("xl/worksheets/") or member.flag_bits & 1:
-                continue
-            with archive.open(member) as xml:
-                span = _SPAN.search(xml.read(4096))
-            # One cell in a far corner makes the library allocate the whole rectangle.
-            if span:
-                columns = sum((c - 64) * 26**i for i, c in enumerate(reversed(span[1])))
-                if columns * int(span[2]) > limits.MAX_CELLS:
-                    limits.check_shape(int(span[2]), columns)
+    with opened_workbook(path) as book:
+        names = book.sheet_names if sheet is None else [_sheet_named(sheet, book.sheet_names)]
+        if len(names) == 1:
+            return _read_sheet(book, names[0], header, target)
+        tables = {name: _table_if_any(book, name, header, target) for name in names}
+        return _only_table(tables, target, visible_sheets(book))
 
 
 def _sheet_named(sheet: str | int, names: list[str]) -> str:
@@ -78,18 +44,29 @@ def _sheet_named(sheet: str | int, names: list[str]) -> str:
 
 def _read_sheet(book: Any, name: str, header: int | None, target: str | None) -> RawTable:
     sheet = book.get_sheet_by_name(name)
-    limits.check_shape(sheet.height, sheet.width)
-    rows = sheet.to_python(skip_empty_area=False) if sheet.height else []
+    rows = sheet_rows(sheet)
     notes: list[str] = []
     found = find_header(rows[: HEAD_ROWS + (header or 0)], header, target, notes)
     cells = np.array(rows[found.rows_above_data :], object).reshape(-1, found.width)
     del rows
     cells[cells == ""] = np.nan
+    _fill_merged(cells, sheet.merged_cell_ranges or [], found.rows_above_data, notes)
     frame = pd.DataFrame(cells, index=np.arange(len(cells)) + found.rows_above_data + 1)
     frame = frame.infer_objects()
     frame = frame[~stray_rows(frame, found, notes)].infer_objects()
     frame = named_columns(frame, found, notes)
     return RawTable(frame, tuple(notes), has_header=found.cells is not None)
+
+
+def _fill_merged(cells: np.ndarray, ranges: list[Any], above: int, notes: list[str]) -> None:
+    """Give a value that is merged down a column to each of its rows. The file holds it once."""
+    filled = 0
+    for (top, left), (bottom, right) in ranges:
+        if above <= top < min(bottom, above + len(cells)) and left == right < cells.shape[1]:
+            cells[top - above : bottom - above + 1, left] = cells[top - above, left]
+            filled += 1
+    if filled:
+        notes.append(f"Read {counted(filled, 'merged cell')} as the value of each row spanned.")
 
 
 def _table_if_any(book: Any, name: str, header: int | None, target: str | None) -> RawTable | None:
@@ -105,7 +82,9 @@ def _has_numbers(table: RawTable) -> bool:
     return any(head[name].map(lambda c: is_number(text_of(c))).mean() > 0.5 for name in head)
 
 
-def _only_table(sheets: dict[str, RawTable | None], target: str | None) -> RawTable:
+def _only_table(
+    sheets: dict[str, RawTable | None], target: str | None, visible: list[str]
+) -> RawTable:
     tables = {name: table for name, table in sheets.items() if table is not None}
     if not tables:
         raise FileError(
@@ -117,6 +96,7 @@ def _only_table(sheets: dict[str, RawTable | None], target: str | None) -> RawTa
         names = [n for n in names if matching_columns(target, list(tables[n].frame))] or names
     elif len(names) > 1:
         names = [name for name in names if _has_numbers(tables[name])] or names
+    names = [name for name in names if name in visible] or names
     if len(names) > 1:
         raise FileError(
             f"The workbook has tables on several sheets: {listed(names, most=20)}. Choose one "
