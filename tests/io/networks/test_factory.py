@@ -87,6 +87,7 @@ def test_a_script_runs_as_an_import_and_leaves_the_interpreter_as_found(tmp_path
     [
         ("def make(:", "SyntaxError"),
         ("raise SystemExit(3)", "SystemExit"),
+        ("", "defines no function"),
         ("def maker(): pass", "Did you mean 'maker'"),
         ("def make(width): pass", "width"),
         ("def make(): return 1", "Return a torch module"),

@@ -1,6 +1,7 @@
 import json
 import pickle
 
+import huggingface_hub
 import peft
 import pytest
 import torch
@@ -159,6 +160,47 @@ def test_a_pickled_adapter_is_refused(tmp_path):
     adapter(tmp_path).save_pretrained(tmp_path / "old", safe_serialization=False)
     with pytest.raises(fs.FisherscopeError, match="only pickled weights"):
         load(tmp_path / "old")
+
+
+def test_an_adapter_may_not_name_a_pickle_or_a_further_model(tmp_path):
+    adapter(tmp_path, peft.MultitaskPromptTuningConfig(task_type="SEQ_CLS", num_virtual_tokens=2))
+    torch.save({}, tmp_path / "source.bin")
+    source = {"prompt_tuning_init_state_dict_path": str(tmp_path / "source.bin")}
+    config, before = tmp_path / "adapter" / "adapter_config.json", torch.load
+    edit(config, prompt_tuning_init="EXACT_SOURCE_TASK", **source)
+    with pytest.raises(fs.FisherscopeError, match=r"source\.bin, a pickle"):
+        load(tmp_path / "adapter")
+    assert torch.load is before
+    edit(config, peft_type="SHADOW", shadow_model=str(tmp_path / "base"))
+    with pytest.raises(fs.FisherscopeError, match="further models"):
+        load(tmp_path / "adapter")
+
+
+def test_a_configuration_does_not_choose_its_own_kernels(tmp_path):
+    saved(bert(), tmp_path)
+    edit(tmp_path / "config.json", attn_implementation="sdpa", experts_implementation="sonicmoe")
+    config = load(tmp_path)[0].config
+    assert config._attn_implementation == config._experts_implementation == "eager"
+
+
+def test_an_adapter_gets_the_revision_of_the_base_that_it_names(tmp_path, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    model, cached = adapter(tmp_path), tmp_path / "models--own--base"
+    saved(bert(initializer_range=0.1), cached / "snapshots" / ("b" * 40))
+    (tmp_path / "base").rename(cached / "snapshots" / ("a" * 40))
+    (cached / "refs").mkdir()
+    (cached / "refs" / "main").write_text("b" * 40)
+    config = tmp_path / "adapter" / "adapter_config.json"
+    edit(config, base_model_name_or_path="own/base", revision="a" * 40)
+    assert_same_model(load(tmp_path / "adapter")[0], model)
+
+
+def test_a_tokenizers_limit_that_is_no_number_is_refused(tmp_path):
+    sources = [Repository(saved(bert(), tmp_path))]
+    edit(tmp_path / "tokenizer_config.json", model_max_length="n/a")
+    with pytest.raises(fs.FisherscopeError, match="--max-length"):
+        tokenized([TEXTS], bert(), sources, None, [])
 
 
 def test_long_texts_are_cut_to_the_models_positions_and_counted(tmp_path):

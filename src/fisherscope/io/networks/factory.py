@@ -41,6 +41,8 @@ def built(script: Path, name: str) -> Iterator[nn.Module]:
             exec(compile(script.read_bytes(), script, "exec", dont_inherit=True), vars(module))
         if name not in vars(module):
             own = [k for k, v in vars(module).items() if callable(v) and not k.startswith("_")]
+            if not own:
+                raise InputError(f"{script} defines no function. Write {name}() in it.")
             one_of(f"function in {script}", name, own)
         model = getattr(module, name)
         if not isinstance(model, nn.Module):

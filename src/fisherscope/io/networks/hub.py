@@ -19,9 +19,10 @@ _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 
 @dataclass(frozen=True)
 class Repository:
-    """A folder, or else a name on the Hub."""
+    """A folder, or else a name on the Hub and perhaps its branch, tag or commit."""
 
     name: str
+    revision: str | None = None
 
     @property
     def is_local(self) -> bool:
@@ -37,7 +38,9 @@ class Repository:
             f"{self.name} is not a folder, and cannot be fetched from the Hugging Face Hub",
             "Check the name and the connection.",
         ):
-            found = hub.cached_file(self.name, name, _raise_exceptions_for_missing_entries=False)
+            found = hub.cached_file(
+                self.name, name, revision=self.revision, _raise_exceptions_for_missing_entries=False
+            )
         return None if found is None else Path(found)
 
     def settings(self, name: str) -> dict[str, Any] | None:
@@ -80,4 +83,4 @@ class Repository:
             return any(path.suffix in PICKLE_SUFFIXES for path in Path(self.name).iterdir())
         hub = import_extra("transformers.utils.hub", extra="huggingface")
         with failing_as(f"{self.name} has no safetensors weights", "Pickles are never opened."):
-            return any(hub.has_file(self.name, name) for name in _PICKLED)
+            return any(hub.has_file(self.name, name, self.revision) for name in _PICKLED)

@@ -28,7 +28,7 @@ _HEAD_WEIGHTS = ("classifier.weight", "classifier.out_proj.weight", "score.weigh
 def load_pretrained(name: str, base: str | None, notes: list[str]) -> tuple[Any, list[Repository]]:
     """Return the model and the places that it came from, an adapter's first. Add to `notes`."""
     repository = Repository(name)
-    with quiet_transformers():
+    with quiet_transformers(), _without_pickles(name):
         adapter = repository.settings("adapter_config.json")
         if adapter is not None:
             model, origin = _with_adapter(repository, adapter, base, notes)
@@ -62,6 +62,20 @@ def quiet_transformers() -> Iterator[None]:
                 logging.enable_progress_bar()
 
 
+@contextmanager
+def _without_pickles(name: str) -> Iterator[None]:
+    """Some models and adapters call torch.load on a further file, whatever they are told."""
+
+    def refuse(file: Any, *_: Any, **__: Any) -> Any:
+        raise FileError(f"{name} needs {file}, a pickle, which is never opened. {_IN_PYTHON}")
+
+    load, torch.load = torch.load, refuse  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        torch.load = load
+
+
 def _on_terminal() -> bool:
     return bool(sys.stderr and sys.stderr.isatty())
 
@@ -90,8 +104,9 @@ def _whole_model(
             repository.weights_folder(config),
             use_safetensors=True,
             trust_remote_code=False,
-            # A configuration may name an attention kernel on the Hub, which is remote code.
+            # A configuration may name kernels on the Hub, which are remote code.
             attn_implementation="eager",
+            experts_implementation="eager",
             ignore_mismatched_sizes=True,
             output_loading_info=True,
             **changes,
@@ -117,13 +132,15 @@ def _with_adapter(
     repository: Repository, settings: dict[str, Any], base: str | None, notes: list[str]
 ) -> tuple[Any, Repository]:
     peft, name = import_extra("peft", extra="huggingface"), repository.name
-    if settings.get("peft_type") == "XLORA" or settings.get("megatron_config"):
-        raise UnsupportedError(f"{name} loads further adapters or code of its own. {_IN_PYTHON}")
+    has_shadow = settings.get("shadow_model") not in (None, "mirror")
+    if settings.get("peft_type") == "XLORA" or settings.get("megatron_config") or has_shadow:
+        raise UnsupportedError(f"{name} loads further models or code of its own. {_IN_PYTHON}")
     path = repository.safetensors("adapter_model.safetensors")
+    revision = None if base else settings.get("revision")
     base = base or settings.get("base_model_name_or_path")
     if not isinstance(base, str) or not base:
         raise InputError(f"The adapter {name} does not name its base model. Pass --base.")
-    origin, stored = Repository(base), read_tensors(path)
+    origin, stored = Repository(base, revision), read_tensors(path)
     with failing_as(f"Cannot load the adapter {name} onto {base}", "Check --base."):
         try:
             if origin.file("adapter_config.json"):

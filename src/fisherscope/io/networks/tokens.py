@@ -36,7 +36,8 @@ def tokenized(
         )
     with quiet_transformers():
         tokenizer = _tokenizer(sources)
-        limit = max_length or min(tokenizer.model_max_length, _positions(model))
+        with failing_as("The tokenizer's model_max_length is no number", "Pass --max-length."):
+            limit = max_length or int(min(tokenizer.model_max_length, _positions(model)))
 
         def encoded(**texts: list[str]) -> dict[str, Any]:
             with failing_as("The tokenizer failed", "Check the texts and --max-length."):
@@ -62,7 +63,7 @@ def _tokenizer(sources: Sequence[Repository]) -> Any:
         if any(source.file(name) for name in _TOKENIZER_FILES):
             with failing_as(f"Cannot load the tokenizer of {source.name}", _ELSEWHERE):
                 found = transformers.AutoTokenizer.from_pretrained(
-                    source.name, trust_remote_code=False
+                    source.name, revision=source.revision, trust_remote_code=False
                 )
             if len(found) <= len(set(found.all_special_ids)):
                 raise FileError(f"The tokenizer of {source.name} has no vocabulary. {_ELSEWHERE}")
