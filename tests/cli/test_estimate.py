@@ -74,6 +74,24 @@ def test_a_cmdstan_file_cut_off_mid_row_is_named_with_its_line(run, lost):
     assert "cut.csv: Line 21 is cut off" in run("whole.csv cut.csv --variable theta")
 
 
+@pytest.mark.parametrize(
+    ("settings", "marker", "warning"),
+    [
+        ("stan_version_major=2 iter=7 warmup=3 save_warmup=1 thin=2", "", None),
+        ("", "# Adaptation terminated\n", None),
+        ("stan_version_major=2 method=variational", None, "variational approximation"),
+    ],
+    ids=["RStan", "no settings", "variational"],
+)
+def test_rows_of_stan_that_are_no_draws_are_left_out(run, settings, marker, warning):
+    top = "".join(f"# {setting}\n" for setting in settings.split())
+    early = "0,0.9\n" if marker is None else f"0,0.9\n0,0.9\n{marker}"
+    Path("s.csv").write_text(f"{top}lp__,theta\n{early}-1,0.1\n-1,0.2\n-1,0.3\n-1,0.4\n")
+    found = run("s.csv")
+    assert found["distribution"][1] == pytest.approx(0.25)
+    assert warning is None or warning in found["warnings"][0]
+
+
 def test_an_unfinished_chain_is_flagged(run):
     stan_file("whole.csv", P[0])
     stan_file("short.csv", P[1, :9])
@@ -103,6 +121,8 @@ def test_numpy_files_need_their_draw_axis(run):
         {"index": False},
         {"index": False, "header": False},
         {"index": False, "header": ["p[0]", "p[1]", "p[2]"], "encoding": "utf-16", "sep": "\t"},
+        {"index": False, "header": ["PK", "b", "c"], "quoting": 1},
+        {"index": False, "header": ["PK", "b", "c"], "sep": " "},
         {"header": ["é", "b", "c"], "sep": ";", "decimal": ",", "lineterminator": "\r\n"},
     ],
 )
@@ -171,6 +191,7 @@ def test_no_file_is_unpickled(run):
         ("0.5,oops\n0.5,0.5\n", "Line 1 has 'oops'"),
         ("a,b\n0.5,0.5\n\n0.5,nan\n", "Line 4 has NaN"),
         ("a,b\n0.5,0.5\n0.5\n", "Line 3 is cut off"),
+        ("p,.log_weight\n0.5,-1\n0.2,-9\n", "weighted"),
         ("p.1.1,p.2.2\n0.5,0.5\n", "do not fill an array"),
     ],
 )

@@ -51,6 +51,17 @@ class Text:
                 row.pop()
             yield number, row
 
+    def plain_numbers(self, chosen: list[int], width: int, columns: list[int]) -> np.ndarray | None:
+        """Return some lines' columns by NumPy's parser, or None if a cell needs judgement."""
+        mark = self.dialect.delimiter
+        lines, byte = [self.lines[number].strip(b" ") for number in chosen], mark.encode()
+        if any(x.count(byte) != width - 1 or x.endswith(byte) or b'"' in x for x in lines):
+            return None
+        try:
+            return np.loadtxt(lines, delimiter=mark, usecols=columns, comments=None, ndmin=2)
+        except ValueError:
+            return None
+
 
 def is_number(cell: str) -> bool:
     try:

@@ -1,4 +1,4 @@
-"""What the comments of a CmdStan file say about its rows."""
+"""What the comments of a CmdStan or RStan file say about its rows."""
 
 import math
 import re
@@ -7,6 +7,7 @@ from fisherscope.core.errors import FileError
 from fisherscope.io.draws.cells import Text
 
 _SETTING = re.compile(r"(\w+) ?= ?(\S+)")
+_APPROXIMATIONS = ("variational", "pathfinder", "laplace")
 
 
 def is_cmdstan(text: Text, header: list[str]) -> bool:
@@ -22,19 +23,26 @@ def sampling_lines(text: Text, lines: list[int], warnings: list[str]) -> list[in
             f"Line {max(text.lines)} is cut off: the file ends in the middle of a row. Let the "
             "sampler finish, or delete that line."
         )
-    if method == "optimize":
+    if method in ("optimize", "optim"):
         raise FileError("It holds an optimum, not draws. Run CmdStan with the method sample.")
-    if method == "variational":
-        return lines[1:]  # The first row is the approximation's mean.
+    if method in _APPROXIMATIONS:
+        warnings.append(f"Its draws are from the {method} approximation, not from the posterior.")
+        return lines[method == "variational" :]  # That method's first row is the mean.
+    if method not in ("sample", "sampling"):
+        return lines
 
     def kept(name: str) -> int:
         count, thin = (settings.get(key, "") for key in (name, "thin"))
         step = max(1, int(thin)) if thin.isdecimal() else 1
         return math.ceil(int(count) / step) if count.isdecimal() else 0
 
-    if settings.get("save_warmup") in ("1", "true") and settings.get("algorithm") != "fixed_param":
-        lines = lines[kept("num_warmup") :] if method == "sample" else lines
-    if method == "sample" and len(lines) < kept("num_samples"):
+    ends = [n for n, comment in text.comments.items() if comment == "Adaptation terminated"]
+    is_fixed = "fixed_param" in (settings.get(k, "").lower() for k in ("algorithm", "sampler_t"))
+    if settings.get("save_warmup") in ("1", "true") and not is_fixed:
+        lines = lines[kept("num_warmup") or kept("warmup") :]
+    if ends:
+        lines = [number for number in lines if number > ends[0]]
+    if len(lines) < kept("num_samples"):
         warnings.append(
             f"It has {len(lines)} of the {kept('num_samples')} draws that were planned."
         )

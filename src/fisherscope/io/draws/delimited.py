@@ -16,10 +16,11 @@ from fisherscope.io.draws.record import Draws, with_axes_of
 # As ArviZ, CmdStanPy and R's posterior package write them.
 _CHAIN_COLUMNS = ("chain", "chain__", ".chain")
 _DRAW_COLUMNS = ("draw", "draw__", ".draw", "iter__", ".iteration", "iteration")
+_AS_NPY = "Save the draws as .npy."
 
 
 def read_csv(path: Path, variable: str | None, sd: str | None) -> Draws:
-    require_memory(6 * path.stat().st_size, job="Reading it", remedy="Save the draws as .npy.")
+    require_memory(6 * path.stat().st_size, job="Reading it", remedy=_AS_NPY)
     warnings: list[str] = []
     text = Text.of(path.read_bytes(), warnings)
     first = [row for _, row in itertools.islice(text.rows(), 20)]
@@ -31,11 +32,14 @@ def read_csv(path: Path, variable: str | None, sd: str | None) -> Draws:
     if not lines:
         raise FileError("It has a header and no draws. Check that the sampler finished.")
 
+    if ".log_weight" in header:
+        raise FileError("Its draws are weighted by .log_weight. Resample them, and save them anew.")
+
     grids = _chosen_columns(header, len(first[0]), variable, sd, from_stan)
     for column, title in enumerate(map(str.lower, header)):
         if title in (*_CHAIN_COLUMNS, "divergent__"):
             grids["chain" if title in _CHAIN_COLUMNS else "divergent"] = np.array(column)
-    read = _read(text, set(lines), len(first[0]), grids)
+    read = _read(text, lines, len(first[0]), grids)
     if divergent := np.count_nonzero(read.get("divergent", ())):
         warnings.append(f"{divergent} of its transitions diverged, so the draws may be biased.")
 
@@ -89,9 +93,22 @@ def _chosen_columns(
 
 
 def _read(
-    text: Text, lines: set[int], width: int, grids: dict[str, np.ndarray]
+    text: Text, lines: list[int], width: int, grids: dict[str, np.ndarray]
 ) -> dict[str, np.ndarray]:
     wanted = [int(column) for grid in grids.values() for column in grid.flat]
+    table = text.plain_numbers(lines, width, wanted)
+    if table is None:
+        table = numbers(_cells(text, set(lines), width, wanted))
+    if np.isnan(table).any():
+        number = lines[np.isnan(table).any(1).argmax()]
+        raise FileError(f"Line {number} has NaN where a number belongs. Correct or delete it.")
+    parts = np.split(table, np.cumsum([grid.size for grid in grids.values()])[:-1], axis=1)
+    named = zip(grids.items(), parts, strict=True)
+    return {name: part.reshape(len(part), *grid.shape) for (name, grid), part in named}
+
+
+def _cells(text: Text, lines: set[int], width: int, wanted: list[int]) -> dict[int, list[str]]:
+    require_memory(256 * len(lines) * len(wanted), job="Reading it", remedy=_AS_NPY)
     cells = {}
     for number, row in text.rows():
         if len(row) != width:
@@ -102,13 +119,7 @@ def _read(
             )
         if number in lines:
             cells[number] = [row[column] for column in wanted]
-    table = numbers(cells)
-    if np.isnan(table).any():
-        number = list(cells)[np.isnan(table).any(1).argmax()]
-        raise FileError(f"Line {number} has NaN where a number belongs. Correct or delete it.")
-    parts = np.split(table, np.cumsum([grid.size for grid in grids.values()])[:-1], axis=1)
-    named = zip(grids.items(), parts, strict=True)
-    return {name: part.reshape(len(part), *grid.shape) for (name, grid), part in named}
+    return cells
 
 
 def _chain_order(chains: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ from fisherscope.io.draws.record import Draws
 
 Reader = Callable[[Path, str | None, str | None], Draws]
 
+_ARCHIVES = (b"PK\x03\x04", b"PK\x05\x06")
 _PICKLES = tuple(bytes([0x80, protocol]) for protocol in range(2, 6))
 
 
@@ -65,7 +66,8 @@ def _read(path: Path, variable: str | None, sd: str | None, netcdf: Reader) -> D
             start = file.read(8)
         if start.startswith(_PICKLES):
             raise FileError("It is a pickle, which is never loaded. Save the draws with np.save.")
-        readers: dict[bytes, Reader] = {b"\x93NUMPY": read_npy, b"PK": read_npz, b"\x89HDF": netcdf}
+        readers: dict[bytes, Reader] = {b"\x93NUMPY": read_npy, b"\x89HDF": netcdf}
+        readers |= dict.fromkeys(_ARCHIVES, read_npz)
         reader = next((r for magic, r in readers.items() if start.startswith(magic)), read_csv)
         draws = reader(path, variable, sd)
         if any(a is not None and a.dtype.kind not in "biuf" for a in (draws.values, draws.sd)):
