@@ -2,6 +2,7 @@ import inspect
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
@@ -9,10 +10,12 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
 from qiskit.quantum_info import Pauli, SparsePauliOp
 from qiskit_machine_learning import QiskitMachineLearningError, neural_networks
+from qiskit_machine_learning.connectors import TorchConnector
 from qiskit_machine_learning.primitives import QMLSampler
 from qiskit_machine_learning.utils import algorithm_globals
 
 import fisherscope as fs
+from fisherscope.adapters.adapted import adapt
 from tests.adapters.qiskit.networks import layered, network, parity
 
 SIZES = [5000, 10**6]
@@ -47,7 +50,21 @@ class Logistic(neural_networks.NeuralNetwork):
         return None, np.stack([slope, -slope], axis=1)
 
 
+class Damped(neural_networks.EstimatorQNN):
+    def __init__(self):
+        circuit = entangled()
+        a, b, x = circuit.parameters
+        super().__init__(circuit=circuit, input_params=[x], weight_params=[a, b])
+
+    def _forward(self, x, w):
+        return super()._forward(x, w) / 2
+
+    def _backward(self, x, w):
+        return None, super()._backward(x, w)[1] / 2
+
+
 NETWORKS = {
+    "own forward": Damped,
     "sampler": lambda: network(layered(2)),
     "parity": lambda: network(layered(3), interpret=parity, output_shape=2),
     "unused classes": lambda: network(
@@ -74,6 +91,7 @@ def program(module, name, qnn):
     fishers = estimate.get_fisher_information(gradients=gradients, model_outputs=outputs)
     normalized, trace = estimate.get_normalized_fisher(normalized_fisher=fishers)
     dimensions = estimate.get_effective_dimension(dataset_size=SIZES)
+    np.testing.assert_allclose(estimate._get_effective_dimension(normalized, SIZES), dimensions)
     estimate.weight_samples, estimate.input_samples = estimate.weight_samples[:1], 1
     one = estimate.get_effective_dimension(5000)
     return estimate.input_samples, gradients, outputs, fishers, normalized, trace, dimensions, one
@@ -117,6 +135,22 @@ def test_a_subclass_s_own_steps_are_used():
     kappa = 5000 / (2 * np.pi * np.log(5000))
     found = Diagonal(network(layered(2))).get_effective_dimension(5000)
     assert found == pytest.approx(4 * np.log1p(kappa) / np.log(kappa))
+
+
+def test_a_network_with_a_forward_of_its_own_is_never_taken_for_its_circuit():
+    X, theta = np.array([[0.3]]), np.array([0.4, 0.9])
+    with pytest.raises(fs.FisherscopeError, match="forward pass of its own"):
+        fs.effective_dimension(Damped(), X, n=100, domain=fs.Draws([theta]))
+    spectrum = fs.fisher_spectrum(TorchConnector(Damped(), theta), X, family="gaussian")
+    slopes = Damped().backward(X, theta)[1]
+    assert spectrum.eigenvalues.max() == pytest.approx(np.square(slopes).sum(), rel=1e-5)
+
+
+def test_a_hybrid_network_is_told_when_its_quantum_layer_passes_no_gradient_back():
+    for passes in (False, True):
+        layer = TorchConnector(network(entangled(), input_gradients=passes), np.ones(2))
+        warnings = adapt(torch.nn.Sequential(torch.nn.PReLU(), layer), None).warnings
+        assert any("input_gradients=False" in warning for warning in warnings) != passes
 
 
 def test_a_scaled_observable_has_the_information_that_qiskit_loses():

@@ -25,7 +25,14 @@ from fisherscope.models.circuits.inputs import real_tensor
 
 __all__ = ["EffectiveDimension", "LocalEffectiveDimension"]
 
-_STEPS = ("run_monte_carlo", "get_fisher_information", "get_normalized_fisher")
+_STEPS = (
+    *("run_monte_carlo", "get_fisher_information", "get_normalized_fisher"),
+    "_get_effective_dimension",
+)
+_LOWER_BOUND = (
+    "The network is too large for an exact spectrum, so this is a lower bound. "
+    'fs.effective_dimension with scale="abbas" gives the upper one too.'
+)
 
 
 class EffectiveDimension:
@@ -70,6 +77,7 @@ class EffectiveDimension:
     @weight_samples.setter
     def weight_samples(self, samples: Any) -> None:
         self._weight_samples = self._weights(samples)
+        self._num_weight_samples = len(self._weight_samples)
 
     def _weights(self, samples: Any) -> np.ndarray:
         return _samples("weight_samples", samples, self._model.num_weights, "uniform")
@@ -82,6 +90,7 @@ class EffectiveDimension:
     @input_samples.setter
     def input_samples(self, samples: Any) -> None:
         self._input_samples = _samples("input_samples", samples, self._model.num_inputs, "normal")
+        self._num_input_samples = len(self._input_samples)
 
     def run_monte_carlo(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the outcomes' gradients (M·N, outcomes, num_weights) and probabilities.
@@ -122,8 +131,8 @@ class EffectiveDimension:
             normalized_fisher: What `get_fisher_information` returns. The name is Qiskit's.
         """
         fishers = real_tensor("normalized_fisher", normalized_fisher).numpy()
-        draws, d = self.weight_samples.shape
-        expected = (draws * len(self.input_samples), d, d)
+        draws, d = self._num_weight_samples, self._model.num_weights
+        expected = (draws * self._num_input_samples, d, d)
         if fishers.shape != expected:
             raise InputError(
                 f"normalized_fisher has shape {fishers.shape}. Pass {expected}, as "
@@ -141,7 +150,7 @@ class EffectiveDimension:
     def get_effective_dimension(self, dataset_size: Any) -> Any:
         """Return the effective dimension at one dataset size, or an array of it at several."""
         sizes = sample_sizes(dataset_size)
-        resolutions = [Scale("abbas").resolution(n) for n in sizes.ravel()]
+        Scale("abbas").resolution(sizes.min())  # Refuses a size that is too small, before the work.
         overridden = any(
             getattr(getattr(self, step), "__func__", None) is not getattr(EffectiveDimension, step)
             for step in _STEPS
@@ -149,15 +158,22 @@ class EffectiveDimension:
         if self._circuit_based and not overridden:
             network = translate(self._model, self.input_samples)
             domain = Draws(self.weight_samples)
-            values = effective_dimension(
+            result = effective_dimension(
                 network.model, network.inputs, n=sizes, domain=domain, scale="abbas"
-            ).value
-            _warn((*network.warnings, *network.model.warnings))
-            return np.squeeze(values)[()]
+            )
+            inexact = () if result.kind == "exact" else (_LOWER_BOUND,)
+            _warn((*network.warnings, *network.model.warnings, *inexact))
+            return np.squeeze(result.value)[()]
 
         fishers, _ = self.get_normalized_fisher(
             self.get_fisher_information(*self.run_monte_carlo())
         )
+        return self._get_effective_dimension(fishers, dataset_size)
+
+    def _get_effective_dimension(self, normalized_fisher: Any, dataset_size: Any) -> Any:
+        # Private in Qiskit too, but the only way to finish from the steps' own matrices.
+        resolutions = [Scale("abbas").resolution(n) for n in sample_sizes(dataset_size).ravel()]
+        fishers = real_tensor("normalized_fisher", normalized_fisher).numpy()
         eigenvalues = np.linalg.eigvalsh(fishers)
         rounding = eigenvalues.shape[1] * np.finfo(float).eps * eigenvalues[:, -1:]
         eigenvalues[eigenvalues < rounding] = 0

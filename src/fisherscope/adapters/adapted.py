@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
+from torch import nn
+
 from fisherscope.models.readout import Readout
 
 # Keyed by the package that defines the model's class, so that nothing is imported to find out.
@@ -51,4 +53,23 @@ def adapt(model: Any, X: Any) -> Adapted:
         adapter = _ADAPTERS.get(base.__module__.partition(".")[0])
         if adapter is not None:
             return import_module(f"fisherscope.adapters.{adapter}").adapt(model, X)
-    return Adapted(model, X)
+    return plain_module(model, X)
+
+
+def overrides(model: Any, library: str, *methods: str) -> bool:
+    """Whether a subclass, or an assignment, has replaced any of a library's methods."""
+    found = (getattr(model, name) for name in methods if hasattr(model, name))
+    return any(str(getattr(one, "__module__", "")).partition(".")[0] != library for one in found)
+
+
+def plain_module(model: Any, X: Any) -> Adapted:
+    """Return a model as it is, naming any Qiskit layer in it that passes no gradient back."""
+    parts = model.named_modules() if isinstance(model, nn.Module) else ()
+    networks = {name: vars(part).get("_neural_network") for name, part in parts if name}
+    warnings = tuple(
+        f"The quantum layer {name!r} has input_gradients=False, so any parameters that act only "
+        "through its inputs count as unused. Build its network with input_gradients=True."
+        for name, network in networks.items()
+        if getattr(network, "num_inputs", 0) and not getattr(network, "input_gradients", True)
+    )
+    return Adapted(model, X, warnings=warnings)

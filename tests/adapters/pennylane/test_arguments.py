@@ -6,6 +6,7 @@ from pennylane import numpy as pnp
 
 import fisherscope as fs
 from fisherscope.adapters.pennylane import adapt
+from fisherscope.api.prepare import prepare
 from tests.models.circuits.oracle import assert_close, fisher, oracle
 
 X = np.array([[0.3, -0.6]])
@@ -155,3 +156,44 @@ def test_a_device_without_qubits_is_refused():
 
     with pytest.raises(fs.FisherscopeError, match="does not hold qubits"):
         adapt(qutrit, None)
+
+
+def test_defaults_and_frozen_arguments_are_not_weights(expected):
+    with_default = on_qubits(lambda x, w, phi=1.3: gates(x, [w[0], w[1], w[2], phi]))
+    frozen = (X, pnp.array(THETA[:3]), pnp.array(1.3, requires_grad=False))
+    for arguments in (X, (X, THETA[:3]), frozen):
+        assert_close(fisher(with_default, arguments, THETA[:3]), expected[:3, :3])
+    assert adapt(on_qubits(lambda x, w=THETA: gates(x, w)), X).model.d == 4
+
+
+@pytest.mark.parametrize("noise", [False, True])
+def test_a_layer_may_index_its_inputs_as_a_batch(noise, expected):
+    def circuit(inputs, w):
+        qml.RY(inputs[:, 0], 0)
+        qml.RY(inputs[:, 1], 1)
+        if noise:
+            qml.BitFlip(0.0, 0)
+        return gates(np.zeros(2), w)
+
+    layer = qml.qnn.TorchLayer(on_qubits(circuit), {"w": 4}, {"w": torch.tensor(THETA)})
+    assert ("PennyLane" in adapt(layer, X).model.engine) == noise
+    assert_close(fisher(layer, X[None], THETA), expected)
+
+
+def test_a_layer_with_a_forward_of_its_own_runs_as_a_torch_module():
+    class Scaled(qml.qnn.TorchLayer):
+        def forward(self, inputs):
+            return super().forward(2 * inputs)
+
+    qnode = on_qubits(lambda inputs, w: gates(inputs, w))
+    layer = Scaled(qnode, {"w": 4}, {"w": torch.tensor(THETA)})
+    found = prepare(layer, X, family="probabilities").fisher_matrices()[0]
+    assert_close(found.numpy(), oracle(lambda w: qnode(2 * X[0], w), THETA))
+
+
+def test_noise_that_a_transform_adds_to_the_device_counts(expected):
+    device = qml.noise.insert(qml.device("default.mixed", wires=2), op=qml.BitFlip, op_args=0.1)
+    qnode = qml.QNode(lambda x, w: gates(x, w), device)
+    noisy = oracle(lambda w: qnode(X[0], w), THETA)
+    assert abs(noisy - expected).max() > 0.1
+    assert_close(fisher(qnode, X, THETA), noisy)

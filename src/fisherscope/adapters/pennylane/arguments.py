@@ -39,10 +39,12 @@ class Call:
         return sum(map(math.prod, self.weights.values()))
 
     def tape(self, theta: Any, x: Any) -> Any:
-        """Return the circuit, after the QNode's own transforms, without running it."""
+        """Return the circuit, after any transforms of the QNode or its device, not yet run."""
         named = {**self.constants, **_split(x, self.inputs), **_split(theta, self.weights)}
         bound = inspect.signature(self.qnode.func).bind(**named)
-        return qml.workflow.construct_tape(self.qnode, level="user")(*bound.args, **bound.kwargs)
+        # A transform of a device, such as added noise, acts on the device's own decomposition.
+        level = "device" if hasattr(self.qnode.device, "original_device") else "user"
+        return qml.workflow.construct_tape(self.qnode, level=level)(*bound.args, **bound.kwargs)
 
 
 def _split(vector: Any, shapes: Shapes) -> dict[str, Any]:
@@ -62,6 +64,8 @@ def read_call(model: Any, X: Any) -> tuple[Call, Tensor | None, Tensor | None]:
     elif isinstance(model, qml.qnn.TorchLayer):
         qnode = model.qnode
         rows = {} if X is None else {model.input_arg: input_rows(X)}
+        # The layer takes every axis but the last as a batch.
+        rows = {name: one.flatten(0, -2) if one.ndim > 2 else one for name, one in rows.items()}
         named = {name: real_tensor(name, value) for name, value in model.qnode_weights.items()}
         weights = {name: named[name] for name in named if model.qnode_weights[name].requires_grad}
         constants = {name: named[name] for name in named if name not in weights}
@@ -110,10 +114,17 @@ def _qnode_arguments(qnode: Any, X: Any) -> tuple[dict[str, Any], dict[str, Any]
         trainable -= data
     if not isinstance(X, tuple | Mapping):
         trainable -= set(given)
+    # A default value is a setting, unless the QNode has no other weights.
+    trainable = trainable & (missing | set(given)) or trainable
+    # Beside weights that require a gradient, those that say they do not are frozen.
+    frozen = {name for name in trainable if not getattr(values[name], "requires_grad", True)}
+    frozen = frozen if trainable & marked else set()
 
     rows, weights, constants = {}, {}, {}
     for name, value in values.items():
-        if name in trainable:
+        if name in frozen:
+            constants[name] = real_tensor(name, value)
+        elif name in trainable:
             weights[name] = None if name in missing else real_tensor(name, value)
         elif name in given and isinstance(X, tuple | Mapping) and _is_setting(value):
             constants[name] = value

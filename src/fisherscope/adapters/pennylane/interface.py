@@ -87,7 +87,7 @@ class InterfaceModel(RowModel):
         results = qml.execute(experiments, device, diff_method="backprop", interface="torch")
         parts = []
         for one, result in zip(self._measurements, results, strict=True):
-            readings = torch.as_tensor(result, dtype=torch.float64)
+            readings = torch.as_tensor(result, dtype=torch.float64).squeeze(0)
             if readings.ndim != 1:
                 raise InputError(
                     "One input gives the QNode a batch of angles. Check the width of X and the "

@@ -2,6 +2,7 @@
 
 import warnings
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import pennylane as qml
 import torch
 from torch import Tensor
 
-from fisherscope.adapters.adapted import Adapted
+from fisherscope.adapters.adapted import Adapted, overrides
 from fisherscope.adapters.pennylane.arguments import Call, read_call
 from fisherscope.adapters.pennylane.gates import gates, measurement
 from fisherscope.adapters.pennylane.interface import InterfaceModel
@@ -27,13 +28,15 @@ _OTHER_SYSTEMS = ("default.qutrit", "default.gaussian", "strawberryfields")
 
 def adapt(model: Any, X: Any) -> Adapted:
     """Translate a QNode or a `TorchLayer`. Weights follow its arguments, flattened row-major."""
+    if isinstance(model, qml.qnn.TorchLayer) and overrides(model, "pennylane", "forward"):
+        return Adapted(model, X)
     call, inputs, theta = read_call(model, X)
     device = call.qnode.device
     name = str(getattr(device, "short_name", device.name))
     if name.startswith(_OTHER_SYSTEMS):
         raise UnsupportedError(f"The device {name!r} does not hold qubits. Use a qubit device.")
     trial = next(trial_weights(call.d, theta))
-    tape = _tape(call, trial, trial_input(inputs))
+    call, tape = _working_call(call, trial, trial_input(inputs))
     require_states(len(tape.wires))
 
     circuit = _traced(call, list(tape.wires), 0 if inputs is None else inputs.shape[1])
@@ -52,6 +55,18 @@ def adapt(model: Any, X: Any) -> Adapted:
             "this is the Fisher matrix of the circuit as written, from exact states."
         )
     return Adapted(rows, inputs, warnings=tuple(notes))
+
+
+def _working_call(call: Call, theta: Tensor, x: Tensor | None) -> tuple[Call, Any]:
+    """Return the call and its circuit, with a batch of one row if the QNode reads x[:, i]."""
+    try:
+        return call, _tape(call, theta, x)
+    except InputError:
+        if call.inputs and all(call.inputs.values()):
+            batched = replace(call, inputs={n: (1, *shape) for n, shape in call.inputs.items()})
+            with suppress(InputError):
+                return batched, _tape(batched, theta, x)
+        raise
 
 
 def _tape(call: Call, theta: Tensor, x: Tensor | None) -> Any:
@@ -94,7 +109,7 @@ def _require_width(circuit: Circuit, call: Call) -> None:
     angles = [gate.angle for gate in circuit.gates if isinstance(gate, Rotation)]
     read = max([index for angle in angles for index in variables(angle, "input")], default=-1) + 1
     match list(call.inputs.values()):
-        case [(width,)] if 0 < read < width:
+        case [(width,) | (1, width)] if 0 < read < width:
             raise InputError(
                 f"X has {width} columns, and the QNode reads only the first {read}. Pass X with "
                 f"shape (inputs, {read})."

@@ -131,7 +131,7 @@ def is_traced(value: Any) -> bool:
 
 def expression(value: Any) -> Expression:
     """Return the formula of a term, or of a real number."""
-    if isinstance(value, np.ndarray | Tensor) and value.ndim == 0:
+    if isinstance(value, np.ndarray | Tensor) and value.shape in ((), (1,)):
         value = value.item()
     if isinstance(value, Term):
         return value.expression

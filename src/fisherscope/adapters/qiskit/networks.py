@@ -14,7 +14,7 @@ from qiskit_machine_learning.neural_networks import EstimatorQNN, SamplerQNN
 from scipy.sparse import SparseEfficiencyWarning
 from torch import Tensor, nn
 
-from fisherscope.adapters.adapted import Adapted
+from fisherscope.adapters.adapted import Adapted, overrides, plain_module
 from fisherscope.adapters.qiskit import measurements
 from fisherscope.adapters.qiskit.gates import Translation
 from fisherscope.core.errors import InputError, UnsupportedError
@@ -22,6 +22,9 @@ from fisherscope.models.circuits.circuit import Circuit, require_states
 from fisherscope.models.circuits.inputs import input_rows, real_tensor
 from fisherscope.models.circuits.model import CircuitModel
 from fisherscope.models.circuits.verification import same_state
+
+_LIBRARY = "qiskit_machine_learning"
+_FORWARD = ("forward", "_forward", "_preprocess_forward", "_postprocess", "_forward_postprocess")
 
 
 @dataclass(frozen=True)
@@ -40,8 +43,18 @@ class Network:
 
 def adapt(model: Any, X: Any) -> Adapted:
     """Translate a QNN, or a model that holds one. Its weights follow `weight_params`."""
-    network = translate(getattr(model, "neural_network", model), X, _held_weights(model))
+    qnn = getattr(model, "neural_network", model)
+    if isinstance(model, nn.Module) and (
+        overrides(model, _LIBRARY, "forward") or not is_plain(qnn)
+    ):
+        return plain_module(model, X)
+    network = translate(qnn, X, _held_weights(model))
     return Adapted(network.model, network.inputs, warnings=network.warnings)
+
+
+def is_plain(qnn: Any) -> bool:
+    """Whether a network's outputs are those of its circuit, so that it can be translated."""
+    return isinstance(qnn, SamplerQNN | EstimatorQNN) and not overrides(qnn, _LIBRARY, *_FORWARD)
 
 
 def _held_weights(model: Any) -> Tensor | None:
@@ -109,6 +122,12 @@ def _require_network(qnn: Any) -> None:
         raise InputError(
             f"{type(qnn).__name__} is not a network that can be read. Pass a SamplerQNN or an "
             "EstimatorQNN, or a model that holds one, such as a VQC."
+        )
+    if not is_plain(qnn):
+        raise UnsupportedError(
+            f"{type(qnn).__name__} has a forward pass of its own, so its circuit does not settle "
+            "its outputs. Use fisherscope.qiskit.EffectiveDimension, which calls that pass, or "
+            "pass a TorchConnector of it with family=."
         )
     if not qnn.num_weights:
         raise InputError("The network has no weights. List them in its weight_params.")

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 from qiskit_machine_learning import QiskitMachineLearningError
-from qiskit_machine_learning.neural_networks import EstimatorQNN, NeuralNetwork, SamplerQNN
+from qiskit_machine_learning.neural_networks import EstimatorQNN, NeuralNetwork
 from qiskit_machine_learning.utils import algorithm_globals
 
-from fisherscope.adapters.qiskit.networks import Network, translate
+from fisherscope.adapters.qiskit.networks import Network, is_plain, translate
 from fisherscope.core.errors import InputError
 from fisherscope.execution.memory import require_memory
 from fisherscope.execution.progress import track
@@ -40,7 +40,7 @@ def is_circuit(qnn: Any) -> bool:
             f"qnn is a {type(qnn).__name__}. Pass a SamplerQNN, an EstimatorQNN or another "
             "NeuralNetwork of Qiskit Machine Learning."
         )
-    return isinstance(qnn, SamplerQNN | EstimatorQNN)
+    return is_plain(qnn)
 
 
 def monte_carlo(
@@ -51,7 +51,12 @@ def monte_carlo(
     if not is_circuit(qnn):
         outputs = np.array([qnn.forward(inputs, theta) for theta in weights], float)
         gradients = np.array([qnn.backward(inputs, theta)[1] for theta in weights], float)
-        return gradients.reshape(pairs, -1, d), outputs.reshape(pairs, -1), ()
+        gradients, outputs = gradients.reshape(pairs, -1, d), outputs.reshape(pairs, -1)
+        if isinstance(qnn, EstimatorQNN):
+            # Each output is taken as the mean of outcomes of +1 and -1.
+            gradients = np.concatenate([gradients, -gradients], axis=1) / 2
+            outputs = np.concatenate([1 + outputs, 1 - outputs], axis=1) / 2
+        return gradients, outputs, ()
 
     network = translate(qnn, inputs)
     model = network.model

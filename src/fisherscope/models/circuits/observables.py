@@ -69,6 +69,7 @@ def measure_matrix(matrix: np.ndarray, wires: tuple[int, ...]) -> Measurement:
     _require_hermitian(matrix, matrix.conj().T)
     if np.count_nonzero(matrix) == np.count_nonzero(matrix.diagonal()):
         return Measurement((), wires, _labels(matrix.diagonal().real))
+    require_dense(len(wires), "An observable given as a matrix")
     eigenvalues, vectors = np.linalg.eigh(matrix)
     return Measurement((Fixed(wires, vectors.conj().T),), wires, _labels(eigenvalues))
 
