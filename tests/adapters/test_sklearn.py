@@ -11,7 +11,12 @@ from scipy import sparse, special
 from sklearn import linear_model as lm
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestClassifier
-from sklearn.model_selection import GridSearchCV
+from sklearn.feature_selection import RFE
+from sklearn.model_selection import (
+    FixedThresholdClassifier,
+    GridSearchCV,
+    TunedThresholdClassifierCV,
+)
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -81,6 +86,7 @@ def slopes(model, function):
         (lm.LinearRegression(), "real"),
         (lm.Ridge(fit_intercept=False), "reals"),
         (lm.Lasso(0.01), "real"),
+        (lm.OrthogonalMatchingPursuitCV(cv=2), "real"),
         (lm.LogisticRegression(), "two"),
         (lm.LogisticRegression(), "three"),
         (lm.SGDClassifier("log_loss", alpha=0.1, random_state=0), "two"),
@@ -232,3 +238,22 @@ def test_any_rows_give_a_finite_value_or_a_clear_error(shape, value, target):
     except fs.FisherscopeError:
         return
     assert 0 < result.value < np.inf
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "target", "columns"),
+    [
+        (FixedThresholdClassifier(lm.LogisticRegression(), threshold=0.2), "two", 3),
+        (TunedThresholdClassifierCV(lm.LogisticRegression(), cv=2, thresholds=2), "two", 3),
+        (RFE(lm.LogisticRegression(), n_features_to_select=2), "two", 2),
+    ],
+)
+def test_thresholds_and_eliminations_give_the_model_inside(wrapper, target, columns):
+    inside = lm.LogisticRegression().fit(X[:, :columns], TARGETS[target])
+    expected = fs.effective_dimension(inside, X[:, :columns]).value
+    assert fs.effective_dimension(fitted(wrapper, target), X).value == pytest.approx(expected)
+
+
+def test_a_dispersion_that_the_fit_does_not_hold_is_mentioned():
+    posterior = fs.posteriors.Laplace(lm.GammaRegressor().fit(X, np.exp(REAL)), X)
+    assert "no dispersion" in posterior.warnings[0]

@@ -3,6 +3,8 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from hypothesis import given
+from hypothesis import strategies as st
 
 import fisherscope as fs
 from fisherscope.api.prepare import prepare
@@ -139,3 +141,39 @@ def test_what_cannot_be_translated_is_refused_with_the_reason():
     assert fs.effective_dimension(lasso).d == 3
     with pytest.raises(InputError, match="prior_precision"):
         fs.posteriors.Laplace(lasso)
+
+
+def test_a_variance_function_of_the_users_own_is_refused():
+    family = FAMILY.Poisson()
+    family.variance = FAMILY.varfuncs.mu_squared
+    with pytest.raises(UnsupportedError, match="another variance function"):
+        fs.effective_dimension(glm(COUNTS, family))
+
+
+def test_a_refit_on_selected_columns_is_not_taken_for_a_free_fit():
+    refit = sm.OLS(REAL, X).fit_regularized(alpha=1.0, refit=True)
+    assert "exactly zero" in fs.effective_dimension(refit).warnings[0]
+    with pytest.raises(InputError, match="prior_precision"):
+        fs.posteriors.Laplace(refit)
+
+
+@pytest.mark.filterwarnings("ignore::statsmodels.tools.sm_exceptions.ConvergenceWarning")
+def test_a_glm_that_did_not_converge_is_mentioned():
+    model = sm.GLM(COUNTS, X, FAMILY.Poisson())
+    assert "converge" in fs.effective_dimension(model.fit(maxiter=1)).warnings[0]
+    assert not fs.effective_dimension(model.fit()).warnings
+
+
+@given(
+    st.sampled_from([(), (0, 3), (3,), (1, 3), (9, 3), (9, 2), (2, 3, 3)]),
+    st.sampled_from([1.0, np.nan, np.inf, "a", None, True, 1j, 1e30]),
+    st.sampled_from([FITS[name]() for name in ("wls", "mnlogit", "glm poisson")]),
+)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_any_rows_give_a_finite_value_or_a_clear_error(shape, value, results):
+    try:
+        result = fs.effective_dimension(results, np.full(shape, value), n=100)
+    except fs.FisherscopeError:
+        return
+    assert value != 1j
+    assert 0 < result.value < np.inf

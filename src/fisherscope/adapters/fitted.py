@@ -14,6 +14,11 @@ from fisherscope.core.errors import FisherscopeError, InputError, UnsupportedErr
 from fisherscope.execution.memory import require_memory
 from fisherscope.models.linear import linear_layer
 
+UNIT_DISPERSION = (
+    "The fit holds no dispersion, so it is taken as 1. That leaves the effective dimension as it "
+    "is, but scales the Fisher matrix, and so a Laplace posterior's covariance."
+)
+
 
 @dataclass(frozen=True)
 class Fitted(Adapted):
@@ -68,6 +73,8 @@ def dense_design(rows: Any) -> Tensor:
         size = 8 * rows.shape[0] * rows.shape[1]
         require_memory(2 * size, job="The design as a dense matrix", remedy="Pass fewer rows.")
         rows = rows.toarray()
+    if np.iscomplexobj(rows):
+        raise InputError("X is complex. Pass real numbers.")
     design = np.array(rows, np.float64, order="C")
     if not design.size:
         raise InputError("X is empty. Pass at least one row.")
@@ -75,6 +82,16 @@ def dense_design(rows: Any) -> Tensor:
         row = np.flatnonzero(~np.isfinite(design.reshape(len(design), -1)).all(axis=1))[0]
         raise InputError(f"Row {row} of X has a missing or infinite value. Drop or fill it.")
     return torch.from_numpy(design)
+
+
+def zeroed(coefficients: np.ndarray) -> list[str]:
+    """Return a warning if a penalty has set coefficients to zero."""
+    zeros = int((coefficients == 0).sum())
+    warning = (
+        f"The fit set {zeros} of its coefficients to exactly zero, and they count as parameters "
+        "like the rest. To leave them out, fit again without their columns."
+    )
+    return [warning] if zeros else []
 
 
 @contextmanager

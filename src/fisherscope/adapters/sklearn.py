@@ -8,17 +8,21 @@ from typing import Any
 import numpy as np
 import torch
 from sklearn import linear_model as linear
+from sklearn.feature_selection import RFE
 from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import Pipeline
 from torch import Tensor
 
 from fisherscope.adapters.fitted import (
+    UNIT_DISPERSION,
     Fitted,
     Predictor,
     check_predictions,
     dense_design,
     rejections_explained,
+    zeroed,
 )
 from fisherscope.adapters.glm_families import PowerVariance
 from fisherscope.adapters.sklearn_penalties import linear_penalty, network_penalty
@@ -29,6 +33,7 @@ _LEAST_SQUARES = (
     *(linear.LinearRegression, linear.Ridge, linear.RidgeCV, linear.BayesianRidge),
     *(linear.ARDRegression, linear.ElasticNet, linear.ElasticNetCV, linear.LassoCV, linear.Lars),
     *(linear.MultiTaskElasticNetCV, linear.MultiTaskLassoCV, linear.OrthogonalMatchingPursuit),
+    linear.OrthogonalMatchingPursuitCV,
 )
 _ACTIVATIONS = {"identity": None, "logistic": torch.sigmoid, "tanh": torch.tanh, "relu": torch.relu}
 _NETWORK_FAMILIES: dict[str, Callable[[], Family]] = {
@@ -37,6 +42,8 @@ _NETWORK_FAMILIES: dict[str, Callable[[], Family]] = {
     "identity": Gaussian,
     "exp": Poisson,
 }
+# A threshold changes the decisions, and not the probabilities.
+_THRESHOLDS = (FixedThresholdClassifier, TunedThresholdClassifierCV)
 _TREES = ("Tree", "Forest", "GradientBoosting", "AdaBoost", "XGB", "LGBM")
 
 
@@ -84,7 +91,7 @@ def adapt(model: Any, X: Any) -> Fitted:
 
 
 def _unwrapped(model: Any) -> tuple[list[Any], Any]:
-    """Return the transformers and the estimator inside any pipelines and searches."""
+    """Return the transformers and the estimator inside any pipelines, searches and wrappers."""
     steps = []
     while True:
         if isinstance(model, Pipeline) and model.steps:
@@ -93,6 +100,10 @@ def _unwrapped(model: Any) -> tuple[list[Any], Any]:
             steps += [s for s in before if s not in (None, "passthrough") and not _resamples(s)]
         elif isinstance(model, FrozenEstimator):
             model = model.estimator
+        elif isinstance(model, _THRESHOLDS) and hasattr(model, "estimator_"):
+            model = model.estimator_
+        elif isinstance(model, RFE) and hasattr(model, "estimator_"):
+            steps, model = [*steps, model], model.estimator_
         elif hasattr(model, "best_estimator_"):
             model = model.best_estimator_
         elif hasattr(model, "refit") and hasattr(model, "estimator"):
@@ -186,12 +197,11 @@ def _predictions(outputs: Tensor, family: Family) -> Tensor:
 
 
 def _warnings(estimator: Any, found: _Translation) -> tuple[str, ...]:
-    warnings = []
-    if found.penalty is None and (zeros := int((_first_weights(estimator) == 0).sum())):
-        warnings.append(
-            f"The fit set {zeros} of its coefficients to exactly zero, and they count as "
-            "parameters like the rest. To leave them out, fit again without their columns."
-        )
+    warnings: list[str] = []
+    if found.penalty is None or isinstance(estimator, linear.ARDRegression):
+        warnings += zeroed(_first_weights(estimator))
+    if isinstance(found.family, PowerVariance):
+        warnings.append(UNIT_DISPERSION)
     if getattr(estimator, "class_weight", None) is not None:
         warnings.append("The fit weighted its classes, but here every row counts once.")
     return tuple(warnings)

@@ -13,11 +13,13 @@ from statsmodels.regression.linear_model import OLS, WLS
 from torch import Tensor
 
 from fisherscope.adapters.fitted import (
+    UNIT_DISPERSION,
     Fitted,
     Predictor,
     check_predictions,
     dense_design,
     rejections_explained,
+    zeroed,
 )
 from fisherscope.adapters.glm_families import NegativeBinomial, PowerVariance, Weighted
 from fisherscope.adapters.statsmodels_links import INVERSE_SCALES, rescaling
@@ -65,6 +67,8 @@ def adapt(results: Any, X: Any) -> Fitted:
         expected = model.predict(params) if own_rows else results.predict(_copied(X))
     check_predictions(inverse_link(outputs), expected, name=f"the {name}", tolerance=1e-7)
 
+    if isinstance(family, PowerVariance) and _dispersion(results) is None:
+        warnings += (UNIT_DISPERSION,)
     weights = _weights(results, family, own_rows) * np.ones(len(design))
     knows_noise = not isinstance(family, Gaussian) or _dispersion(results) is not None
     if (weights != 1).any():
@@ -105,7 +109,9 @@ def _exog(results: Any, X: Any) -> np.ndarray:
 
 
 def _is_regularized(results: Any) -> bool:
-    return type(results).__name__.startswith(("L1", "Regularized"))
+    # A refit on the selected columns has the class of an ordinary fit.
+    refitted = getattr(results, "regularized", False)
+    return refitted or type(results).__name__.startswith(("L1", "Regularized"))
 
 
 def _dispersion(results: Any) -> float | None:
@@ -125,6 +131,7 @@ def _family_scale_and_link(results: Any) -> tuple[Family, str, Any]:
         is_logit = isinstance(model, discrete.Logit)
         return Bernoulli(), "logit", links.Logit() if is_logit else links.Probit()
     own = model.family
+    _require_own_variance(own)
     powers = {families.Gamma: 2, families.InverseGaussian: 3}
     if type(own) is families.Gaussian:
         return Gaussian(sd=dispersion**0.5), "mean", own.link
@@ -140,6 +147,23 @@ def _family_scale_and_link(results: Any) -> tuple[Family, str, Any]:
         f"The GLM family {type(own).__name__} is not one of statsmodels' own. Write the model as "
         "an fs.FunctionModel, with an fs.families.Family."
     )
+
+
+def _require_own_variance(family: Any) -> None:
+    """Refuse a quasi-likelihood that was made by assigning to a family's `variance`."""
+    means = np.array([0.2, 0.7])
+    powers = {families.Gaussian: 0, families.Poisson: 1, families.Gamma: 2}
+    usual = {kind: means**power for kind, power in powers.items()} | {
+        families.InverseGaussian: means**3,
+        families.Tweedie: means ** getattr(family, "var_power", 0),
+        families.Binomial: means * (1 - means),
+        families.NegativeBinomial: means + getattr(family, "alpha", 0) * means**2,
+    }
+    if type(family) in usual and not np.allclose(family.variance(means), usual[type(family)]):
+        raise UnsupportedError(
+            f"The {type(family).__name__} family has been given another variance function. Write "
+            "the model as an fs.FunctionModel, with an fs.families.Family."
+        )
 
 
 def _offset(model: Any) -> np.ndarray | None:
@@ -178,6 +202,9 @@ def _warnings(results: Any, own_rows: bool) -> tuple[str, ...]:
                 f"The {len(model.exog):,} rows stand for {total:,.0f} observations, and n counts "
                 "rows unless it is given."
             )
-    if getattr(results, "mle_retvals", None) and not results.mle_retvals.get("converged", True):
+    report = getattr(results, "mle_retvals", None) or {}
+    if not report.get("converged", getattr(results, "converged", True)):
         warnings.append("statsmodels reports that the fit did not converge.")
+    if _is_regularized(results):
+        warnings += zeroed(np.asarray(results.params))
     return tuple(warnings)
