@@ -11,6 +11,7 @@ from torch import distributions as td
 from fisherscope.core.errors import InputError, UnsupportedError
 from fisherscope.divergences import laws
 from fisherscope.divergences.finite import Finite, Form
+from fisherscope.execution.random_state import random_state_kept
 from fisherscope.numerics.real_arrays import (
     Origin,
     as_float64,
@@ -46,7 +47,10 @@ def converted(name: str, distribution: Any) -> Converted:
     placement: dict[str, np.ndarray]
     if isinstance(distribution, td.Distribution):
         law, placement = _from_torch(distribution), {}
-        origin = Origin.of(*(t for t, _ in law.tensors())) if law else Origin()
+        law = law if law and _is_as_its_base(distribution) else None
+        given = [t for t, _ in law.tensors()] if law else []
+        # A covariance is derived in float64, so only the mean has the user's type.
+        origin = Origin.of(*(given[:1] if isinstance(law, laws.MultivariateNormal) else given))
     else:
         (law, placement), origin = _from_scipy(name, distribution), Origin()
     if law is None:
@@ -138,8 +142,8 @@ def _from_torch(d: td.Distribution) -> laws.Law | None:
         return laws.Normal(d.loc, d.scale)
     if isinstance(d, td.StudentT):
         return laws.StudentT(d.df, d.loc, d.scale)
-    if isinstance(d, td.MultivariateNormal):
-        return laws.MultivariateNormal(d.loc, d.covariance_matrix)
+    if isinstance(d, td.MultivariateNormal | td.LowRankMultivariateNormal):
+        return laws.MultivariateNormal(d.loc, _covariance(d))
     if isinstance(d, td.Poisson):
         return laws.Poisson(d.rate)
     if isinstance(d, td.Gamma):
@@ -147,6 +151,32 @@ def _from_torch(d: td.Distribution) -> laws.Law | None:
     if isinstance(d, td.Beta):
         return laws.Dirichlet(torch.stack([d.concentration1, d.concentration0], -1))
     return laws.Dirichlet(d.concentration) if isinstance(d, td.Dirichlet) else None
+
+
+def _covariance(d: Any) -> Tensor:
+    """Derive it in float64 from the matrix that was given, which torch stores first."""
+    if isinstance(d, td.LowRankMultivariateNormal):
+        factor = d.cov_factor.double()
+        return factor @ factor.mT + torch.diag_embed(d.cov_diag.double())
+    given = next(key for key in vars(d) if key == "scale_tril" or key.endswith("_matrix"))
+    matrix = getattr(d, given).double()
+    if given == "scale_tril":
+        return matrix.tril() @ matrix.tril().mT
+    return matrix if given == "covariance_matrix" else torch.linalg.inv_ex(matrix).inverse
+
+
+def _is_as_its_base(d: td.Distribution) -> bool:
+    """Whether a subclass keeps the density of torch's class, as a truncated one does not."""
+    own: Any = next(k for k in type(d).__mro__ if k.__module__.startswith("torch.distributions"))
+    if type(d).log_prob is own.log_prob:
+        return True
+    with random_state_kept(), torch.no_grad():
+        torch.default_generator.manual_seed(0)
+        points = own.sample(d, (4,))
+        try:
+            return torch.allclose(d.log_prob(points), own.log_prob(d, points), atol=1e-5)
+        except (ValueError, RuntimeError):
+            return False
 
 
 def _from_scipy(name: str, d: Any) -> tuple[laws.Law | None, dict[str, np.ndarray]]:
