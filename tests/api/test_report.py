@@ -110,6 +110,7 @@ def test_the_result_is_frozen_prints_plots_and_turns_into_json(tmp_path):
         ({"delta": -1}, "out of range"),
         ({"half_width": 0}, "above 0"),
         ({"seed": -1}, "0 or more"),
+        ({"header": 0}, "only to a file"),
         ({"drop": ["a", "b", "c", "kind", "sex"]}, "No predictor|no column"),
     ],
 )
@@ -123,6 +124,19 @@ def test_a_decimal_mark_settles_a_frames_text():
     written = frame.assign(a=frame.a.map("{:.3f}".format).str.replace(".", ","))
     ours = fs.report(written, "y", models="linear", decimal=",")["linear"]
     assert ours.rmse == pytest.approx(fs.report(frame, "y", models="linear")["linear"].rmse)
+
+
+def test_a_file_takes_the_commands_flags_as_keywords(tmp_path):
+    frame = tables.table(rows=40).round(3).rename(columns={"a": "доза"})
+    expected = fs.report(frame, "y", models="linear").models
+    text, book = tmp_path / "table.txt", tmp_path / "table.xlsx"
+    text.write_text("a!b!c!y\n" + frame.to_csv(index=False, sep="!"), "koi8-r")
+    layout = {"delimiter": "!", "encoding": "koi8-r", "header": 2}
+    assert fs.report(text, "y", models="linear", **layout).models == expected
+    with pd.ExcelWriter(book) as writer:
+        frame[:20].to_excel(writer, sheet_name="pilot", index=False)
+        frame.to_excel(writer, sheet_name="trial", index=False)
+    assert fs.report(book, "y", models="linear", sheet="trial").models == expected
 
 
 def odd_column(random, rows):

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from fisherscope.api.report_result import Report
+from fisherscope.core.errors import InputError
 from fisherscope.io.tables.read import read_table
 from fisherscope.render.progress import showing_progress
 from fisherscope.selection.comparison.candidates import DEFAULT_MODELS, parse_candidates
@@ -32,11 +33,16 @@ def report(
     missing: Iterable[str | float] = (),
     date_order: str | None = None,
     decimal: str | None = None,
+    sheet: str | int | None = None,
+    delimiter: str | None = None,
+    encoding: str | None = None,
+    header: int | None = None,
 ) -> Report:
     """Say which model a table supports, what it cannot pin down, and what more rows would buy.
 
     Cross-validated log loss decides: the recommendation is the simplest candidate within one
-    paired standard error of the best. The effective dimension and the δ-error explain.
+    paired standard error of the best. The effective dimension and the δ-error explain. Where a
+    message names a flag, such as `--date-order`, pass the keyword of that name.
 
     Args:
         table: A pandas data frame, which is left as found, or the path of a CSV, TSV, XLSX or
@@ -57,6 +63,10 @@ def report(
         missing: Further spellings of a missing value, such as -999.
         date_order: "dmy" or "mdy", for dates such as 01/02/2024.
         decimal: "." or ",", for numbers written as text such as 1,234.
+        sheet: A workbook's sheet, by name or by position from 1.
+        delimiter: Of a text file: one character, or comma, semicolon, tab, pipe or space.
+        encoding: Of a text file, such as "windows-1252".
+        header: The file's row that names the columns, from 1, or 0 if there is none.
 
     Examples:
         >>> import numpy as np, pandas as pd
@@ -70,8 +80,16 @@ def report(
     candidates = parse_candidates(models)
     options = Options(family, group, time, folds, delta, half_width, seed)
     target = target_name(target, candidates)
+    layout: dict[str, Any] = {
+        "sheet": sheet,
+        "delimiter": delimiter,
+        "encoding": encoding,
+        "header": header,
+    }
     if isinstance(table, str | os.PathLike):
-        table = read_table(table, target=target, decimal=decimal)
+        table = read_table(table, target=target, decimal=decimal, **layout)
+    elif given := [name for name, value in layout.items() if value is not None]:
+        raise InputError(f"{given[0]}= applies only to a file. Pass a path, or leave it out.")
     prepared = prepare(
         table,
         target,

@@ -74,32 +74,28 @@ def report(
     check_outputs(html, plot, table)
 
     from fisherscope.api.report import report as make_report
-    from fisherscope.io.tables.read import read_table
-    from fisherscope.selection.comparison.candidates import candidate_names, parse_candidates
-    from fisherscope.selection.options import Options
-    from fisherscope.selection.preparation import target_name
+    from fisherscope.selection.comparison.candidates import candidate_names
 
-    names = candidate_names(models, formula or [])
-    target = target_name(target, parse_candidates(names))
-    options = Options(family, group, time, folds, delta, half_width, seed)
-    raw = read_table(
-        table,
-        sheet=sheet,
-        delimiter=delimiter,
-        decimal=decimal,
-        encoding=encoding,
-        header=header,
-        target=target,
-    )
     result = make_report(
-        raw,
+        table,
         target,
-        models=names,
+        models=candidate_names(models, formula or []),
+        family=family,
+        group=group,
+        time=time,
+        folds=folds,
+        delta=delta,
+        half_width=half_width,
+        seed=seed,
         drop=drop or (),
         use=use or (),
         categorical=categorical or (),
         missing=missing or (),
         date_order=date_order,
-        **vars(options),
+        decimal=decimal,
+        sheet=sheet,
+        delimiter=delimiter,
+        encoding=encoding,
+        header=header,
     )
     deliver(result, html=html, plot=plot, json=json)
