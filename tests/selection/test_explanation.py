@@ -147,14 +147,34 @@ def test_the_excess_is_the_error_above_the_best_estimates(likelihood, delta):
     np.testing.assert_allclose(ours[:, 0], expected, rtol=1e-6)
 
 
-@pytest.mark.parametrize("delta", [0.5, 1])
-def test_the_excess_of_large_counts_is_close_to_its_sum(delta):
-    rates, weights = np.array([5000, 4900, 5100]), np.array([0.6, 0.4, 0])
-    members = stats.poisson.pmf(np.arange(4000, 6000), rates[:, None])
-    best = (weights @ members**delta) ** (1 / delta)
-    expected = best.sum() ** delta * fs.divergence(best / best.sum(), members, delta=delta)
-    ours = mixture.excess_errors(Poisson(), np.log(rates)[:, None, None], 1, weights, delta)
-    np.testing.assert_allclose(ours[:, 0], expected, rtol=0.01)
+@pytest.mark.parametrize("delta", [1e-3, 0.2, 0.5, 1, 2, 10])
+def test_the_excess_of_counts_of_any_size_is_its_sum_over_all_counts(delta):
+    rates = np.array([[5000, 4900, 5100], [40, 55, 30], [1600, 1750, 1601], [0.2, 2, 1]])
+    if delta <= 1:
+        rates = np.vstack([rates, [[2, 3, 4000], [4000, 1, 50], [900, 1300, 2500]]])
+    weights = np.array([0.6, 0.39, 0.01])
+    logs = stats.poisson.logpmf(np.arange(12_000), rates[..., None])
+    best = special.logsumexp(delta * logs, axis=1, b=weights[:, None], keepdims=True) / delta
+    log_mass = special.logsumexp(best, axis=2, keepdims=True)
+    if delta == 1:
+        expected = (np.exp(best) * (best - logs)).sum(axis=2)
+    else:
+        overlaps = special.logsumexp(delta * (best - log_mass) + (1 - delta) * logs, axis=2)
+        with np.errstate(over="ignore"):
+            expected = np.exp(delta * log_mass[..., 0]) * np.expm1(overlaps) / delta / (delta - 1)
+    ours = mixture.excess_errors(Poisson(), np.log(rates.T)[:, None], 1, weights, delta)
+    # At δ = 10, some sums peak beyond the counts above.
+    summed = expected < 1e30
+    np.testing.assert_allclose(ours.T[summed], expected[summed], rtol=1e-6, atol=1e-8)
+
+
+def test_the_excess_of_huge_counts_matches_hellingers_closed_form():
+    rates = np.array([[1e9, 1e9 + 4e4, 3], [1e15, 1e15 + 5e7, 1e9]])
+    weights = np.array([0.5, 0.3, 0.2])
+    overlaps = np.exp(-((rates[:, :, None] ** 0.5 - rates[:, None] ** 0.5) ** 2) / 2)
+    expected = 4 * (np.sqrt(overlaps @ weights @ weights)[:, None] - overlaps @ weights)
+    ours = mixture.excess_errors(Poisson(), np.log(rates.T)[:, None], 1, weights, 0.5)
+    np.testing.assert_allclose(ours.T, expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -172,6 +192,24 @@ def test_a_few_draws_of_the_logits_agree_with_quadrature(classes, spread, tolera
     assert errors.mean() == pytest.approx(expected.errors.mean(), abs=4 * scatter, rel=1e-3)
     logs = logit_draws.class_log_predictive(likelihood, outputs, covariances, 0)
     np.testing.assert_allclose(logs, expected.log_probabilities, atol=2 * tolerance)
+
+
+@pytest.mark.parametrize("family", tables.FAMILIES)
+@pytest.mark.parametrize("split", ["group", "time"])
+def test_rows_that_err_together_are_marked_and_independent_ones_are_not(family, split):
+    frame = tables.table(family=family, rows=600).assign(site=np.arange(600) // 20)
+    options = {"models": "linear", "family": family, split: "site"}
+    assert fs.report(frame, "y", **options)["linear"].doubts == ()
+    # Neighbours now share a cause that the table does not hold.
+    hidden = frame.sort_values("a").assign(site=frame.site.to_numpy()).drop(columns="a")
+    r = fs.report(hidden, "y", **options)["linear"]
+    assert r.reliability == "unreliable"
+    assert "err together" in r.doubts[-1]
+
+
+def test_a_table_of_copies_is_worth_as_many_times_fewer_rows():
+    r = fs.report(pd.concat([tables.table()] * 4), "y", models="linear")
+    assert r["linear"].doubts == ("related rows err together, as if there were 4 times fewer",)
 
 
 def test_a_laplace_predictive_that_loses_to_its_fit_is_marked(monkeypatch):

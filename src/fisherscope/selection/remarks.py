@@ -7,7 +7,6 @@ from fisherscope.core.phrases import listed
 from fisherscope.dimension.scales import Scale
 from fisherscope.selection.comparison.decision import Decision
 from fisherscope.selection.comparison.trial import LARGEST_LOG_RATE, Trial
-from fisherscope.selection.data.limits import LARGEST_SUMMED_RATE
 from fisherscope.selection.measures.explanation import Explanation, sample_size
 
 
@@ -22,12 +21,6 @@ def notes(trials: Sequence[Trial]) -> list[str]:
             "differ widely on another sample."
         )
     problem = trials[0].problem
-    largest = max(trial.outputs.max() for trial in trials)
-    if problem.likelihood.name == "poisson" and largest > math.log(LARGEST_SUMMED_RATE):
-        found.append(
-            f"Where a rate exceeds {LARGEST_SUMMED_RATE}, the excess error takes the mixture's own "
-            "spread from the normal approximation to the roots of the counts."
-        )
     if problem.likelihood.outputs > 1:
         found.append(
             "With three or more classes, δ-errors come from seeded draws; the JSON gives their "

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
 from fisherscope.core.findings import Identifiability, Mean
 from fisherscope.core.phrases import listed
@@ -28,6 +29,7 @@ _LARGE_MODEL, _LARGE_MODEL_ROWS = 1_000, 300
 _WORSE = 0.02
 _EXACT_FIT = 1e-9
 _OVERDISPERSED = 1.5
+_CHANCE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,8 @@ def explain(
         doubts.insert(0, "the Laplace predictive cross-validates clearly worse than the fit")
     if not np.isfinite(errors).all():
         doubts.append("the posterior is too wide to integrate")
+    if inflation := _dependence(trial, folds):
+        doubts.append(f"related rows err together, as if there were {inflation:,.0f} times fewer")
     if separated:
         doubts.insert(0, f"the fit (nearly) separates {listed(separated, most=3)} from the rest")
 
@@ -140,6 +144,23 @@ def _doubts(trial: Trial, posterior: Posterior, outputs: np.ndarray, gamma: floa
         if dispersion > max(_OVERDISPERSED, 1 + 3 * math.sqrt(2 / spare)):
             doubts.append(f"the counts vary {dispersion:.3g} times as much as Poisson counts do")
     return doubts
+
+
+def _dependence(trial: Trial, folds: Folds) -> float | None:
+    """Return how many times the clusters inflate the variance of a mean residual, if clearly.
+
+    The Fisher matrix takes rows as independent. The decision's standard errors do not.
+    """
+    residuals = trial.problem.likelihood.loss_and_slope(trial.outputs, trial.y)[1]
+    clusters = folds.clusters[-len(trial.y) :]
+    apart = np.bincount(clusters, (residuals**2).sum(axis=0))
+    if not apart.any():
+        return None
+    inflation = sum((np.bincount(clusters, each) ** 2).sum() for each in residuals) / apart.sum()
+    # Satterthwaite's degrees of freedom, as a few clusters can hold most of the error.
+    freedom = 1 / ((apart / apart.sum()) ** 2).sum()
+    by_chance = special.chdtri(freedom, _CHANCE) / freedom
+    return inflation if inflation > max(_OVERDISPERSED, by_chance) else None
 
 
 def _without_intercept(posterior: Posterior) -> np.ndarray:

@@ -11,11 +11,8 @@ from fisherscope.generalization.draws.law_draws import LawDraws
 from fisherscope.generalization.draws.measure_draws import MeasureDraws
 from fisherscope.generalization.draws.weights import Weights
 from fisherscope.generalization.errors import least_error
-from fisherscope.selection.data.limits import LARGEST_SUMMED_RATE
 from fisherscope.selection.fitting.likelihoods import Categorical, Gaussian, Likelihood
-
-# Bumps this many standard deviations apart overlap no more than any further apart.
-_FAR = 1e4
+from fisherscope.selection.measures.count_measures import count_measures
 
 
 def excess_errors(
@@ -61,15 +58,9 @@ def _least_error(members: Law, shares: Weights, delta: float) -> Tensor:
     if isinstance(members, Normal):
         return least_error(LawDraws(members.mapped(lambda part, _: part.T), shares), delta)
     assert isinstance(members, Poisson)
-    rates = members.rate.T
-    large = (rates.amax(1) > LARGEST_SUMMED_RATE) & (delta > 0)
-    errors = rates.new_zeros(len(rates))
-    if not large.all():
-        errors[~large] = least_error(LawDraws(Poisson(rates[~large]), shares), delta)
-    if large.any():
-        # Twice the root of a large count is normal with unit variance.
-        roots, order = (2 * rates[large].sqrt()).sort(1)
-        gaps = roots.diff(dim=1, prepend=roots[:, :1]).clamp(max=_FAR)
-        means = gaps.cumsum(1).gather(1, order.argsort(1))
-        errors[large] = least_error(LawDraws(Normal(means, torch.ones_like(means)), shares), delta)
-    return errors
+    if delta == 0:
+        return least_error(LawDraws(Poisson(members.rate.T), shares), delta)
+    tiles = count_measures(members.rate, delta)
+    return torch.cat(
+        [_least_error(Finite(logs, Form.LOG_MEASURE), shares, delta) for logs in tiles]
+    )
