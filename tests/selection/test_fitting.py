@@ -1,5 +1,7 @@
 """Losses, derivatives and fits, against autograd and scikit-learn."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import torch
@@ -9,6 +11,8 @@ from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
 from fisherscope.selection.fitting import architecture, lbfgs
 from fisherscope.selection.fitting.information import information
 from fisherscope.selection.fitting.learners import learner_for
+from fisherscope.selection.fitting.likelihoods import Categorical
+from fisherscope.selection.fitting.problem import Problem
 from fisherscope.selection.measures.posterior import laplace
 from tests.selection import tables
 
@@ -83,6 +87,28 @@ def test_information_and_output_covariances_match_dense_jacobians(family, hidden
         jacobians @ covariance @ jacobians.mT,
         atol=1e-9,
     )
+
+
+def constant_problem(classes, rows):
+    network, edges = architecture.Architecture((0, classes - 1)), np.array([0, rows])
+    return Problem(network, Categorical(classes), np.zeros((rows, 0)), np.zeros(rows, int), edges)
+
+
+def test_the_information_of_a_confident_fit_does_not_cancel():
+    problem = constant_problem(3, 1)
+    theta = np.array([50.0, 0, 0]) @ problem.likelihood.contrasts
+    # With p = (1, ε, ε) it is ε times the Laplacian of a star, whose eigenvalues are 1 and 3.
+    values = np.linalg.eigvalsh(information(problem, theta, np.ones(1, bool)))
+    np.testing.assert_allclose(values, np.exp(-50) * np.array([1, 3]), rtol=1e-10)
+
+
+def test_many_classes_need_no_matrix_for_each_row():
+    tracemalloc.start()
+    found = information(constant_problem(200, 2000), np.zeros(199), np.ones(1, bool))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    np.testing.assert_allclose(found, 10 * np.eye(199), atol=1e-10)
+    assert peak < 20e6
 
 
 @pytest.mark.parametrize("penalty", [1e-3, 1.0, 300.0])

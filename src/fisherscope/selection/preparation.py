@@ -13,14 +13,14 @@ from fisherscope.io.tables.clean import clean_table
 from fisherscope.io.tables.names import find_column, matching_columns
 from fisherscope.io.tables.records import CleanTable, RawTable
 from fisherscope.selection.comparison.candidates import Candidate
-from fisherscope.selection.comparison.trial import architecture_of
 from fisherscope.selection.data import limits
-from fisherscope.selection.data.design import Design, build_design, plain_terms, width
+from fisherscope.selection.data.design import Design, Term, build_design, plain_terms, width
 from fisherscope.selection.data.folds import Folds
 from fisherscope.selection.data.formulas import Formula, formula_terms, parse_formula
 from fisherscope.selection.data.intake import Intake, leave_out, take_in
 from fisherscope.selection.data.splitting import split
 from fisherscope.selection.data.targets import Target
+from fisherscope.selection.fitting.architecture import Architecture
 from fisherscope.selection.options import Options
 
 
@@ -106,26 +106,28 @@ def _designs(
     formulas: dict[Candidate, Formula],
     order: np.ndarray,
 ) -> dict[Candidate, Design]:
-    table, designs, plain = intake.table, {}, None
+    table, rows = intake.table, len(order)
     predictors = table.frame[list(table.predictors)]
+    terms: dict[Candidate, list[Term]] = {}
     for candidate in candidates:
         if candidate.kind == "baseline":
-            design = build_design([], order)
+            terms[candidate] = []
         elif candidate in formulas:
             named = (find_column(n, table.frame.columns) for n in formulas[candidate].predictors)
             columns = table.frame[list(dict.fromkeys([*predictors, *named]))]
-            design = build_design(formula_terms(formulas[candidate], columns), order)
-        elif plain is None:
-            count = sum(width(column) for _, column in predictors.items())
-            limits.check_design(candidate.name, len(order), count)
-            design = plain = build_design(plain_terms(predictors), order)
-        else:
-            design = plain
-        limits.check_parameters(
-            candidate.name, architecture_of(candidate, design, intake.target), len(order)
-        )
-        designs[candidate] = design
-    return designs
+            terms[candidate] = formula_terms(formulas[candidate], columns)
+
+    # Whitening many columns takes minutes, so every candidate's size is checked before any of it.
+    plain_width = sum(width(column) for _, column in predictors.items())
+    for candidate in candidates:
+        count = sum(len(t.names) for t in terms[candidate]) if candidate in terms else plain_width
+        limits.check_design(candidate.name, rows, count)
+        widths = (min(count, rows - 1), *candidate.hidden, intake.target.likelihood.outputs)
+        limits.check_parameters(candidate.name, Architecture(widths), rows)
+
+    is_plain = len(terms) < len(candidates)
+    plain = build_design(plain_terms(predictors) if is_plain else [], order)
+    return {c: build_design(terms[c], order) if c in terms else plain for c in candidates}
 
 
 def _as_list(names: Any) -> list[Any]:

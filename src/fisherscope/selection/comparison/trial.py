@@ -14,8 +14,8 @@ from fisherscope.selection.fitting.learners import learner_for
 from fisherscope.selection.fitting.problem import Problem
 from fisherscope.selection.measures.posterior import LEAST_NOISE
 
-# A held-out rate is scored as at most e to this power, so that its loss can still be squared.
-LARGEST_LOG_RATE = 100
+# A held-out rate is scored as at most e to this power. Beyond it, float64 skips whole counts.
+LARGEST_LOG_RATE = 35
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,15 +46,12 @@ class Trial:
         return self.problem.y[-len(self.losses) :]
 
 
-def architecture_of(candidate: Candidate, design: Design, target: Target) -> Architecture:
-    return Architecture((design.features.shape[1], *candidate.hidden, target.likelihood.outputs))
-
-
 def run_trial(
     candidate: Candidate, design: Design, target: Target, folds: Folds, seed: int
 ) -> Trial:
     """Cross-validate a candidate. The rows of `design` and `target` are sorted by block."""
-    network, sizes = architecture_of(candidate, design, target), np.bincount(folds.blocks)
+    network = Architecture((design.features.shape[1], *candidate.hidden, target.likelihood.outputs))
+    sizes = np.bincount(folds.blocks)
     edges = np.concatenate([[0], np.cumsum(sizes)])
     problem = Problem(network, target.likelihood, design.features, target.y, edges)
     fits = validate(learner_for(problem, seed), folds)

@@ -75,6 +75,11 @@ def parse_formula(text: str) -> Formula:
         return f"column{columns.index(name)}_"
 
     left, _, right = _TOKEN.sub(alias, text).partition("~")
+    if "(" in left:
+        raise InputError(
+            f"The formula {text!r} transforms the target, and candidates can only be compared on "
+            "the same one. Put the transformed target in a column of its own, and drop the old one."
+        )
     if left.strip() not in ("", "column0_") or not right.strip() or _PARTS.match(right):
         raise InputError(
             f"Cannot read the formula {text!r}. Write the target's name alone, then ~, then the "

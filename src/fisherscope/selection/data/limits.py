@@ -10,14 +10,14 @@ MAX_DELTA = 10
 MAX_CLASSES = 200
 # After each factor has become one column a level.
 MAX_COLUMNS = 10_000
-# Inputs beyond the table's rank count towards neither of these.
+# Inputs beyond the number of rows count towards neither of these.
 MAX_PARAMETERS = 200_000
 MAX_SIDE = 10_000
-# Above this, the overlap of predicted counts is that of normal curves, and not summed.
-LARGEST_SUMMED_RATE = 300
 
 # For each parameter: 50 fits at once, each with 30 vectors of float32.
 _FIT_BYTES = 6_000
+# For each hidden unit: a chunk of 400 rows in 10 fits, three times over in float32.
+_CHUNK_BYTES = 48_000
 
 
 def check_design(model: str, rows: int, columns: int) -> None:
@@ -41,8 +41,12 @@ def check_parameters(model: str, architecture: Architecture, rows: int) -> None:
             f"{MAX_SIDE if side > MAX_SIDE else MAX_PARAMETERS:,} for this table. Use narrower "
             "layers, or fewer columns or classes."
         )
+    # A Jacobian that is cut to what the rows span holds each unit once for every output.
+    copies = architecture.outputs + 3 if side < d else 1
+    units = sum(architecture.widths[1:-1])
+    a_row = 8 * (copies * units + 4 * architecture.outputs)
     require_memory(
-        8 * 6 * side**2 + _FIT_BYTES * d,
+        8 * 6 * side**2 + _FIT_BYTES * d + a_row * rows + _CHUNK_BYTES * units,
         job=f"The model {model}",
-        remedy="Use narrower layers, or fewer columns.",
+        remedy="Use narrower layers, or fewer rows, columns or classes.",
     )

@@ -4,6 +4,7 @@ import numpy as np
 
 from fisherscope.selection.fitting.likelihoods import Categorical
 from fisherscope.selection.fitting.problem import Problem
+from fisherscope.selection.fitting.threads import threads_for
 
 
 def information(problem: Problem, theta: np.ndarray, train: np.ndarray) -> np.ndarray:
@@ -15,21 +16,35 @@ def information(problem: Problem, theta: np.ndarray, train: np.ndarray) -> np.nd
 
 def linear_information(problem: Problem, theta: np.ndarray, train: np.ndarray) -> np.ndarray:
     """Return Σ over rows of curvature ⊗ xxᵀ, which is also the Hessian of the loss."""
-    inputs, outputs = problem.architecture.widths
-    blocks = np.zeros((outputs, inputs + 1, outputs, inputs + 1))
+    network, likelihood = problem.architecture, problem.likelihood
+    inputs, outputs = network.widths
+    classes = likelihood if isinstance(likelihood, Categorical) and outputs > 1 else None
+    side = (outputs + 1 if classes else 1) * (inputs + 1)
+    products = np.zeros((side, side))
     for block in np.flatnonzero(train).tolist():
-        for run in problem.chunks(block, inputs):
+        for run in problem.chunks(block, side):
             features = problem.features[run]
-            curvature = problem.likelihood.curvature(problem.architecture.predict(theta, features))
+            predicted = network.predict(theta, features)
+            if classes:
+                # Smaller terms change no sum, and their subnormal products are slow.
+                weights = np.exp(classes.log_probabilities(predicted).clip(-300))
+            else:
+                weights = np.sqrt(likelihood.curvature(predicted)[:, 0])
             columns = np.column_stack([features, np.ones(len(features))])
-            for first in range(outputs):
-                weighted = curvature[:, first, : first + 1, None] * columns[:, None, :]
-                product = columns.T @ weighted.reshape(len(columns), -1)
-                blocks[first, :, : first + 1] += product.reshape(inputs + 1, first + 1, -1)
-    lower = np.tril(blocks.reshape(len(theta), len(theta)))
+            rows = (weights[:, :, None] * columns[:, None, :]).reshape(len(columns), side)
+            with threads_for(side):
+                products += rows.T @ rows
+    if not classes:
+        return products
+    # A row's curvature in the logits is Σ over a < b of p_a·p_b·(e_a - e_b)(e_a - e_b)ᵀ. Unlike
+    # diag(p) - ppᵀ, that does not cancel for a confident fit.
+    pairs, own = products.reshape(outputs + 1, inputs + 1, outputs + 1, -1), np.arange(outputs + 1)
+    pairs[own, :, own] = 0
+    pairs[own, :, own] = -pairs.sum(axis=2)
+    half = np.tensordot(-classes.contrasts.T, pairs, 1)
     places = np.arange(len(theta)).reshape(outputs, inputs + 1)
     order = np.concatenate([places[:, :-1].ravel(), places[:, -1]])
-    return (lower + np.tril(lower, -1).T)[np.ix_(order, order)]
+    return (classes.contrasts.T @ half).reshape(len(theta), -1)[np.ix_(order, order)]
 
 
 def _network_information(problem: Problem, theta: np.ndarray, train: np.ndarray) -> np.ndarray:
