@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from fisherscope.render.dimension_text import size
-from fisherscope.render.figures import GUIDE, colour, literal, panels
+from fisherscope.render.figures import GUIDE, colour, from_zero, literal, panels
 
 _MOST_THRESHOLDS = 4
 
@@ -115,7 +115,7 @@ def _finish_dimension(axes: Axes, span: float) -> None:
     if span > 30:
         axes.set_yscale("log", nonpositive="mask")
     else:
-        axes.set_ylim(bottom=0)
+        from_zero(axes)
     axes.legend(fontsize="small", framealpha=0.8, edgecolor="none")
 
 

@@ -1,6 +1,7 @@
 """The look that all plots share, on the screen and in files."""
 
 import io
+import math
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -45,6 +46,12 @@ def panels(
         panel.grid(alpha=0.2)
         panel.set_axisbelow(True)
     return figure, axes
+
+
+def from_zero(panel: Axes, room: float = 0.1) -> None:
+    """Start the vertical axis at 0, with this share of the highest point left free above it."""
+    top = panel.dataLim.y1
+    panel.set_ylim(0, (1 + room) * top if 0 < top < math.inf else 1)
 
 
 def image(figure: Figure, kind: str) -> bytes:

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from fisherscope.core.findings import Findings, ModelFindings
-from fisherscope.render.figures import GUIDE, colour, literal, panels
+from fisherscope.render.figures import GUIDE, colour, from_zero, literal, panels
 from fisherscope.render.report_text import label, loss_text
 from fisherscope.render.summary import number, printable
 
@@ -91,7 +91,7 @@ def draw_curves(panel: Axes, findings: Findings) -> None:
         panel.plot(findings.rows_used, model.effective_dimension.value, "o", color=shade)
     panel.axvline(findings.rows_used, color=GUIDE, linestyle=":", linewidth=1, label="this table")
     panel.set(xscale="log", xlabel="rows", ylabel="effective dimension")
-    panel.set_ylim(0, 1.3 * panel.get_ylim()[1])
+    from_zero(panel, room=0.35)
     panel.xaxis.set_major_formatter(_THOUSANDS)
     panel.yaxis.set_major_formatter(_THOUSANDS)
     panel.xaxis.set_minor_formatter(NullFormatter())
@@ -106,7 +106,8 @@ def draw_forecast(panel: Axes, findings: Findings) -> None:
         mark = "" if model.reliability == "reliable" else f" ({model.reliability})"
         line = f"o{styles[model.reliability]}"
         panel.plot(rows, errors, line, color=_colour(index), label=_label(findings, model) + mark)
-    panel.set(xlabel="rows", ylabel="expected log loss above the truth", ylim=(0, None))
+    panel.set(xlabel="rows", ylabel="expected log loss above the truth")
+    from_zero(panel)
     panel.set_xscale("log")
     panel.set_xticks(rows, [number(n) for n in rows])
     panel.minorticks_off()

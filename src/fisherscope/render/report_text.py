@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fisherscope.core.findings import Combination, Findings, ModelFindings
+from fisherscope.core.phrases import counted
 from fisherscope.render.summary import Summary, number
 
 _TERMINAL_ROWS = 8
@@ -45,15 +46,14 @@ def label(findings: Findings, model: ModelFindings) -> str:
 
 
 def rows_in_words(findings: Findings) -> str:
-    count = len(findings.predictors)
     return (
         f"{findings.rows_used:,} rows used, {findings.rows_dropped:,} dropped; "
-        f"{count:,} predictor{'s' * (count != 1)}."
+        f"{counted(len(findings.predictors), 'predictor')}."
     )
 
 
 def accounts(findings: Findings) -> Summary:
-    rows = [(f"{n:,} row{'s' * (n != 1)}", reason) for reason, n in findings.dropped.items()]
+    rows = [(counted(n, "row"), reason) for reason, n in findings.dropped.items()]
     classes = f" with {len(findings.classes)} classes" if findings.classes else ""
     return Summary(
         "What was used",
@@ -74,7 +74,7 @@ def decision(findings: Findings) -> Summary:
             loss_text(model.log_loss),
             "best" if is_best else f"+{loss_text(model.difference)}",
             "" if is_best else loss_text(model.standard_error),
-            number(model.rmse or 0) if model.accuracy is None else f"{model.accuracy:.1%}",
+            f"{model.accuracy:.1%}" if model.rmse is None else _padded(model.rmse),
         ]
 
     labels = {model.name: label(findings, model) for model in findings.models}
@@ -172,7 +172,7 @@ def coefficients(findings: Findings, model: ModelFindings, most: int) -> Summary
     if model.doubts:
         notes.append("Read these as rough at best: the doubts about this model's errors apply.")
     if len(worst) > most:
-        notes.append(f"These are the {most} least known of {len(worst):,}; --json lists all.")
+        notes.append(f"These are the {most} least known of {len(worst):,}; the JSON lists all.")
     if count := found.unresolved_count:
         shown = found.unresolved[: min(most // 3 + 1, _MOST_COMBINATIONS)]
         more = f" (the worst {len(shown)} of {count:,})" if count > len(shown) else ""
@@ -207,6 +207,11 @@ def combination(found: Combination) -> str:
 
 def loss_text(value: float, decimals: int = 4) -> str:
     return f"{value:.{decimals}f}" if abs(value) < 1e4 else f"{value:.3g}"
+
+
+def _padded(value: float) -> str:
+    """Keep trailing zeros, so that close values line up."""
+    return f"{value:#.4g}" if value < 999 else number(value)
 
 
 def _rows(count: float) -> str:

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from fisherscope.render.dimension_text import size
-from fisherscope.render.figures import colour, panels
+from fisherscope.render.figures import colour, from_zero, panels
 
 
 def dimension_by_step(steps: Sequence[int], sizes: np.ndarray, table: np.ndarray) -> Figure:
@@ -34,7 +34,8 @@ def dimension_by_step(steps: Sequence[int], sizes: np.ndarray, table: np.ndarray
             left.fill_between(steps, lower, upper, known, color=ink, alpha=0.2, lw=0)
             left.vlines(steps, lower, upper, ink, alpha=0.4, lw=1)
     for axes, label in ((left, "effective dimension"), (right, "resolved count")):
-        axes.set(xlabel="step", ylabel=label, ylim=(0, None))
+        axes.set(xlabel="step", ylabel=label)
+        from_zero(axes)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     left.legend(fontsize="small", framealpha=0.8, edgecolor="none")
     return figure
