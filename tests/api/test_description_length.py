@@ -87,7 +87,9 @@ def test_a_parent_ranked_below_its_nested_model_is_reported_with_the_n_that_cure
     assert (result.best, result.decided) == ("two", False)
     exact = fs.description_length(fitted_coins(counts), [0, 1], exact=True, **options)
     assert exact["one"].complexity < exact["two"].complexity
-    assert (exact.best, exact.decided, exact.warnings) == ("one", True, ())
+    assert (exact.best, exact.decided, exact["one"].kind) == ("one", True, "bounds")
+    (warning,) = exact.warnings
+    assert warning.startswith("one, two: Two independent searches agreed")
 
 
 def test_a_lead_smaller_than_the_remainder_decides_nothing():
@@ -123,6 +125,31 @@ def test_data_that_a_model_rules_out_have_infinite_length():
     assert (result.best, result["never"].value) == ("fair", math.inf)
     assert json.loads(result.to_json())["models"]["never"]["data"] == "inf"
     assert "inf" in repr(result)
+
+
+def test_a_rival_of_infinite_length_that_a_refit_would_put_first_decides_nothing():
+    models = {"never": shared(0.0), "two": coins([0.01, 0.01])}
+    result = fs.description_length(models, [0, 1], counts=[[99, 1], [99, 1]], **COINS)
+    assert (result.best, result.decided) == ("two", False)
+
+
+@pytest.mark.parametrize("unit", [1e-5, 1, 100])
+def test_a_poor_regression_is_reported_in_any_unit_of_y(unit):
+    x = np.linspace(-1, 1, 50)
+    y = unit * (3 * x + np.cos(40 * x))
+    halved = fs.FunctionModel(lambda theta, x: theta * x, [1.5 * unit])
+    options = {"family": "gaussian", "domain": fs.Box(0, 9 * unit), "budget": 200}
+    result = fs.description_length({"m": halved}, x, y, sd=(unit / 9, 9 * unit), **options)
+    gain = 25 * math.log(np.var(y - 1.5 * unit * x) / np.var(y - 3 * unit * x))
+    stated = float(result.warnings[-1].split("code by ")[1].split()[0])
+    assert stated == pytest.approx(gain, rel=0.05)
+
+
+def test_a_noise_level_that_was_never_given_is_reported():
+    mean = fs.FunctionModel(lambda theta: theta, [0.0])
+    options = {"y": [-0.02, 0.02], "family": "gaussian", "domain": fs.Box(-9, 9), "budget": 200}
+    assert "residuals is 0.02" in fs.description_length({"m": mean}, **options).warnings[-1]
+    assert not fs.description_length({"m": mean}, sd=1, **options).warnings
 
 
 Y = np.array([0.0, 3, 1, 2, 5, 1])
@@ -197,6 +224,11 @@ def test_scikit_learn_classifiers_take_their_own_labels_and_columns():
     result = fs.description_length(fits, columns, y, domain=fs.Box(-5, 5), tolerance=0.05)
     loss = log_loss(y, fits["signal"].predict_proba(columns["signal"]), normalize=False)
     assert (result.best, result["signal"].data) == ("signal", pytest.approx(loss))
+    one = {"models": {"m": fits["signal"]}, "X": x[:, :1], "domain": fs.Box(-5, 5), "budget": 64}
+    assert fs.description_length(y=y[:, None], **one)["m"].data == pytest.approx(loss)
+    for labels in (["maybe"] * 150, [[1], [1, 2]], [{}] * 150, y == "yes", 3):
+        with pytest.raises(fs.FisherscopeError, match="not fitted on"):
+            fs.description_length(y=labels, **one)
 
 
 @pytest.mark.parametrize(

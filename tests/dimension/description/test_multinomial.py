@@ -4,6 +4,8 @@ import math
 import mpmath
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import fisherscope as fs
 from tests.dimension.description.models import log_die_volume
@@ -57,3 +59,17 @@ def test_no_observations_cost_nothing_and_one_number_gives_a_float():
 def test_bad_sizes_are_refused(categories, n):
     with pytest.raises(fs.FisherscopeError):
         fs.multinomial_complexity(categories, n)
+
+
+TWOS = st.sampled_from(
+    [2, 2.0, np.uint8(2), np.float16(2), np.array(2), [2], (2, 2), [[2]], "2", 2j, 2.5, {2}, None]
+)
+
+
+@given(categories=TWOS, n=TWOS)
+def test_odd_ways_to_write_two_give_its_value_or_a_clear_error(categories, n):
+    try:
+        value = fs.multinomial_complexity(categories, n)
+    except fs.FisherscopeError:
+        return
+    assert value == pytest.approx(np.full(np.shape(n), math.log(2.5)))

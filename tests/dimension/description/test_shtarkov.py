@@ -24,6 +24,14 @@ def assert_exact(result, expected, within=1e-7):
     assert result.lower - 1e-12 <= expected <= result.upper + 1e-12
 
 
+def assert_found(result, expected, free):
+    """The searches agree on the truth, but only the free multinomial's sum is proved above it."""
+    assert result.kind == "bounds"
+    assert "searches agreed" in result.warnings[0]
+    assert result.value == result.lower == pytest.approx(expected, abs=1e-7)
+    assert result.upper == pytest.approx(free)
+
+
 @pytest.mark.parametrize(("inputs", "expected"), SMALL)
 def test_reference_values_hold(inputs, expected):
     model = die(inputs["categories"])
@@ -50,7 +58,7 @@ def test_maxima_on_the_wall_of_a_constraint_are_found():
     result = fs.exact_complexity(
         coins([0.3, 0.6]), [0, 1, 1], n=12, family="probabilities", domain=ORDERED
     )
-    assert_exact(result, math.log(chances.sum()))
+    assert_found(result, math.log(chances.sum()), fs.multinomial_complexity(2, [4, 8]).sum())
 
 
 def test_the_best_of_many_local_maxima_is_found():
@@ -75,7 +83,7 @@ def test_independent_labels_add_and_a_ball_bounds_the_fit():
     pair = fs.FunctionModel(lambda theta: theta, [0.0, 0.0])
     # Each of the four outcomes of one trial is best served on a diagonal of the disc.
     result = fs.exact_complexity(pair, n=1, family="bernoulli", domain=fs.Ball(2))
-    assert_exact(result, math.log(4 * special.expit(2**0.5) ** 2))
+    assert_found(result, math.log(4 * special.expit(2**0.5) ** 2), math.log(4))
 
 
 def test_a_model_that_branches_on_theta_is_run_one_draw_at_a_time():
@@ -84,14 +92,30 @@ def test_a_model_that_branches_on_theta_is_run_one_draw_at_a_time():
     assert result.value == pytest.approx(math.log(1 + 0.5 + 0.25), abs=1e-6)
 
 
-def test_maxima_that_are_not_confirmed_give_bounds(monkeypatch):
+def test_maxima_that_are_not_confirmed_are_reported(monkeypatch):
     monkeypatch.setattr(maxima, "_MOST_SEARCHES", 1)
     result = fs.exact_complexity(
         coins([0.5]), [0], n=4, family="probabilities", domain=fs.Box(0.4, 0.6)
     )
     assert result.kind == "bounds"
-    assert result.warnings
+    assert "disagreed" in result.warnings[0]
     assert result.lower < result.upper == pytest.approx(fs.multinomial_complexity(2, 4))
+
+
+def test_a_peak_that_every_search_misses_is_still_within_the_bounds():
+    # The spike reaches 0.99, so the true sum for one toss is 0.6 + 0.99.
+    spike = fs.FunctionModel(
+        lambda t: 0.4 + 0.1 * t + 0.56 * (-(((t - 0.3) / 1e-9) ** 2)).exp(), [0.5]
+    )
+    result = fs.exact_complexity(spike, n=1, family="probabilities", domain=UNIT)
+    assert result.kind == "bounds"
+    assert result.lower < math.log(1.59) < result.upper
+
+
+def test_probabilities_that_are_declared_as_logits_are_reported():
+    linked = fs.FunctionModel(lambda t: torch.cat([t, -t]).softmax(0), [0.0])
+    result = fs.exact_complexity(linked, n=1, family="categorical", domain=UNIT)
+    assert "look like probabilities" in result.warnings[0]
 
 
 def test_rissanens_formula_is_its_limit():

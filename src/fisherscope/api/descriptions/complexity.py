@@ -10,7 +10,6 @@ from fisherscope.api.descriptions.complexity_result import Complexity, shaped
 from fisherscope.api.descriptions.volumes import (
     Measured,
     checked_domain,
-    gaussian_family,
     measured_volume,
     noise_limits,
     precise_engine,
@@ -21,8 +20,9 @@ from fisherscope.core.arguments import whole_number
 from fisherscope.core.errors import InputError, UnsupportedError
 from fisherscope.dimension.description import rissanen
 from fisherscope.dimension.description.extent import Extent
+from fisherscope.dimension.description.likelihood import gaussian_family
 from fisherscope.dimension.description.multinomial import log_multinomial_sum
-from fisherscope.dimension.description.shtarkov import shtarkov_sum
+from fisherscope.dimension.description.shtarkov import ShtarkovSum, shtarkov_sum
 from fisherscope.dimension.description.trials import distinct_trials
 from fisherscope.dimension.scales import sample_sizes
 from fisherscope.domains.ball import Ball
@@ -33,6 +33,15 @@ from fisherscope.render.progress import showing_progress
 
 # In nats: a factor of e in the number of distributions that the model can tell apart.
 _LARGE_REMAINDER = 1.0
+_AGREED = (
+    "Two independent searches agreed on the best fit to every sample, so the value is COMP_n "
+    "unless both missed a narrow peak. No search proves that, so the upper end is a free "
+    "multinomial's."
+)
+_DISAGREED = (
+    "Searches disagreed on the best fit to some samples, so the value may be low. The upper end "
+    "is a free multinomial's. Try another seed, or a smaller domain."
+)
 
 
 @showing_progress()
@@ -183,8 +192,9 @@ def exact_complexity(
         log Σ over samples xⁿ of max over θ of P(xⁿ | θ)
 
     It holds at any n, and for singular models too. Every table of counts, up to 200,000, is
-    fitted by a global search. A maximum stands once two independent searches end on it; if some
-    do not, the result is a pair of bounds.
+    fitted by a global search, so `value` is a guaranteed lower bound. It is "exact" if every fit
+    is as good as a free multinomial's, which proves it the best. Otherwise `kind` is "bounds",
+    and a warning says whether two independent searches agreed on every maximum.
 
     Args:
         model: A model of finitely many outcomes: logits, probabilities or a circuit.
@@ -207,7 +217,7 @@ def exact_complexity(
     domain, seed = checked_domain(domain), whole_number("seed", seed, least=0)
     engine = precise_engine(model, X, family=family, params=params, device=device, seed=seed)
     sizes = _default_size(engine, X) if n is None else _sizes(n)
-    return summed(engine, domain, sizes, seed)
+    return summed(engine, domain, sizes, seed)[0]
 
 
 def summed(
@@ -216,16 +226,18 @@ def summed(
     sizes: np.ndarray,
     seed: int,
     repeats: np.ndarray | None = None,
-) -> Complexity:
-    """Return the exact sum at each of `sizes`, with each input counted `repeats` times."""
+) -> tuple[Complexity, list[ShtarkovSum]]:
+    """Return the result and the sums at `sizes`, with each input counted `repeats` times."""
     counts = [whole_number("n", each) for each in sizes.ravel().tolist()]
     trials, extent = distinct_trials(engine, repeats), Extent(domain, engine)
     if trials is None:
         raise UnsupportedError("The exact sum needs inputs of one shape. Pass X as an array.")
     sums = [shtarkov_sum(engine, trials, extent, each, seed) for each in counts]
-    exact, values = all(each.exact for each in sums), shaped([each.value for each in sums], sizes)
-    doubt = "Searches disagreed on the best fit to some samples, so the ends are bounds."
-    return Complexity(
+    exact = all(each.is_proved for each in sums)
+    values, warnings = shaped([each.value for each in sums], sizes), list(engine.source.warnings)
+    if not exact:
+        warnings.append(_AGREED if all(each.is_confirmed for each in sums) else _DISAGREED)
+    result = Complexity(
         n=shaped(sizes, sizes),
         value=values,
         lower=values,
@@ -239,8 +251,9 @@ def summed(
         evaluations=sum(each.tables for each in sums),
         tolerance=None,
         seed=seed,
-        warnings=() if exact else (doubt,),
+        warnings=tuple(warnings),
     )
+    return result, sums
 
 
 def _sizes(n: Any) -> np.ndarray:

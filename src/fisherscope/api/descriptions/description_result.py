@@ -46,7 +46,8 @@ class DescriptionLengths(Result, Mapping[Any, Length]):
     """A read-only mapping from each model's name to its `Length`, shortest first.
 
     Attributes:
-        decided: Whether the first model's lead exceeds every known error.
+        decided: Whether the first model's lead exceeds every known error. With `exact=True`, a
+            maximum on which two searches agree counts as found.
         n: The number of observations.
         unit: "nats" or "bits".
         seed: Of every random choice.
@@ -101,7 +102,7 @@ def doubts_about_order(lengths: Mapping[Any, Length], n: int, unit: str) -> list
     (best, first), *others = lengths.items()
     doubts = []
     for name, other in others:
-        lead = other.value - first.value
+        lead = other.value - first.value if other.value > first.value else 0
         # The remainder is rough, and mostly lengthens a code, which can only cost the leader.
         left_out = max(2 * first.remainder, other.remainder)
         pair = f"{best!r} leads {name!r} by {lead:.3g} {unit}"

@@ -14,6 +14,7 @@ from fisherscope.api.prepare import prepare
 from fisherscope.core.arguments import real_number
 from fisherscope.core.errors import FisherscopeError, InputError, TooLargeError, UnsupportedError
 from fisherscope.dimension.description.extent import Extent
+from fisherscope.dimension.description.likelihood import gaussian_family
 from fisherscope.dimension.description.rissanen import with_noise
 from fisherscope.dimension.description.sampler import Sampler
 from fisherscope.dimension.description.trials import Experiment
@@ -28,7 +29,6 @@ from fisherscope.dimension.scales import Scale
 from fisherscope.domains.ball import Ball
 from fisherscope.domains.box import Box
 from fisherscope.execution.progress import task
-from fisherscope.families import Gaussian
 from fisherscope.fisher.autograd.module_source import ModuleSource
 from fisherscope.fisher.automatic import AutomaticEngine
 from fisherscope.models.function import FunctionModel
@@ -77,11 +77,6 @@ def noise_limits(sd: Any, engine: AutomaticEngine) -> tuple[float, float] | None
     if len(limits) != 2 or limits[0] > limits[1]:
         raise InputError(f"sd={sd!r} is not usable. Pass σ, or its limits as (low, high).")
     return limits[0], limits[1]
-
-
-def gaussian_family(engine: AutomaticEngine) -> Gaussian | None:
-    family = engine.source.measurement.family if isinstance(engine.source, ModuleSource) else None
-    return family if isinstance(family, Gaussian) else None
 
 
 @dataclass(frozen=True)

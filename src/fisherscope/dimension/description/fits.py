@@ -14,6 +14,8 @@ from fisherscope.dimension.description.likelihood import Likelihood
 _STREAM = 16
 # A fit on the boundary may have been rounded to this far outside it, as a share of the width.
 _SLACK = 1e-5
+# A good fit takes one step. From a face, where F is huge, the first few are short.
+_MOST_STEPS, _SETTLED = 12, 0.01
 
 
 def nearest_inside(theta: Tensor, extent: Extent) -> Tensor:
@@ -33,23 +35,33 @@ def nearest_inside(theta: Tensor, extent: Extent) -> Tensor:
     raise InputError("The fitted parameters break the domain's where=. Fit within the constraint.")
 
 
-def length_after_a_step(
-    likelihood: Likelihood, start: Tensor, fisher: Tensor, extent: Extent
-) -> float:
-    """Return the shortest code length, in nats, after one step of Fisher scoring from `start`.
+def refitted_length(likelihood: Likelihood, start: Tensor, extent: Extent) -> float:
+    """Return the code length, in nats, that Fisher scoring reaches from `start`.
 
     Only points of the domain are tried, so a fit on its boundary is not faulted.
-
-    Args:
-        fisher: The information of the whole sample at `start`, shape (d, d).
     """
+    shortest = float(likelihood.lengths(start[None]))
+    for _ in range(_MOST_STEPS):
+        start, length = _scoring_step(likelihood, start, extent)
+        settled = not length < shortest - _SETTLED
+        shortest = min(length, shortest)
+        if settled:
+            break
+    return shortest
+
+
+def _scoring_step(likelihood: Likelihood, start: Tensor, extent: Extent) -> tuple[Tensor, float]:
+    """Return the best θ that one step tries, and its code length."""
     widths = torch.from_numpy(extent.widths)
     # The identity keeps a step within the size of the domain where F is nearly singular.
-    values, vectors = torch.linalg.eigh(fisher * widths[:, None] * widths)
+    values, vectors = torch.linalg.eigh(likelihood.information(start) * widths[:, None] * widths)
     axes = (vectors * (values.clamp_min(0) + 1).rsqrt()).T * widths
 
+    def placed(steps: Tensor) -> Tensor:
+        return extent.at(((start + steps).numpy() - extent.low) / extent.widths)
+
     def lengths(steps: Tensor) -> Tensor:
-        thetas = extent.at(((start + steps).numpy() - extent.low) / extent.widths)
+        thetas = placed(steps)
         inside = torch.from_numpy(extent.contains(thetas))
         found = torch.full((len(steps),), math.inf, dtype=torch.float64)
         if inside.any():
@@ -58,5 +70,7 @@ def length_after_a_step(
 
     ahead, behind = lengths(0.1 * axes), lengths(-0.1 * axes)
     slopes = ((ahead - behind) / 0.2).nan_to_num(0.0, 0.0, 0.0)
-    tried = lengths(-(0.5 ** torch.arange(8.0))[:, None] * (slopes @ axes))
-    return float(torch.cat([ahead, behind, tried]).nan_to_num(math.inf, math.inf).min())
+    steps = -(0.5 ** torch.arange(8.0))[:, None] * (slopes @ axes)
+    found = torch.cat([ahead, behind, lengths(steps)]).nan_to_num(math.inf, math.inf)
+    best = int(found.argmin())
+    return placed(torch.cat([0.1 * axes, -0.1 * axes, steps])[best]), float(found[best])

@@ -76,6 +76,20 @@ class Likelihood:
         """Return minus the log likelihood at each θ, in nats, shape (draws,)."""
         return torch.stack([self._lengths(theta[None]) for theta in thetas])
 
+    def information(self, theta: Tensor) -> Tensor:
+        """Return the Fisher matrix of the whole sample at θ, with any noise fitted there."""
+        fisher = self._engine.fisher_matrices(theta[None])[0].detach().cpu() * self.repeats.sum()
+        family = gaussian_family(self._engine)
+        if family is None or self._noise is None:
+            return fisher
+        return fisher * (family.sd / self.residual_sd(theta).clamp(*self._noise)) ** 2
+
+    def residual_sd(self, theta: Tensor) -> Tensor:
+        """Return the root mean square of y less a Gaussian model's means."""
+        assert isinstance(self._engine.source, ModuleSource)
+        means = outputs_at(self._engine.source, theta[None])[0].flatten(1)
+        return (self._rows(means.shape[1]) - means).square().mean().sqrt()
+
     def _laws(self, thetas: Tensor) -> Distribution | None:
         """Return what the model predicts, if that is a torch distribution."""
         source = self._engine.source
@@ -149,6 +163,10 @@ class Likelihood:
                 "torch distribution."
             )
         assert isinstance(source, ModuleSource)
+        if isinstance(family, Gaussian):
+            residual = self.residual_sd(thetas[0])
+            sd = residual.clamp(*(self._noise or (family.sd, family.sd)))
+            return self._values.numel() * ((residual / sd) ** 2 + 2 * sd.log() + _LOG_TWO_PI) / 2
         outputs = outputs_at(source, thetas)[0]
         if isinstance(family, GaussianLogVariance):
             means, log_variances = (half.flatten(1) for half in outputs.chunk(2, dim=-1))
@@ -156,12 +174,13 @@ class Likelihood:
             return (squares * (-log_variances).exp() + log_variances + _LOG_TWO_PI).sum() / 2
         outputs = outputs.flatten(1)
         values = self._rows(outputs.shape[1])
-        if isinstance(family, Poisson):
-            _require(_is_whole(values), "counts")
-            return (outputs.exp() - values * outputs + (values + 1).lgamma()).sum()
-        mean_square = (values - outputs).square().mean()
-        deviation = mean_square.sqrt().clamp(*(self._noise or (family.sd, family.sd)))
-        return values.numel() * (mean_square / deviation**2 + 2 * deviation.log() + _LOG_TWO_PI) / 2
+        _require(_is_whole(values), "counts")
+        return (outputs.exp() - values * outputs + (values + 1).lgamma()).sum()
+
+
+def gaussian_family(engine: AutomaticEngine) -> Gaussian | None:
+    family = engine.source.measurement.family if isinstance(engine.source, ModuleSource) else None
+    return family if isinstance(family, Gaussian) else None
 
 
 def _is_whole(values: Tensor) -> bool:

@@ -18,6 +18,8 @@ from fisherscope.dimension.integral.points import Points
 _SURVEY, _SEARCH = 14, 15
 _SURVEYED = 1024
 _MOST_SEARCHES = 6
+# A population that is spread along a ridge never closes up, so a search also ends when idle.
+_IDLE_STEPS_PER_PARAMETER = 15
 # A finite stand-in for log 0, so that a count of zero times it is zero.
 _IMPOSSIBLE = -1e30
 
@@ -55,9 +57,10 @@ class Maximiser:
         random, d = generator(self.seed, _SEARCH, attempt), self.extent.d
         angles, scores = self._starts(tables, attempt, size=(4 + 4 * d) * (1 + attempt // 2))
         best, active = scores.max(axis=1), np.arange(len(tables))
+        close, marks, idle = self.accuracy / 30, best.copy(), np.zeros(len(tables), int)
         for _ in range(150 * d + 100):
-            close = self.accuracy / 30
             going = (np.ptp(scores, axis=1) > close) & (best[active] < ceilings[active] - close)
+            going &= idle[active] < _IDLE_STEPS_PER_PARAMETER * (d + attempt)
             if not going.any():
                 break
             angles, scores, active = angles[going], scores[going], active[going]
@@ -66,6 +69,8 @@ class Maximiser:
             better = found >= scores
             angles[better], scores[better] = trials[better], found[better]
             best[active] = scores.max(axis=1)
+            rose = best > marks + close
+            marks, idle = np.where(rose, best, marks), np.where(rose, 0, idle + 1)
         return best
 
     def _starts(self, tables: np.ndarray, attempt: int, size: int) -> tuple[np.ndarray, np.ndarray]:

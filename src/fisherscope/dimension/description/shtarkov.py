@@ -20,6 +20,8 @@ from fisherscope.numerics.count_vectors import count_vectors, number_of_count_ve
 
 MOST_TABLES = 200_000
 _ENTRIES_AT_ONCE = 2**20
+# In nats. Float32 rounding over many trials can leave more, which is then shown as bounds.
+_WIDEST_EXACT = 1e-4
 
 
 @dataclass(frozen=True)
@@ -28,15 +30,24 @@ class ShtarkovSum:
 
     Attributes:
         value: From likelihoods that some θ in the domain reaches, and so a lower bound.
-        upper: With each maximum raised by the accuracy of the search, or to that of a free
-            multinomial if it was not confirmed.
-        exact: Whether those that were not confirmed are too few to matter.
+        upper: With each maximum raised to that of a free multinomial, which no model exceeds.
+        searched: The upper end if the searches are trusted wherever two of them agreed.
+        accuracy: The difference that rounding and the end of a search can leave.
     """
 
     value: float
     upper: float
-    exact: bool
+    searched: float
+    accuracy: float
     tables: int
+
+    @property
+    def is_proved(self) -> bool:
+        return self.upper - self.value <= min(self.accuracy, _WIDEST_EXACT)
+
+    @property
+    def is_confirmed(self) -> bool:
+        return self.searched - self.value <= 2 * self.accuracy
 
 
 def shtarkov_sum(
@@ -55,7 +66,7 @@ def shtarkov_sum(
     accuracy = max(1e-8, 4 * engine.source.rounding * sum(sizes))
     maximiser = Maximiser(logs, extent, accuracy, seed)
     step = max(1, _ENTRIES_AT_ONCE // max(256, 8 * extent.d * (extent.d + len(sizes) * classes)))
-    totals = np.full(2, -np.inf)
+    totals = np.full(3, -np.inf)
     with task("Maximising", count) as advance:
         for start in range(0, count, step):
             tables = _tables(choices, np.arange(start, min(start + step, count)))
@@ -63,11 +74,11 @@ def shtarkov_sum(
             orders = special.gammaln(each + 1).sum((1, 2)) - special.gammaln(tables + 1).sum((1, 2))
             ceilings = special.xlogy(tables, tables / each).sum(axis=(1, 2))
             best, confirmed = maximiser.maxima(tables.reshape(len(tables), -1), ceilings)
-            ends = orders + np.array([best, np.where(confirmed, best, ceilings)])
+            ends = orders + np.array([best, ceilings, np.where(confirmed, best, ceilings)])
             totals = np.logaddexp(totals, np.logaddexp.reduce(ends, axis=1))
             advance(len(tables))
-    value, upper = totals.tolist()
-    return ShtarkovSum(value, upper + accuracy, upper - value <= accuracy, count)
+    value, upper, searched = totals.tolist()
+    return ShtarkovSum(value, max(value, upper), searched + accuracy, accuracy, count)
 
 
 def _shared_out(n: int, counts: np.ndarray) -> list[int]:
