@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import stats
 
 import fisherscope as fs
@@ -80,6 +82,7 @@ def test_a_domain_keeps_its_own_copy():
         (lambda: drawn(BoxRegion(fs.Box(0, 1, where=lambda t: t > 0), 2), 1), "one true or false"),
         (lambda: drawn(BoxRegion(fs.Box(0, 1, where=lambda t: t[0]), 2), 1), "one true or false"),
         (lambda: fs.Ball(0), "above 0"),
+        (lambda: fs.Ball(1e308), "wider"),
         (lambda: fs.Ball([1, 2]), "not a finite number"),
         (lambda: fs.Draws([1, 2]), "shape"),
         (lambda: fs.Draws(np.zeros((0, 3))), "empty"),
@@ -91,3 +94,28 @@ def test_a_domain_keeps_its_own_copy():
 def test_a_bad_domain_is_refused_with_its_cause(make, words):
     with pytest.raises(fs.FisherscopeError, match=words):
         make()
+
+
+SCALARS = st.sampled_from(
+    [None, True, "1", 1j, 10**400, np.nan, -np.inf, -2, 0, 0.5, np.uint8(3), np.float16(4)]
+)
+ODD = st.recursive(
+    SCALARS | st.sampled_from([torch.tensor(1.5), torch.ones(2).bfloat16(), np.ones((1, 2)), {}]),
+    lambda items: st.lists(items, max_size=2) | st.tuples(items, items),
+    max_leaves=4,
+)
+
+
+@given(kind=st.sampled_from([fs.Box, fs.Ball, fs.Draws]), first=ODD, second=ODD)
+def test_odd_values_make_a_usable_domain_or_a_clear_error(kind, first, second):
+    try:
+        domain = kind(first, second) if kind is fs.Box else kind(first)
+    except fs.FisherscopeError:
+        return
+    if kind is fs.Draws:
+        assert domain._rows(len(first[0])).tolist() == [list(map(float, row)) for row in first]
+    elif kind is fs.Ball:
+        assert np.linalg.norm(drawn(BallRegion(domain, torch.zeros(2)), 1)) <= float(first)
+    else:
+        theta = drawn(BoxRegion(domain, max(domain.low.size, domain.high.size)), 1)
+        assert ((domain.low < theta) & (theta < domain.high)).all()

@@ -1,10 +1,13 @@
 """A Euclidean ball around the current parameters."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from fisherscope.core.arguments import real_number
+from fisherscope.core.errors import InputError
 from fisherscope.domains.region import Region
 
 
@@ -21,6 +24,8 @@ class Ball:
 
     def __init__(self, radius: float) -> None:
         self.radius = real_number("radius", radius, above=0)
+        if math.isinf(2 * self.radius):
+            raise InputError("The ball is wider than a float can hold. Pass a smaller radius.")
 
     def __repr__(self) -> str:
         return f"Ball({self.radius:g})"
