@@ -7,6 +7,9 @@ import pytest
 import torch
 
 import fisherscope as fs
+from fisherscope.dimension.integral import particles
+from fisherscope.dimension.integral.moves import move_block
+from fisherscope.execution.runner import Runner
 from tests.dimension import known_integrals as known
 from tests.dimension.small_models import inputs, network
 
@@ -180,3 +183,20 @@ def test_a_seed_fixes_the_result_and_the_global_generators_are_left_alone():
     assert values[0] == values[1] != values[2]
     assert torch.equal(before[0], torch.get_rng_state())
     assert np.array_equal(before[1], np.random.get_state()[1])  # noqa: NPY002
+
+
+def test_the_particles_of_a_rung_are_shared_evenly_between_two_workers(monkeypatch):
+    rungs, each = [], Runner.each
+
+    def watched(runner, stage, job, shared, parts):
+        parts = list(parts)
+        if job is move_block:
+            rungs.append([len(part.normals) for part in parts])
+        return each(runner, stage, job, shared, parts)
+
+    monkeypatch.setattr(Runner, "each", watched)
+    monkeypatch.setattr(particles, "block_size", lambda engine, **limits: 16)
+    known.rates(6).measure(method="smc", tolerance=0.1)
+    shared = [sizes for sizes in rungs if sum(sizes) > 32]
+    assert shared
+    assert all(sum(sizes[::2]) < 1.2 * sum(sizes[1::2]) for sizes in shared)

@@ -12,6 +12,7 @@ from fisherscope.dimension.blocks import block_size, unpacked
 from fisherscope.dimension.integral.moves import Block, Rung, move_block
 from fisherscope.dimension.integral.points import Points
 from fisherscope.dimension.integral.problem import Problem
+from fisherscope.fisher.engine import Engine
 from fisherscope.numerics.log_means import shares
 
 Key = tuple[int, ...]
@@ -66,8 +67,7 @@ def moved(
 ) -> tuple[Particles, Scores]:
     """Move particles whose log densities under the rung's target are `logs`."""
     problem.budget.require(rung.cost * len(normals))
-    # Small enough that a round has several blocks for workers; 8 amortises the cost of a call.
-    size = max(block_size(problem.engine, effort=8, most=256), block_size(problem.engine, most=8))
+    size = _particles_in_a_block(problem.engine, len(normals))
     blocks = (
         Block(
             problem.region,
@@ -89,3 +89,13 @@ def moved(
         joined([unpacked(part) for part in parts]),
     )
     return particles, Scores(*scores.T)
+
+
+def _particles_in_a_block(engine: Engine, count: int) -> int:
+    """Return a size that cuts `count` into one block, or an even number of equal ones.
+
+    Workers wait for each other at every rung, so an odd or short block leaves one idle.
+    """
+    # Smaller blocks would spend their time on the overhead of a call.
+    usual = max(block_size(engine, effort=8, most=256), block_size(engine, most=8))
+    return -(-count // max(1, 2 * round(count / usual / 2)))
