@@ -10,27 +10,43 @@ from tests.fisher.architectures import ARCHITECTURES
 from tests.fisher.oracle import dimension, mlp, normal, oracle, seeded
 
 
-def test_gauss_and_radau_bracket_each_probe_and_close_in():
-    planted, probes = torch.logspace(-3, 4, 200, dtype=torch.float64), normal(3, 200)
-    exact = (probes**2 @ planted.log()).numpy()
-    lanczos, gaps = Lanczos(lambda vectors: vectors * planted, probes), []
-    for steps in (1, 5, 40, 600):
+@pytest.mark.parametrize("rank", [5, 60, 200])
+def test_gauss_and_radau_bracket_each_probe_and_close_in(rank):
+    floor, root = torch.logspace(-5, 0, 200, dtype=torch.float64), normal(200, rank)
+    matrix = floor.diag() + (root * torch.logspace(-3, 0, rank)) @ root.T
+    signs = normal(3, 200).sign()
+    values, vectors = torch.linalg.eigh(matrix)
+    exact = ((signs @ vectors) ** 2 @ values.log()).numpy()
+    lanczos, gaps = Lanczos(lambda vectors: vectors @ matrix, signs, floor), []
+    for steps in (1, 5, 40, 300):
         while lanczos.steps < steps:
             lanczos.step()
-        lower, upper = lanczos.log_bounds(1e-3)
+        lower, upper = lanczos.log_bounds()
         assert (lower <= exact).all()
         assert (exact <= upper).all()
         gaps.append((upper - lower).max())
     assert gaps == sorted(gaps, reverse=True)
-    assert gaps[-1] < gaps[1] / 10
+    assert gaps[-1] < gaps[1] / 5
+
+
+def test_a_floor_with_few_small_entries_tightens_the_lower_rule():
+    planted = torch.logspace(-1, 3, 200, dtype=torch.float64).index_fill(0, torch.tensor(0), 1e-9)
+    lowers = []
+    for floor in (torch.full_like(planted, 1e-9), planted.clamp(max=1)):
+        lanczos = Lanczos(lambda vectors: vectors * planted, torch.ones(1, 200).double(), floor)
+        for _ in range(10):
+            lanczos.step()
+        lowers.append(lanczos.log_bounds()[0][0])
+    exact = float(planted.log().sum())
+    assert 0 < exact - lowers[1] < (exact - lowers[0]) / 5
 
 
 def test_an_exhausted_krylov_space_gives_the_exact_value():
-    planted = torch.tensor([2.0, 2.0, 5.0], dtype=torch.float64)
-    lanczos = Lanczos(lambda vectors: vectors * planted, torch.ones(1, 3, dtype=torch.float64))
+    planted, ones = torch.tensor([2.0, 2.0, 5.0]).double(), torch.ones(3).double()
+    lanczos = Lanczos(lambda vectors: vectors * planted, ones[None], ones)
     for _ in range(5):
         lanczos.step()
-    np.testing.assert_allclose(lanczos.log_bounds(1.0), np.log(20), rtol=1e-13)
+    np.testing.assert_allclose(lanczos.log_bounds(), np.log(20), rtol=1e-13)
 
 
 def test_the_interval_covers_the_exact_value_for_most_seeds():

@@ -97,7 +97,7 @@ def log_det_interval(
     with progress.task("Quadrature") as advance:
         for batch in range(_MOST_PROBES // width):
             signs = generator(seed, 1, batch).integers(2, size=(width, source.d), dtype=np.int8)
-            lanczos = Lanczos(multiply, torch.from_numpy(2 * signs - 1).to(inverse))
+            lanczos = Lanczos(multiply, torch.from_numpy(2 * signs - 1).to(inverse), inverse)
             check = 4 if batch == 0 else steps
             while True:
                 lanczos.step()
@@ -108,7 +108,7 @@ def log_det_interval(
                     continue
                 if batch and lanczos.steps < steps:  # Too rough to join the earlier probes.
                     return interval._replace(products=products)
-                lower, upper = (known + bound for bound in lanczos.log_bounds(float(inverse.min())))
+                lower, upper = (known + bound for bound in lanczos.log_bounds())
                 ends = _ends(np.append(lowers, lower), np.append(uppers, upper), guaranteed)
                 interval = LogDetInterval(sum(ends) / 2, *ends, products)
                 if late or narrow_enough():

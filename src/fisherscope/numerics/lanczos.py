@@ -9,6 +9,7 @@ from torch import Tensor
 
 # Relative to the diagonal, an off-diagonal entry this small means that the rule is exact.
 _EXHAUSTED = 1e-12
+_SHIFTS = 32
 
 
 class Lanczos:
@@ -16,14 +17,16 @@ class Lanczos:
 
     Args:
         multiply: Applies a positive definite A to vectors of shape (probes, d).
-        probes: Shape (probes, d).
+        signs: The probes, with entries of ±1, shape (probes, d).
+        floor: The diagonal of a positive diagonal matrix D ≤ A, shape (d,).
     """
 
-    def __init__(self, multiply: Callable[[Tensor], Tensor], probes: Tensor) -> None:
-        self._multiply = multiply
-        norms = probes.norm(dim=1, keepdim=True)
-        self._masses = norms[:, 0].square().cpu().numpy()
-        self._current, self._previous = probes / norms, torch.zeros_like(probes)
+    def __init__(self, multiply: Callable[[Tensor], Tensor], signs: Tensor, floor: Tensor) -> None:
+        self._multiply, self._d, self._smallest = multiply, len(floor), float(floor.min())
+        # The logarithm's slope falls, so zᵀ(log(A + τ) - log A)z is at most its value for D.
+        self._shifts = np.append(0, np.geomspace(self._smallest, float(floor.max()), _SHIFTS))
+        self._allowances = np.array([float((t / floor).log1p_().mean()) for t in self._shifts])
+        self._current, self._previous = signs / self._d**0.5, torch.zeros_like(signs)
         self._diagonal: list[np.ndarray] = []
         self._beside: list[np.ndarray] = []
 
@@ -41,24 +44,25 @@ class Lanczos:
         self._diagonal.append(alpha[:, 0].cpu().numpy())
         self._beside.append(beta[:, 0].cpu().numpy())
 
-    def log_bounds(self, smallest: float) -> tuple[np.ndarray, np.ndarray]:
-        """Return the Gauss-Radau (lower) and Gauss (upper) rules, given `smallest` ≤ A."""
+    def log_bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return a lower and an upper bound for each probe."""
         columns = zip(np.array(self._diagonal).T, np.array(self._beside).T, strict=True)
-        lower, upper = np.array([_rules(*column, smallest) for column in columns]).T
-        return self._masses * lower, self._masses * upper
+        lower, upper = self._d * np.array([self._rules(*column) for column in columns]).T
+        return lower, upper
 
-
-def _rules(diagonal: np.ndarray, beside: np.ndarray, smallest: float) -> tuple[float, float]:
-    steps = int(np.argmin(beside)) + 1 if not beside.all() else len(diagonal)
-    diagonal, beside = diagonal[:steps], beside[:steps]
-    nodes, vectors = scipy.linalg.eigh_tridiagonal(diagonal, beside[:-1])
-    upper = float(vectors[0] ** 2 @ np.log(np.maximum(nodes, smallest)))
-    if not beside[-1]:
-        return upper, upper
-    # One more row, chosen to put a node just under the spectrum, and under any rounding of it.
-    fixed = smallest / 2
-    last = (
-        fixed + beside[-1] ** 2 * (vectors[-1] ** 2 / (np.maximum(nodes, smallest) - fixed)).sum()
-    )
-    nodes, vectors = scipy.linalg.eigh_tridiagonal(np.append(diagonal, last), beside)
-    return min(upper, float(vectors[0] ** 2 @ np.log(np.maximum(nodes, fixed)))), upper
+    def _rules(self, diagonal: np.ndarray, beside: np.ndarray) -> tuple[float, float]:
+        """Return the Gauss-Radau rule at its best shift τ, and the Gauss rule."""
+        steps = int(np.argmin(beside)) + 1 if not beside.all() else len(diagonal)
+        diagonal, beside = diagonal[:steps], beside[:steps]
+        nodes, vectors = scipy.linalg.eigh_tridiagonal(diagonal, beside[:-1])
+        nodes = np.maximum(nodes, self._smallest)
+        upper = float(vectors[0] ** 2 @ np.log(nodes))
+        if not beside[-1]:
+            return upper, upper
+        # One more row, chosen to put a node just under the spectrum, and under any rounding of it.
+        fixed = self._smallest / 2
+        last = fixed + beside[-1] ** 2 * (vectors[-1] ** 2 / (nodes - fixed)).sum()
+        nodes, vectors = scipy.linalg.eigh_tridiagonal(np.append(diagonal, last), beside)
+        # The rule puts too much weight on that node. A shift caps the harm at what D allows.
+        shifted = np.log(np.maximum(nodes, fixed) + self._shifts[:, None]) @ vectors[0] ** 2
+        return min(upper, float((shifted - self._allowances).max())), upper
