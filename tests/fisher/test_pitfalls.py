@@ -230,6 +230,30 @@ def test_refusals_name_their_cause(build, family, message):
     assert getattr(model, "training", True)
 
 
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda m, x: m.a(x) + m.b(x) * (torch.arange(len(x)) < 8)[:, None],
+        lambda m, x: m.a(x - x.mean(0) if len(x) > 16 else x) + m.b(x),
+    ],
+    ids=["an expert with a capacity", "statistics of large batches"],
+)
+def test_rows_that_mix_only_in_large_batches_are_run_alone(forward):
+    model = seeded(_linear(forward)).double()
+    expected = dimension(oracle(model, X, "categorical"), 1e4)
+    theta = nn.utils.parameters_to_vector(model.parameters()).detach()
+    for domain in (None, fs.Draws(theta.expand(2, -1))):
+        result = measured(model, domain=domain)
+        assert result.value == pytest.approx(expected, rel=1e-9)
+        assert any("run on its own" in warning for warning in result.warnings)
+
+
+def test_gradients_scaled_by_frequency_are_named():
+    model = seeded(lambda: nn.Embedding(4, 3, scale_grad_by_freq=True))
+    result = measured(model, torch.tensor([[0, 0, 1], [2, 3, 3]]))
+    assert any("scale_grad_by_freq" in warning for warning in result.warnings)
+
+
 def test_a_job_that_cannot_fit_is_refused_with_its_size(monkeypatch):
     monkeypatch.setattr(memory, "available_bytes", lambda: 10**9)
     with pytest.raises(fs.FisherscopeError, match=r"side 20,200 needs about 6\.5 GB.*max_rank"):

@@ -1,4 +1,4 @@
-"""Models whose Python code reads a tensor's value, and so may treat a batch as a whole."""
+"""Models that may treat a batch as a whole, by branching on its values or on its size."""
 
 from collections.abc import Callable
 
@@ -14,7 +14,7 @@ from fisherscope.fisher.source import Jacobian, Piece
 from fisherscope.models.batch import Batch
 from fisherscope.models.session import Session
 
-_SPLIT = "The model branches on its batch as a whole, so each input was run on its own."
+_SPLIT = "The model treats its batch as a whole, so each input was run on its own."
 
 
 def linearized_as_if_alone(

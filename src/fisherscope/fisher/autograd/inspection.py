@@ -21,6 +21,8 @@ from fisherscope.models.session import TorchModel
 
 # Differences between outputs that rounding can explain: relative to the largest, and absolute.
 _ROUNDING = {torch.float32: (1e-3, 1e-5), torch.float64: (1e-6, 1e-12)}
+# How many inputs the model is tried on.
+_FEW = 5
 _RESHAPES = ("View", "Reshape", "Squeeze", "Unsqueeze", "Clone", "ToCopy", "Select", "Slice")
 
 
@@ -101,7 +103,7 @@ def first_trace(
                 f"The quantisation observer of {name!r} keeps learning in eval mode, so each "
                 "output depends on the earlier inputs. Apply disable_observer to the model."
             )
-    several = batch.take(torch.linspace(0, len(batch) - 1, 5 if batch.tensors else 1).long())
+    several = batch.take(_spread(batch) if batch.tensors else slice(1))
     integers = any(not tensor.is_floating_point() for tensor in batch.tensors)
     failures = []
     for sample in (several, batch.take(slice(1))):
@@ -119,6 +121,10 @@ def first_trace(
         if any(error.__cause__ is None for error in failures):
             break
     raise next((error for error in failures if error.__cause__ is None), failures[0])
+
+
+def _spread(batch: Batch) -> Tensor:
+    return torch.linspace(0, len(batch) - 1, _FEW).long()
 
 
 def _find_aliases(model: TorchModel, measurement: Measurement, sample: Batch) -> None:
@@ -172,6 +178,15 @@ def check_rows(model: TorchModel, measurement: Measurement, trace: Trace, sample
         )
 
 
+def changes_in_a_crowd(model: TorchModel, measurement: Measurement, batch: Batch) -> bool:
+    """Whether a large batch changes its outputs, as an expert with a fixed capacity would."""
+    if len(batch) <= _FEW:
+        return False
+    few = _spread(batch)
+    together, apart = plain_outputs(model, measurement, [batch, batch.take(few)])
+    return not agree(together[few], apart)
+
+
 def twice_differentiable(model: TorchModel, measurement: Measurement, sample: Batch) -> bool:
     """Whether differentiating the backward pass gives the Jacobian: Σ gᵢ² must be u·(J g)."""
     with model.session() as session:
@@ -193,6 +208,11 @@ def twice_differentiable(model: TorchModel, measurement: Measurement, sample: Ba
 def doubts(model: TorchModel, trace: Trace) -> list[str]:
     """Return warnings about a model that runs, but may not mean what the user thinks."""
     found = _link_warnings(trace)
+    if any(getattr(part, "scale_grad_by_freq", False) for part in model.module.modules()):
+        found.append(
+            "An embedding has scale_grad_by_freq=True, so autograd shrinks the derivatives of "
+            "repeated tokens, and the Fisher matrix follows it. Turn that off to measure the model."
+        )
     for part in model.module.modules():
         own = type(part).train.__module__.partition(".")[0] not in ("torch", "transformers", "peft")
         if own and part.training:

@@ -58,8 +58,6 @@ class ModuleSource(Source):
         )
         inspection.check_rows(model, self.measurement, first, sample)
         self._takes_batches = len(sample) > 1
-        self._branches = first.branches and not readout.independent
-        self.one_at_a_time = self._branches or not self._takes_batches
         self._survey = survey = surveyed(
             model, readout, map(readout.prepared, inputs), first, sample
         )
@@ -78,6 +76,11 @@ class ModuleSource(Source):
             remedy="Use smaller inputs, or fewer parameters with params=.",
             device=model.device,
         )
+        self._branches = not readout.independent and (
+            first.branches
+            or inspection.changes_in_a_crowd(model, self.measurement, next(self.pieces()).batch)
+        )
+        self.one_at_a_time = self._branches or not self._takes_batches
         offsets = list(accumulate((shape.numel() for shape in model.shapes), initial=0))
         self.parameters = [
             Parameter(name, offsets[i], matrix_shape(shape), max(t.row_bytes[i] for t in traces))
