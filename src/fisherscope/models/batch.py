@@ -30,7 +30,7 @@ def as_tensor(value: Any, name: str = "X") -> Tensor:
         if array.dtype.kind == "O" or array.dtype.itemsize > 8:
             array = array.astype(np.float64)
         elif array.dtype.kind == "u" and array.dtype.itemsize > 1:
-            array = array.astype(np.int64)
+            array = array.astype(np.int64 if array.max(initial=0) < 2**63 else np.float64)
         if not array.dtype.isnative or any(stride < 0 for stride in array.strides):
             array = array.astype(array.dtype.newbyteorder("="), order="C")
         with warnings.catch_warnings(action="ignore"):  # About read-only arrays.
