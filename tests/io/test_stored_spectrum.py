@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fisherscope as fs
+from fisherscope.execution import memory
 from fisherscope.io import sealed
 from tests.dimension.known_integrals import rates
 from tests.dimension.small_models import inputs, network
@@ -122,6 +123,13 @@ def test_other_files_are_refused_by_name(tmp_path):
             fs.load(tmp_path / name)
     with pytest.raises(fs.FisherscopeError, match="not a path"):
         fs.load(None)
+
+
+def test_a_file_too_large_for_the_free_memory_is_refused(tmp_path, monkeypatch):
+    sealed.write_sealed(tmp_path / "large", FORMAT, 1, {"eigenvalues": np.zeros(2**23)}, {})
+    monkeypatch.setattr(memory, "available_bytes", lambda: 2**25)
+    with pytest.raises(fs.FisherscopeError, match=r"large needs about 0\.1 GB"):
+        fs.load(tmp_path / "large")
 
 
 def test_a_write_that_fails_leaves_the_old_file(tmp_path, monkeypatch):

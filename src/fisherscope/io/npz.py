@@ -1,8 +1,24 @@
-"""The arrays of a .npz archive, whose sizes are known before any is read."""
+"""The arrays of .npy and .npz files, whose sizes are known before any is read."""
 
 import zipfile
+from pathlib import Path
 
 import numpy as np
+
+from fisherscope.core.errors import FileError
+
+
+def mapped_array(path: Path) -> np.ndarray:
+    """Map a .npy file into memory, so that it need not fit there. Objects raise `ValueError`."""
+    array = np.lib.format.open_memmap(path, mode="r")
+    with path.open("rb") as file:
+        file.seek(array.offset + array.nbytes)
+        if file.read(6) == np.lib.format.MAGIC_PREFIX:
+            raise FileError(
+                f"{path.name} holds several arrays, from repeated calls of np.save. Join them, and "
+                "save them once."
+            )
+    return array
 
 
 def array_members(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:

@@ -12,6 +12,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from fisherscope.core.errors import FileError, InputError
+from fisherscope.execution.memory import require_memory
 from fisherscope.io.atomic import replacing
 
 _KEY = "fisherscope"
@@ -67,6 +68,8 @@ def read_sealed(
                     f"{path} has format version {seal['version']}, which is newer than the "
                     f"{version} that this fisherscope reads. Upgrade fisherscope."
                 )
+            size = path.stat().st_size
+            require_memory(size, job=f"Reading {path}", remedy="Free some memory first.")
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if seal["version"] >= 1 and seal["sha256"] == _digest(arrays, seal["description"]):
             return arrays, json.loads(seal["description"])

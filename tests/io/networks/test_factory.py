@@ -39,6 +39,7 @@ def test_tied_and_wrapped_weights_are_loaded(tmp_path, prefix):
         ({"1.running_mean": None}, r"lacks 1\.running_mean"),
         ({"3.bias": torch.ones(2)}, r"holds 3\.bias"),
         ({"2.bias": torch.ones(3)}, r"size mismatch for 2\.bias"),
+        ({"2.bias": torch.ones(2, dtype=torch.int8)}, "quantised"),
         ({"2.weight": torch.ones(2, 2)}, r"ties 0\.weight to 2\.weight"),
     ],
 )

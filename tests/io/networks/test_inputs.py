@@ -4,6 +4,8 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import safetensors.torch
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.numpy import save_file
@@ -153,6 +155,20 @@ def test_arrays_of_objects_are_not_unpickled(tmp_path, name, write):
     write(tmp_path / name, np.array([{}, 1], dtype=object))
     with pytest.raises(fs.FisherscopeError, match="never unpickled"):
         read_arrays(tmp_path / name)
+
+
+def test_arrays_saved_one_after_another_are_not_read_as_the_first(tmp_path):
+    with (tmp_path / "x.npy").open("wb") as file:
+        np.save(file, A)
+        np.save(file, A)
+    with pytest.raises(fs.FisherscopeError, match="several arrays"):
+        read_arrays(tmp_path / "x.npy")
+
+
+def test_floats_of_one_byte_are_widened(tmp_path):
+    path = tmp_path / "x.safetensors"
+    safetensors.torch.save_file({"x": torch.tensor(A).to(torch.float8_e4m3fn)}, path)
+    np.testing.assert_array_equal(read_arrays(path).numpy(), A)
 
 
 def test_an_array_file_cut_off_anywhere_is_refused(tmp_path):

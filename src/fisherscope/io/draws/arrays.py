@@ -13,20 +13,19 @@ from fisherscope.core.arguments import one_of
 from fisherscope.core.errors import FileError, FisherscopeError, InputError
 from fisherscope.execution.memory import require_memory
 from fisherscope.io.draws.record import Draws, with_axes_of
-from fisherscope.io.npz import array_members, read_member
+from fisherscope.io.npz import array_members, mapped_array, read_member
 
 # What NumPy and zipfile raise on damaged bytes.
 _DAMAGE = (ValueError, EOFError, MemoryError, OverflowError, RuntimeError, SyntaxError, TypeError)
 
 
 def read_npy(path: Path, variable: str | None, sd: str | None) -> Draws:
-    """Map the array into memory, so that it need not fit there."""
     if variable is not None or sd is not None:
         raise InputError(
             "It holds one array with no name. Drop --variable, and give --sd a number."
         )
     with _naming_damage():
-        return Draws(np.load(path, mmap_mode="r", allow_pickle=False))
+        return Draws(mapped_array(path))
 
 
 def read_npz(path: Path, variable: str | None, sd: str | None) -> Draws:

@@ -6,13 +6,13 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+from torch import Tensor
 
 from fisherscope.core.arguments import one_of
 from fisherscope.core.errors import FileError, InputError
 from fisherscope.execution.memory import require_memory
 from fisherscope.io.networks.reading import failing_as, read_tensors, require_file
-from fisherscope.io.npz import array_members, read_member
+from fisherscope.io.npz import array_members, mapped_array, read_member
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors")
 
@@ -21,7 +21,7 @@ def read_arrays(path: Path, use: Sequence[str] = ()) -> Any:
     """Return one array, a tuple of np.savez's unnamed ones, or a dict of named ones."""
     if path.suffix.lower() == ".safetensors":
         tensors = read_tensors(path)
-        return _arguments({name: tensors[name] for name in _chosen(path, tensors, use)})
+        return _arguments({name: _widened(tensors[name]) for name in _chosen(path, tensors, use)})
     require_file(path)
     with failing_as(
         f"{path} is not a NumPy file of numbers, or is cut off",
@@ -30,7 +30,7 @@ def read_arrays(path: Path, use: Sequence[str] = ()) -> Any:
         if path.suffix.lower() == ".npy":
             if use:
                 raise InputError(f"{path} holds one array with no name. Leave --variable out.")
-            return np.lib.format.open_memmap(path, mode="r")
+            return mapped_array(path)
         with zipfile.ZipFile(path) as archive:
             members = array_members(archive)
             names = _chosen(path, members, use)
@@ -43,6 +43,11 @@ def _chosen(path: Path, names: Collection[str], use: Sequence[str]) -> list[str]
     if not names:
         raise FileError(f"{path} holds no arrays. Save the inputs in it.")
     return [one_of("array", name, names) for name in use] or list(names)
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    """Torch stores 8-bit floats, but has next to no operations on them."""
+    return tensor.float() if tensor.is_floating_point() and tensor.itemsize == 1 else tensor
 
 
 def _arguments(arrays: dict[str, Any]) -> Any:

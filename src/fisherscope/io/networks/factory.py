@@ -64,6 +64,12 @@ def load_weights(model: nn.Module, path: Path) -> None:
     remedy = "Pass the weights of the model that the factory builds."
     first_names: dict[int, str] = {}
     for name in (name for name in own if name in stored):
+        is_weight = isinstance(own[name], nn.Parameter) and own[name].is_floating_point()
+        if is_weight and not stored[name].is_floating_point():
+            raise FileError(
+                f"{path} holds {name} as {stored[name].dtype}, and the model has floats. If it is "
+                "quantised, save the weights in floating point."
+            )
         first = first_names.setdefault(id(own[name]), name)
         if first != name and not stored[first].equal(stored[name]):
             raise FileError(f"The model ties {first} to {name}, and {path} does not. {remedy}")

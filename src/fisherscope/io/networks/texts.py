@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -33,12 +34,12 @@ def read_texts(
     with failing_as(f"Cannot read {path}", "Check the file."):
         table = _columns(path, use, encoding, notes)
     columns = [_texts(path, name, table[name]) for name in _chosen(path, list(table), use)]
-    complete = [row for row in zip(*columns, strict=True) if all(row)]
-    if not complete:
+    complete = list(map(all, zip(*columns, strict=True)))
+    if not any(complete):
         raise FileError(f"{path} holds no texts. Write one a line, or choose with --variable.")
-    if skipped := len(columns[0]) - len(complete):
-        notes.append(f"Skipped {skipped:,} of {len(columns[0]):,} rows with no text.")
-    return [list(column) for column in zip(*complete, strict=True)]
+    if skipped := complete.count(False):
+        notes.append(f"Skipped {skipped:,} of {len(complete):,} rows with no text.")
+    return [list(compress(column, complete)) for column in columns]
 
 
 def _columns(path: Path, use: Sequence[str], encoding: str | None, notes: list[str]) -> Columns:
