@@ -9,7 +9,6 @@ from tests.reference import cases
 @pytest.mark.parametrize(("inputs", "expected"), cases("information_gain"))
 def test_reference_values(inputs, expected):
     arguments = np.array(inputs["eigenvalues"]), inputs["prior_precision"], inputs["n"]
-    assert forecast.information_gain(*arguments) == pytest.approx(expected["gain"], rel=1e-13)
     assert forecast.information_rate(*arguments) == pytest.approx(expected["derivative"], rel=1e-13)
     assert forecast.well_determined(*arguments) == pytest.approx(expected["gamma"], rel=1e-13)
 

@@ -4,15 +4,11 @@ import numpy as np
 from scipy import optimize
 
 
-def information_gain(eigenvalues: np.ndarray, precision: float, n: float) -> float:
-    """Return G(n) = ½ log det(I + nF/α), in nats."""
-    return float(np.log1p(n * eigenvalues / precision).sum() / 2)
-
-
 def information_rate(eigenvalues: np.ndarray, precision: float, n: float) -> float:
     """Return G'(n) = ½ tr F(αI + nF)⁻¹, what one more observation adds.
 
-    It is the error E₀ of a linear-Gaussian model, and every E_δ of a regular model as n grows.
+    G(n) = ½ log det(I + nF/α) is the information gained. Its slope is the error E₀ of a
+    linear-Gaussian model, and every E_δ of a regular model as n grows.
     """
     return float((eigenvalues / (precision + n * eigenvalues)).sum() / 2)
 
