@@ -139,3 +139,11 @@ def test_an_infinite_risk_is_reported_and_plotted():
 def test_bad_input_is_named(rules, prior, n, cause):
     with pytest.raises(fs.FisherscopeError, match=cause):
         fs.risk(rules, prior, n=n, delta=0.5)
+
+
+def test_an_infinite_risk_is_found_where_the_simulation_meets_no_zero_count():
+    rules = RULES | {"frequencies": lambda counts: counts / counts.sum()}
+    found = fs.risk(rules, Dirichlet([9, 9, 9]), n=1000, delta=1, simulations=20)
+    assert found.value["frequencies"] == math.inf
+    assert found.value["add one"] == pytest.approx(2 / 2000, rel=0.2)  # d/2n
+    assert "'frequencies' is infinite" in found.warnings[0]

@@ -30,9 +30,17 @@ def real_array(name: str, value: Any) -> Array:
     if isinstance(value, Tensor):
         if value.is_complex():
             raise InputError(f"{name} is complex. Pass real numbers.")
-        return value if value.layout == torch.strided else value.to_dense()
-    if np.ma.is_masked(value):
+        if value.is_meta or value.is_nested or value.is_quantized:
+            raise InputError(f"{name} is a meta, nested or quantised tensor. Pass a plain one.")
+        value = value if value.layout == torch.strided else value.to_dense()
+        # torch has almost no arithmetic in 8-bit floats.
+        return value.float() if value.is_floating_point() and value.itemsize == 1 else value
+    # NumPy would stack these without their masks or labels.
+    listed = isinstance(value, list | tuple) and value and hasattr(value[0], "__len__")
+    parts = value if listed else [value]
+    if any(map(np.ma.is_masked, parts)):
         raise InputError(f"{name} has masked entries. Fill or drop them.")
+    check_labels(f"{name}'s parts", parts)
     try:
         array = np.asarray(value)
         if array.dtype == object and not any(isinstance(v, str | None) for v in array.flat):
@@ -47,6 +55,16 @@ def real_array(name: str, value: Any) -> Array:
             "or a tensor of them."
         )
     return array
+
+
+def check_labels(names: str, arrays: Sequence[Any]) -> None:
+    """Refuse pandas objects whose last axes differ in labels, as two `value_counts` often do."""
+    axes = (getattr(array, "axes", None) for array in arrays)
+    labels = [own[-1] for own in axes if isinstance(own, list)]
+    if any(list(own) != list(labels[0]) for own in labels[1:]):
+        raise InputError(
+            f"{names} label their outcomes differently, or in another order. Align them first."
+        )
 
 
 def as_float64(array: Array, device: torch.device | None = None) -> Tensor:
@@ -67,7 +85,13 @@ def extremes(array: Array) -> tuple[float, float]:
     return float(array.min()), float(array.max())
 
 
-def check_measure(name: str, array: Array, *, log: bool = False) -> None:
+def check_measure(
+    name: str,
+    array: Array,
+    *,
+    log: bool = False,
+    remedy: str = "Exponentiate logarithms, or declare them as such.",
+) -> None:
     """Refuse entries that no positive measure, or with `log` its logarithm, can have."""
     least, greatest = extremes(array)
     if math.isnan(least):
@@ -77,7 +101,7 @@ def check_measure(name: str, array: Array, *, log: bool = False) -> None:
     if least < 0 and not log:
         raise InputError(
             f"{name} has a negative entry, {least:g}, but probabilities and measures have none. "
-            "Exponentiate logarithms, or declare them as such."
+            f"{remedy}"
         )
 
 
@@ -137,6 +161,7 @@ class Origin:
         if not found:
             return cls()
         floats = [v.dtype for v in found if v.dtype is not None and v.dtype.is_floating_point]
+        floats = [dtype if dtype.itemsize > 1 else torch.float32 for dtype in floats]
         device = next((v.device for v in found if v.device.type != "cpu"), found[0].device)
         return cls(reduce(torch.promote_types, floats) if floats else torch.float64, device)
 

@@ -6,6 +6,7 @@ from typing import Any
 from fisherscope.core.errors import InputError
 from fisherscope.divergences.finite import Finite
 from fisherscope.divergences.laws import ScalarLaw
+from fisherscope.execution.memory import require_memory
 from fisherscope.generalization.posterior import Measure
 from fisherscope.numerics.real_arrays import Origin, as_float64, common_shape, real_array
 
@@ -30,6 +31,12 @@ class Density:
         if points.isnan().any():
             raise InputError("y contains NaN. Remove or replace those entries.")
         shape = common_shape(y=points.shape, inputs=law.shape)
+        require_memory(
+            40 * math.prod(shape) * (law.depth if isinstance(law, ScalarLaw) else 1),
+            job=f"The density at points of shape {shape}",
+            remedy="Check the shape of y, or pass it in parts.",
+            device=points.device,
+        )
         points = points.expand(shape)
         inside = points.isfinite()
         if isinstance(law, Finite) or (isinstance(law, ScalarLaw) and law.discrete):

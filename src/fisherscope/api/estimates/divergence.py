@@ -24,6 +24,7 @@ from fisherscope.numerics.real_arrays import (
     Array,
     Origin,
     as_float64,
+    check_labels,
     check_measure,
     common_shape,
     extremes,
@@ -63,7 +64,7 @@ def divergence(p: Any, q: Any, delta: float, *, log: bool = False, shares: bool 
     log, shares = switch("log", log), switch("shares", shares)
     if is_distribution(p) or is_distribution(q):
         return _between_objects(p, q, delta, log, shares)
-    _check_labels(p, q)
+    check_labels("p and q", [p, q])
     p, q = _measure("p", p, log), _measure("q", q, log)
     if p.shape[-1] != q.shape[-1]:
         raise InputError(
@@ -72,12 +73,7 @@ def divergence(p: Any, q: Any, delta: float, *, log: bool = False, shares: bool 
         )
     shape = common_shape(p=p.shape, q=q.shape)
     origin = Origin.of(p, q)
-    require_memory(
-        8 * math.prod(shape if shares else shape[:-1]),
-        job=f"Broadcasting p and q to {shape}",
-        remedy="Check their shapes, or pass them in parts.",
-        device=origin.device,
-    )
+    _require_room(8 * math.prod(shape if shares else shape[:-1]), shape, origin)
     p, q = as_float64(p, origin.device), as_float64(q, origin.device)
     return origin.restore((outcome_shares if shares else measure_divergence)(p, q, delta, log=log))
 
@@ -129,7 +125,10 @@ def _between_objects(p: Any, q: Any, delta: float, log: bool, shares: bool) -> A
         raise refusal
     if p.support != q.support:
         raise InputError(f"p lives on {p.support} and q on {q.support}. Give them one support.")
-    common_shape(p=p.shape, q=q.shape)
+    shape = common_shape(p=p.shape, q=q.shape)
+    # The closed forms hold a dozen or so temporaries of their parameters' size.
+    width = max(math.prod(t.shape[t.ndim - axes :]) for t, axes in p.tensors())
+    _require_room(128 * width * math.prod(shape), shape, origin)
     if not same_placement(first, second):
         raise InputError(
             "p and q have different supports: their loc, scale or outcomes differ. Give them one."
@@ -137,6 +136,15 @@ def _between_objects(p: Any, q: Any, delta: float, log: bool, shares: bool) -> A
     if log or (shares and not finite):
         raise InputError("log= is for arrays, and shares= for finitely many outcomes. Drop it.")
     return origin.restore(in_range((finite_shares if shares else law_divergence)(p, q, delta)))
+
+
+def _require_room(size: int, shape: tuple[int, ...], origin: Origin) -> None:
+    require_memory(
+        size,
+        job=f"Broadcasting p and q to {shape}",
+        remedy="Check their shapes, or pass them in parts.",
+        device=origin.device,
+    )
 
 
 def _measure(name: str, value: Any, log: bool) -> Array:
@@ -148,12 +156,3 @@ def _measure(name: str, value: Any, log: bool) -> Array:
         )
     check_measure(name, array, log=log)
     return array
-
-
-def _check_labels(p: Any, q: Any) -> None:
-    """Refuse pandas objects whose outcomes differ, as two `value_counts` often do."""
-    labels = [list(x.axes[-1]) for x in (p, q) if isinstance(getattr(x, "axes", None), list)]
-    if len(labels) == 2 and labels[0] != labels[1]:
-        raise InputError(
-            "p and q label their outcomes differently, or in another order. Align them first."
-        )

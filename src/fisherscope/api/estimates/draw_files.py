@@ -156,7 +156,7 @@ def _prediction(path: Path, average: Measure) -> Measure:
         values = values.reshape(*shape, -1)
     q, origin = as_prediction(str(path), values)
     check_comparable(str(path), q.law, average.law.support, shape)
-    check_normalised(str(path), q, origin)
+    check_normalised(str(path), q, origin, "Normalise it, and save six digits or more.")
     return q
 
 

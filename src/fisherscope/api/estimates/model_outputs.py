@@ -5,12 +5,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, RandomSampler, SubsetRandomSampler, WeightedRandomSampler
 
 from fisherscope.adapters.distributions import checked, converted
 from fisherscope.core.errors import InputError, UnsupportedError
 from fisherscope.divergences.laws import Law, joined
 from fisherscope.divergences.outputs import USES_LAST_AXIS, output_law
+from fisherscope.execution.memory import require_memory
 from fisherscope.execution.progress import track
 from fisherscope.families import Family, Gaussian
 from fisherscope.families.names import FAMILIES, as_family
@@ -21,6 +22,25 @@ from fisherscope.models.readout import Readout
 from fisherscope.numerics.real_arrays import Origin
 
 _ROWS_AT_ONCE = 2048
+_UNIT_NOISE = (
+    'The family "gaussian" takes the noise to have a standard deviation of 1, and every error '
+    "depends on that. State it with family=fs.families.Gaussian(sd=...)."
+)
+
+
+def check_ordered(X: Any) -> None:
+    """Refuse a loader that shuffles: predictions are matched to inputs by position alone."""
+    if not isinstance(X, DataLoader):
+        return
+    sampler: Any = X.sampler if X.batch_sampler is None else X.batch_sampler
+    while sampler is not None:
+        random = isinstance(sampler, RandomSampler | SubsetRandomSampler | WeightedRandomSampler)
+        if random or getattr(sampler, "shuffle", False) is True:
+            raise InputError(
+                "The DataLoader shuffles, so its predictions could not be matched to their "
+                "inputs. Pass one with shuffle=False."
+            )
+        sampler = getattr(sampler, "sampler", None)
 
 
 class Predictor:
@@ -33,6 +53,7 @@ class Predictor:
     """
 
     def __init__(self, X: Any, family: Any) -> None:
+        check_ordered(X)
         self.inputs = Inputs(X)
         self.family = None if family is None else as_family(family)
         if self.family is not None and type(self.family) not in map(type, FAMILIES.values()):
@@ -42,6 +63,7 @@ class Predictor:
             )
         self.has_inputs = X is not None
         self.warnings: dict[str, None] = {}
+        self._noise_unstated = isinstance(family, str) and family == "gaussian"
 
     def parts(self, module: nn.Module) -> Iterator[tuple[Tensor, Law]]:
         """Yield input indices and the law at those inputs. Call it under `evaluating`."""
@@ -50,10 +72,19 @@ class Predictor:
                 batch = whole.take(slice(start, start + _ROWS_AT_ONCE))
                 yield batch.index, self._law(forward(module, batch), batch)
 
-    def predictions(self, module: nn.Module) -> Law:
-        """Return the law at every input, detached."""
+    def predictions(self, module: nn.Module, *, room_for: int = 1) -> Law:
+        """Return the law at every input, detached, if `room_for` of that size would fit."""
         with evaluating(module), torch.no_grad():
-            laws = [law for _, law in self.parts(module)]
+            parts = self.parts(module)
+            index, first = next(parts)
+            size = sum(tensor.nbytes for tensor, _ in first.tensors())
+            require_memory(
+                2 * room_for * size * self.inputs.count / len(index),
+                job=f"Holding the predictions at {self.inputs.count:,} inputs",
+                remedy="Pass fewer inputs at a time.",
+                device=first.tensors()[0][0].device,
+            )
+            laws = [first, *(law for _, law in parts)]
         if len({(law.support, law.shape[1:]) for law in laws}) > 1:
             raise InputError("The model's outputs differ in shape between batches. Pad the inputs.")
         return joined(laws, torch.cat)
@@ -88,7 +119,7 @@ class Predictor:
         sd = outputs.new_tensor(family.sd) if isinstance(family, Gaussian) else None
         values = outputs if name in USES_LAST_AXIS else outputs.squeeze(-1)
         law = checked("the model's output", output_law(values, name, sd))
-        doubts = family.check(outputs.detach())
+        doubts = [_UNIT_NOISE] if self._noise_unstated else family.check(outputs.detach())
         if family.name != "probabilities":  # Its one doubt concerns the Fisher matrix alone.
             self.warnings.update(dict.fromkeys(doubts))
         return law
@@ -102,7 +133,10 @@ def stacked_predictions(models: Any, X: Any, family: Any) -> tuple[Law, tuple[st
     if not modules:
         raise InputError("models is empty. Pass at least one torch model.")
     predictor = Predictor(X, family)
-    laws = [predictor.predictions(m) for m in track(modules, "Running the models", len(modules))]
+    laws = [
+        predictor.predictions(module, room_for=1 if index else len(modules))
+        for index, module in enumerate(track(modules, "Running the models", len(modules)))
+    ]
     for index, law in enumerate(laws):
         if law.layout != laws[0].layout:
             raise InputError(

@@ -16,6 +16,11 @@ from fisherscope.numerics.real_arrays import Origin, as_float64, check_measure, 
 
 # Six printed digits, or float32, leave a sum this far from 1.
 _SUM_TOLERANCE = 1e-5
+_HOW_TO_PREDICT = {
+    "2 outcomes": ": a success probability s is [1 - s, s]",
+    "the real line": ", such as scipy.stats.norm(mean, sd)",
+    "the counts": ", such as scipy.stats.poisson(rate)",
+}
 
 
 def as_posterior(posterior: Any, X: Any = None) -> Posterior:
@@ -41,6 +46,11 @@ def as_prediction(name: str, q: Any) -> tuple[Measure, Origin]:
         return normalised(q._average), q._origin
     if isinstance(q, Density):
         return q._measure, q._origin
+    if isinstance(q, torch.nn.Module) or hasattr(q, "predict"):
+        raise InputError(
+            f"{name} is a model. Pass its predictions at the posterior's inputs, such as "
+            "model(X).softmax(-1)."
+        )
     law: Law
     if is_distribution(q):
         given = converted(name, q)
@@ -54,7 +64,7 @@ def as_prediction(name: str, q: Any) -> tuple[Measure, Origin]:
                 f"{name} has shape {tuple(array.shape)}. Pass one probability an outcome, or a "
                 "distribution."
             )
-        check_measure(name, array)
+        check_measure(name, array, remedy="For logits, pass their softmax.")
         law, origin = Finite(as_float64(array)), Origin.of(array)
     return Measure(law, torch.zeros((), dtype=torch.float64, device=origin.device)), origin
 
@@ -64,7 +74,7 @@ def check_comparable(name: str, law: Law, support: str, shape: tuple[int, ...]) 
     if law.support != support:
         raise InputError(
             f"{name} lives on {law.support}, and the posterior on {support}. Pass a prediction "
-            "with the same support."
+            f"with the same support{_HOW_TO_PREDICT.get(support, '')}."
         )
     pairs = zip(reversed(law.shape), reversed(shape), strict=False)
     if len(law.shape) > len(shape) or any(own not in (1, other) for own, other in pairs):
@@ -74,13 +84,15 @@ def check_comparable(name: str, law: Law, support: str, shape: tuple[int, ...]) 
         )
 
 
-def check_normalised(name: str, q: Measure, origin: Origin) -> None:
+def check_normalised(
+    name: str,
+    q: Measure,
+    origin: Origin,
+    remedy: str = "Normalise it, or pass normalized=False to score a positive measure.",
+) -> None:
     masses = q.log_mass.detach().exp()
     if isinstance(q.law, Finite) and q.law.form in (Form.MEASURE, Form.LOG_MEASURE):
         masses = log_measure(q).detach().logsumexp(-1).exp()
     worst = float(masses.flatten()[(masses - 1).abs().argmax()])
     if abs(worst - 1) > max(_SUM_TOLERANCE, 2 * torch.finfo(origin.dtype or torch.float64).eps):
-        raise InputError(
-            f"{name} has mass {worst:.6g}, so it is not a distribution. Normalise it, or pass "
-            "normalized=False to score a positive measure."
-        )
+        raise InputError(f"{name} has mass {worst:.6g}, so it is not a distribution. {remedy}")

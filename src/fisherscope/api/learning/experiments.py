@@ -32,6 +32,10 @@ class Experiment(ABC):
     def values_a_dataset(self, n: int) -> int:
         return n
 
+    def lopsided(self, n: int) -> list[Any]:
+        """Return possible data sets that a simulation would miss, and on which rules break."""
+        return []
+
 
 class CountExperiment(Experiment):
     """One whose data are the counts of finitely many categories, and so can be listed."""
@@ -80,6 +84,9 @@ class _Multinomial(_Conjugate, CountExperiment):
 
     def enumerated(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return counts, count_vectors.dirichlet_multinomial(counts, self.prior.concentration)
+
+    def lopsided(self, n: int) -> list[Any]:
+        return [n * (np.arange(self.categories) == only) for only in (0, self.categories - 1)]
 
 
 class _Regression(Experiment):

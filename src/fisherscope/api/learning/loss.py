@@ -90,7 +90,8 @@ class DeltaLoss(nn.Module):
     def _against_probabilities(self, logits: Tensor, target: Tensor) -> Tensor:
         if self.weight is not None:
             raise InputError("weight= applies to class indices. Drop it for probabilities.")
-        check_measure("The target", target, log=self.log_target)
+        remedy = "For logits, pass their softmax; for logarithms, log_target=True."
+        check_measure("The target", target, log=self.log_target, remedy=remedy)
         logs = Finite(target, Form.LOG_MEASURE if self.log_target else Form.MEASURE).logs()
         return outcome_shares(logs, log_softmax(logits), self.delta, log=True).sum(-1)
 

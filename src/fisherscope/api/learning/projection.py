@@ -36,7 +36,7 @@ class Projection(Result):
     """The best member found, and the error that remains.
 
     Attributes:
-        model: A fitted copy of the torch model, or None for a model given by name.
+        model: A fitted copy of the torch model, in eval mode, or None for a model given by name.
         distribution: Its prediction at each input, in the form of `Estimate.distribution`.
         error: Its generalisation error.
         converged: Whether it has a closed form, or its gradient is within `max_gradient`.
@@ -83,6 +83,7 @@ class Projection(Result):
 
 
 @showing_progress()
+@torch.inference_mode(False)
 def project(
     posterior: Any,
     model: Any,
@@ -107,7 +108,7 @@ def project(
             "tied" one probability for each of the `groups`: both have a closed form for every δ.
             "independent" (with `levels`), "gaussian" and "poisson" have one at δ = 1, and are
             otherwise fitted at each input.
-        X: The inputs, in the posterior's order.
+        X: The inputs, in the posterior's order. A `DataLoader` must not shuffle.
         delta: Any real number for which an estimate exists.
         family: What the torch model's outputs mean, unless it returns a distribution.
         params: Which of its parameters to fit; by default all that are trainable.
@@ -130,7 +131,8 @@ def project(
     posterior = as_posterior(posterior, X)
     with torch.no_grad():
         found = delta_average(posterior, delta)
-    average = Measure(found.law.mapped(lambda t, _: t.detach()), found.log_mass.detach())
+    # Copies, since autograd refuses tensors that were made in inference mode.
+    average = Measure(found.law.mapped(lambda t, _: t.detach().clone()), found.log_mass.detach())
     minimise = partial(fit, delta=delta, tolerance=max_gradient, max_steps=max_steps)
 
     fitted, descent = None, None
@@ -199,7 +201,7 @@ def _fitted(
     with evaluating(working):
         leaves = [working.get_parameter(name) for name in names]
         descent = minimise(leaves, excesses)
-    fitted = _copied(model)
+    fitted = _copied(model).eval()
     with torch.no_grad():
         for name, leaf in zip(names, leaves, strict=True):
             fitted.get_parameter(name).copy_(leaf)

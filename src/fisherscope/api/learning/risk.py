@@ -101,7 +101,11 @@ def risk(
                 ]
                 errors.append(_errors(named, source, datasets, delta, normalized))
                 advance(len(datasets))
-        trials.append(Trials(np.concatenate(errors, 1), probabilities))
+        found = np.concatenate(errors, 1)
+        if counts is None and not 0 < delta < 1 and (rare := source.lopsided(size)):
+            # One infinite error on data that can occur makes the mean infinite.
+            found[np.isinf(_errors(named, source, rare, delta, normalized)).any(1)] = np.inf
+        trials.append(Trials(found, probabilities))
 
     n = np.array(sizes) if given.ndim else sizes[0]
     *means, optimal = (

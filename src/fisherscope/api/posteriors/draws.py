@@ -1,5 +1,6 @@
 """From what the user says about an array of draws to a posterior."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from fisherscope.core.errors import InputError, UnsupportedError
 from fisherscope.divergences.finite import Finite
 from fisherscope.divergences.laws import Law, Normal, Poisson
 from fisherscope.divergences.outputs import FAMILY_NAMES, FINITE_FORMS, USES_LAST_AXIS, output_law
+from fisherscope.execution.memory import require_memory
 from fisherscope.generalization.draws.law_draws import LawDraws
 from fisherscope.generalization.draws.measure_draws import MeasureDraws
 from fisherscope.generalization.draws.weights import Weights
@@ -51,8 +53,14 @@ def draws_posterior(
         array = _leading(array if family in USES_LAST_AXIS else array[..., None], order)
         _check_entries(array, family)
         kept = _weights(weights, array.shape[:2], len(order) == 2, origin.device)
-        return MeasureDraws(array, FINITE_FORMS[family], kept), origin, _doubts(array, family)
+        return MeasureDraws(array, FINITE_FORMS[family], kept), origin, doubts(array, family)
 
+    require_memory(
+        32 * math.prod(array.shape),
+        job=f"Holding draws of shape {tuple(array.shape)} in float64",
+        remedy="Thin the draws, or pass fewer inputs at a time.",
+        device=origin.device,
+    )
     spread = None if sd is None else _spread(sd, tuple(array.shape)).to(origin.device)
     law = checked("the ensemble", output_law(as_float64(array, origin.device), family, spread))
     counted = (order[0] if len(order) == 2 else None, order[-1])
@@ -161,7 +169,8 @@ def _weights(given: Any, shape: tuple[int, ...], chained: bool, device: torch.de
     return Weights(values / values.sum(), chains if chained else None)
 
 
-def _doubts(array: Array, family: str) -> tuple[str, ...]:
+def doubts(array: Array, family: str, right: str | None = None) -> tuple[str, ...]:
+    """Return a warning if the values look like those of another family, which `right` names."""
     if family == "probabilities" and array.shape[-1] == 1:
         return (
             "The last axis has one outcome, so every estimate gives it probability 1. For "
@@ -172,7 +181,7 @@ def _doubts(array: Array, family: str) -> tuple[str, ...]:
     least, greatest = extremes(array)
     if not 0 <= least < greatest <= 1:
         return ()
-    right = "probabilities" if family == "categorical" else "bernoulli_probabilities"
+    right = right or ("probabilities" if family == "categorical" else "bernoulli_probabilities")
     return (
         f'The family "{family}" means logits, but every value lies between 0 and 1. If they are '
         f'probabilities, this result is wrong: use the family "{right}".',

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from fisherscope.adapters.arviz import arviz_draws
 from fisherscope.api.estimates.model_outputs import origin_of_inputs, stacked_predictions
-from fisherscope.api.posteriors.draws import draws_posterior, law_posterior, scalar_family
+from fisherscope.api.posteriors.draws import doubts, draws_posterior, law_posterior, scalar_family
+from fisherscope.divergences.finite import Finite, Form
 from fisherscope.generalization.posterior import Measure, Posterior
 from fisherscope.render.progress import showing_progress
 
@@ -63,12 +64,14 @@ class Ensemble(Posterior):
 
         Args:
             models: `torch.nn.Module`s, which are run in eval mode.
-            X: An array, a tensor, a tuple or dict of them, a `DataLoader`, or None.
+            X: An array, a tensor, a tuple or dict of them, an unshuffled `DataLoader`, or None.
             family: What their outputs mean, unless they return a distribution.
             weights: One for each model.
         """
         ensemble = cls.__new__(cls)
         law, ensemble._notes = stacked_predictions(models, X, family)
+        if isinstance(law, Finite) and law.form is Form.SUCCESS_LOGIT:
+            ensemble._notes += doubts(law.values, "bernoulli", "probabilities")
         ensemble._draws = law_posterior(law, (None, 0), weights)
         ensemble._origin = origin_of_inputs(X, law)
         return ensemble

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, SequentialSampler
 
 from fisherscope.adapters.adapted import Adapted, adapt
 from fisherscope.adapters.fitted import Fitted
+from fisherscope.api.estimates.model_outputs import check_ordered
 from fisherscope.api.posteriors.laplace_outputs import output_posterior, outputs_of, unit_family
 from fisherscope.api.prepare import prepare
 from fisherscope.core.arguments import whole_number
@@ -123,6 +123,7 @@ class Laplace(ConditionalPosterior):
 
         Several Gaussian, Bernoulli or Poisson outputs are each a prediction of their own.
         """
+        check_ordered(X)
         engine = self._engine_at(X)
         if not torch.equal(engine.current(), self._mean):
             raise InputError("The model has changed since its posterior was made. Make it again.")
@@ -185,8 +186,7 @@ def _residuals(engine: AutomaticEngine, X: Any, y: Any) -> np.ndarray:
             "The noise variance is not known. Pass the targets as y to estimate it, or pass "
             "family=fs.families.Gaussian(sd=...)."
         )
-    if isinstance(X, DataLoader) and not isinstance(X.sampler, SequentialSampler):
-        raise InputError("The loader's order need not be that of y. Pass one with shuffle=False.")
+    check_ordered(X)
     outputs, targets = outputs_of(engine), finite_tensor("y", y).detach().cpu()
     if targets.numel() != outputs.numel() or targets.shape[:1] not in ((), outputs.shape[:1]):
         raise InputError(

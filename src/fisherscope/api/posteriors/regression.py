@@ -9,6 +9,7 @@ from torch import Tensor
 
 from fisherscope.core.arguments import real_number
 from fisherscope.core.errors import InputError
+from fisherscope.execution.memory import require_memory
 from fisherscope.generalization.conjugate import UncertainMean
 from fisherscope.generalization.posterior import ConditionalPosterior, Posterior
 from fisherscope.numerics.real_arrays import Origin, finite_tensor
@@ -40,6 +41,12 @@ class LinearRegression(ConditionalPosterior):
         if self._mean.ndim != 1 or not len(self._mean):
             raise InputError("mean must have one entry a weight. Pass, say, np.zeros(d).")
         d = len(self._mean)
+        require_memory(
+            40 * d**2,
+            job=f"The covariance of {d:,} weights",
+            remedy="Use fewer columns.",
+            device=self._origin.device,
+        )
         precision = finite_tensor("prior_precision", prior_precision).to(self._mean)
         if precision.shape in ((), (d,)):
             precision = torch.diag(precision.expand(d))

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fisherscope.divergences.finite import Finite, Form, log_softmax
 from fisherscope.divergences.measures import outcome_shares
+from fisherscope.execution.memory import require_memory
 from fisherscope.execution.progress import track
 from fisherscope.generalization.draws.weights import Weights
 from fisherscope.generalization.errors import log_measure
@@ -44,6 +45,12 @@ class MeasureDraws(Posterior):
             yield tile, Finite(self.weights.without_idle(block), self.form)
 
     def _average(self, delta: float) -> Measure:
+        require_memory(
+            48 * math.prod(self.shape),
+            job=f"An estimate of shape {self.shape}",
+            remedy="Pass fewer inputs at a time.",
+            device=self.weights.values.device,
+        )
         logs = self.weights.values.new_empty(self.shape)
         for tile, block in self.blocks("Averaging the draws"):
             logs[tile] = log_power_mean(block.logs(), self.weights.values, delta)

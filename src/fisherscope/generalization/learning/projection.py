@@ -10,6 +10,7 @@ from torch import Tensor
 from fisherscope.core.errors import InputError, UnsupportedError
 from fisherscope.divergences.finite import Finite, Form
 from fisherscope.divergences.laws import Law
+from fisherscope.execution.memory import require_memory
 from fisherscope.execution.progress import task
 from fisherscope.generalization.errors import log_measure
 from fisherscope.generalization.posterior import Measure
@@ -70,6 +71,12 @@ def fit(
         max_steps: The most passes over the inputs.
     """
     sizes = [parameter.numel() for parameter in parameters]
+    # L-BFGS keeps twenty pairs of float64 vectors, and a few more besides.
+    require_memory(
+        440 * sum(sizes),
+        job=f"Fitting {sum(sizes):,} parameters by L-BFGS",
+        remedy="Fit fewer with params=, or train with fs.DeltaLoss.",
+    )
     start = torch.cat([p.detach().flatten().cpu().double() for p in parameters]).numpy()
 
     def move_to(point: np.ndarray) -> None:
