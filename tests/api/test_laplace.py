@@ -222,3 +222,36 @@ def test_any_arguments_give_a_proper_error_value_or_a_clear_refusal(family, prio
     except fs.FisherscopeError:
         return
     assert result.total >= 0
+
+
+@pytest.mark.parametrize("delta", [0, 0.5, 1])
+def test_a_mean_and_a_log_variance_agree_with_a_product_rule_over_both(delta):
+    net, (z, weights) = network(2), special.roots_hermitenorm(24)
+    posterior = fs.posteriors.Laplace(net, X, family="gaussian_logvar", prior_precision=1)
+    means, jacobians = linearised(net, NEW[:1] * 2)
+    roots = np.linalg.cholesky(jacobians @ posterior.covariance @ jacobians.mT)
+    nodes = means + np.einsum("nkl,lst->stnk", roots, np.meshgrid(z, z)).reshape(-1, 1, 2)
+    ensemble = fs.Ensemble(
+        nodes, draw_axis=0, family="gaussian_logvar", weights=np.outer(weights, weights).ravel()
+    )
+    found, expected = (
+        fs.generalization_error(each, stats.norm(1, 2), delta)
+        for each in (posterior.predict(NEW[:1] * 2), ensemble)
+    )
+    np.testing.assert_allclose(found.per_input, expected.per_input, rtol=1e-7)
+
+
+def test_a_returned_distribution_predicts_as_its_named_family_does():
+    def estimate(f, family):
+        model = fs.FunctionModel(lambda t, x: f(x @ t.view(2, 4)), np.cos(np.arange(8)) / 3)
+        posterior = fs.posteriors.Laplace(model, X, family=family, prior_precision=1)
+        found = fs.delta_estimate(posterior.predict(NEW[:2]), 0.5)
+        return found.mean, found.variance, found.mass
+
+    normal, poisson = torch.distributions.Normal, torch.distributions.Poisson
+    for returned, family in [
+        (lambda z: normal(z[:, :2], (z[:, 2:] / 2).exp()), "gaussian_logvar"),
+        (lambda z: normal(z, 0.5), fs.families.Gaussian(sd=0.5)),
+        (lambda z: poisson(z.exp()), "poisson"),
+    ]:
+        np.testing.assert_allclose(estimate(returned, None), estimate(lambda z: z, family), 1e-7)

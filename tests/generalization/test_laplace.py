@@ -163,3 +163,11 @@ def test_estimates_that_do_not_exist_are_refused():
         normal_means.mean_mass_and_errors(one, -1)
     with pytest.raises(UnsupportedError, match="infinite mean"):
         poisson_lognormal.count_mass_and_errors(one, one, -0.1)
+
+
+def test_a_last_layers_centred_covariances_match_the_dense_product():
+    rng = np.random.default_rng(0)
+    jacobians = np.stack([np.kron(np.eye(6), row) for row in rng.normal(size=(4, 3))])
+    root, slopes = rng.normal(size=(18, 18)), (np.eye(6) - 1 / 6) @ jacobians
+    found = parameter_spread.output_covariances(jacobians, root, centred=True)
+    np.testing.assert_allclose(found, slopes @ root @ root.T @ slopes.mT)

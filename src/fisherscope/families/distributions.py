@@ -33,7 +33,9 @@ _CLASSES = (td.Categorical, td.OneHotCategorical, td.Multinomial)
 _LABELS = (td.Bernoulli, td.Binomial)
 
 
-class _ClosedForm(Family):
+class ClosedForm(Family):
+    """The parameters of the `torch.distributions` class that `name` names."""
+
     name = ""
 
     def __init__(self, name: str, root: Callable[[Tensor], Tensor], positive: slice) -> None:
@@ -78,13 +80,13 @@ def unpack(distribution: Any) -> tuple[Tensor, Family]:
     if kind in _CLASSES or kind in _LABELS:
         return _unpack_trials(distribution)
     if kind is td.Dirichlet:
-        return distribution.concentration, _ClosedForm(name, information.dirichlet, slice(None))
+        return distribution.concentration, ClosedForm(name, information.dirichlet, slice(None))
     if kind in _MULTIVARIATE:
         factor = distribution.scale_tril
         learned = factor.requires_grad
         root = information.multivariate_normal if learned else information.multivariate_normal_mean
         parameters = torch.cat([distribution.loc, factor.flatten(-2)], dim=-1)
-        return parameters, _ClosedForm(name, root, slice(0))
+        return parameters, ClosedForm(name, root, slice(0))
     if distribution.has_enumerate_support:
         logits = distribution.log_prob(distribution.enumerate_support())
         return logits.movedim(0, -1), Categorical()
@@ -108,7 +110,7 @@ def _unpack_scalar(distribution: Any) -> tuple[Tensor, Family]:
             "A NegativeBinomial has no closed-form Fisher matrix in its total_count. Freeze the "
             "parameters that set it, or leave them out with params=."
         )
-    family = _ClosedForm(type(distribution).__name__, root, positive)
+    family = ClosedForm(type(distribution).__name__, root, positive)
     return torch.stack(torch.broadcast_tensors(*values), dim=-1), family
 
 

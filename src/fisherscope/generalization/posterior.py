@@ -27,6 +27,8 @@ class Posterior(ABC):
     """
 
     _origin: Origin = Origin()
+    # Whether `_draw_errors` holds independent replicates, and not Markov chains.
+    _independent_draws = False
 
     @abstractmethod
     def _average(self, delta: float) -> Measure:

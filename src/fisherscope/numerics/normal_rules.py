@@ -40,23 +40,33 @@ def lattice(step: float, radius: float, dimensions: int) -> Rule:
 
 
 def rotated_axes(
-    replicates: int, rotations: int, dimensions: int, seed: int, *, gentle: bool
+    replicates: int,
+    rotations: int,
+    dimensions: int,
+    seed: int,
+    *,
+    gentle: bool,
+    by_axis: bool = False,
 ) -> Rule:
     """Return independent rules on the axes of random rotations.
 
-    Each rotation takes its radius from its own stratum of the radius's distribution. For a
-    `gentle`, nearly polynomial function, two rotations take theirs from Gauss's rule instead.
+    Each rotation takes its radius from its own stratum of the radius's distribution, or with
+    `by_axis` each axis does, which is better for few rotations. For a `gentle`, nearly polynomial
+    function, two rotations take theirs from Gauss's rule instead.
     """
     rng = generator(seed, rotations)
     if gentle:
         middle = dimensions / 2 + 1
         sides = np.array([-1, 1]) * math.sqrt(middle)
-        half_squares, shares = np.tile(middle + sides, (replicates, 1)), 1 - 1 / sides
+        half_squares, shares = (middle + sides)[:, None], 1 - 1 / sides
     else:
-        strata = (np.arange(rotations) + rng.random((replicates, rotations))) / rotations
+        count = rotations * (dimensions if by_axis else 1)
+        strata = (np.arange(count) + rng.random((replicates, count))) / count
+        strata = strata.reshape(replicates, -1, rotations).mT
         half_squares, shares = special.gammaincinv(dimensions / 2, strata), np.ones(rotations)
-    axes = np.linalg.qr(rng.standard_normal((*half_squares.shape, dimensions, dimensions)))[0].mT
-    ends = np.concatenate([axes, -axes], axis=2) * np.sqrt(2 * half_squares)[..., None, None]
+    axes = np.linalg.qr(rng.standard_normal((replicates, rotations, dimensions, dimensions)))[0].mT
+    axes = axes * np.sqrt(2 * half_squares)[..., None]
+    ends = np.concatenate([axes, -axes], axis=2)
     weights = np.repeat(shares, 2 * dimensions)
     return Rule(ends.reshape(replicates, -1, dimensions), weights / weights.sum())
 

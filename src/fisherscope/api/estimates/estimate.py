@@ -1,5 +1,6 @@
 """The δ-optimal estimate, and the generalisation error of any other."""
 
+import math
 from typing import Any
 
 from torch import Tensor
@@ -78,11 +79,11 @@ def generalization_error(
     posterior, delta = as_posterior(posterior), real_number("delta", delta)
     normalized = switch("normalized", normalized)
     given, origin = (None, Origin()) if q is None else as_prediction("q", q)
-    if given is not None and normalized:
-        check_normalised("q", given, origin)
     average = delta_average(posterior, delta)
     if given is not None:
         check_comparable("q", given.law, average.law.support, average.law.shape)
+        if normalized:
+            check_normalised("q", given, origin)
     return error_split(posterior, average, given, delta, origin, normalized=normalized)
 
 
@@ -109,8 +110,12 @@ def error_split(
     if best is not None:
         own = best if q is None else posterior._draw_errors(q, delta)
         assert own is not None
-        errors = Split(*(float(chain_error(s).standard_error) for s in (own, best, own - best)))
-        warnings += _chain_warnings(own)
+        series = (own, best, own - best)
+        if posterior._independent_draws:
+            errors = Split(*map(_replicate_error, series))
+        else:
+            errors = Split(*(float(chain_error(s).standard_error) for s in series))
+            warnings += _chain_warnings(own)
 
     means = [origin.restore(part.mean()) for part in (irreducible, excess)]
     each = [origin.restore(in_range(part)) for part in (irreducible, excess)]
@@ -119,6 +124,10 @@ def error_split(
     return GeneralizationError(
         delta, means[0] + means[1], means[0], means[1], split, errors, kind, normalized, warnings
     )
+
+
+def _replicate_error(values: Tensor) -> float:
+    return float(values.std()) / math.sqrt(values.numel()) if values.isfinite().all() else math.inf
 
 
 def _chain_warnings(series: Tensor) -> tuple[str, ...]:

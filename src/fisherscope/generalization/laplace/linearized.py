@@ -22,8 +22,8 @@ from fisherscope.generalization.posterior import Measure, Posterior
 from fisherscope.numerics.powers import saturate, scaled_expm1, scaled_log1p
 from fisherscope.numerics.real_arrays import Origin
 
-# Enough for the independent sets of draws to be treated as one well-mixed chain.
-_REPLICATES = 128
+# Independent sets of draws. Their scatter gives a standard error that is itself good to a fifth.
+_REPLICATES = 16
 
 
 class _Linearized(Posterior):
@@ -58,6 +58,8 @@ def _spread_about_average(log_mass: Tensor, errors: Tensor, delta: float) -> Ten
 
 class UncertainLogits(_Linearized):
     """Class probabilities softmax(η) with η ~ N(means, covariances), shape (*inputs, classes)."""
+
+    _independent_draws = True
 
     def __init__(
         self,
@@ -175,7 +177,7 @@ class UncertainMeans(UncertainMean):
         means: np.ndarray,
         variances: np.ndarray,
         *,
-        noise: float,
+        noise: float | np.ndarray,
         origin: Origin,
         warnings: tuple[str, ...],
     ) -> None:

@@ -21,7 +21,8 @@ from fisherscope.numerics.normal_rules import Rule
 from fisherscope.numerics.powers import log_power_mean
 
 _TOLERANCE = 1e-9
-# Probabilities evaluated for one group of inputs, beyond which draws replace quadrature.
+# Probabilities evaluated for one group of inputs, beyond which draws replace quadrature. The draws
+# of all groups together aim at as many.
 _BUDGET = 3e7
 _TILE = 2**17
 
@@ -69,7 +70,7 @@ def class_estimate(
     with task("Laplace posterior", inputs) as advance:
         for grade in np.unique(grades):
             rows = np.flatnonzero(grades == grade)
-            rule = _rule(2 ** (grade / 2), means[rows], delta, seed, replicates)
+            rule = _rule(2 ** (grade / 2), means[rows], delta, seed, replicates, inputs)
             if len(rule.nodes) > 1:
                 size = 32 * replicates * means.size
                 require_memory(size, job="The posterior's draws", remedy="Pass fewer inputs.")
@@ -103,7 +104,9 @@ def _roots_and_spreads(covariances: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     return contrasts @ root, np.sqrt(np.maximum(differences.max(axis=(1, 2)), 0))
 
 
-def _rule(spread: float, means: np.ndarray, delta: float, seed: int, replicates: int) -> Rule:
+def _rule(
+    spread: float, means: np.ndarray, delta: float, seed: int, replicates: int, all_inputs: int
+) -> Rule:
     dimensions = means.shape[1] - 1
     affordable = _BUDGET / means.size
     # The softmax has poles a distance π off the real axis, and a large power sharpens it.
@@ -129,9 +132,16 @@ def _rule(spread: float, means: np.ndarray, delta: float, seed: int, replicates:
         )
     # Gauss's radii leave a bias, which is far below the standard error only for a narrow spread.
     gentle = sharpness <= 0.5
-    in_all = max(128, min(affordable / 2, 16_384) / dimensions)
-    rotations = 2 if gentle else max(2, int(in_all / replicates))
-    return normal_rules.rotated_axes(replicates, rotations, dimensions, seed, gentle=gentle)
+    axes = np.clip(affordable * len(means) / all_inputs / 2, min(128 * dimensions, 2048), 16_384)
+    rotations = 2 if gentle else max(1, int(axes / dimensions / replicates))
+    require_memory(
+        112 * replicates * rotations * dimensions**2,
+        job=f"Drawing the logits of {dimensions + 1:,} classes",
+        remedy="Merge rare classes.",
+    )
+    return normal_rules.rotated_axes(
+        replicates, rotations, dimensions, seed, gentle=gentle, by_axis=rotations < dimensions
+    )
 
 
 def _hermite_error(order: int, sharpness: float) -> float:

@@ -52,10 +52,14 @@ class Spread:
         root = self.root - free @ (free.T @ self.root)
         return root @ root.T
 
-    def pushed(self, jacobians: np.ndarray) -> np.ndarray:
-        """Return JΣJᵀ for J of shape (inputs, outputs, d), unless that is infinite."""
+    def pushed(self, jacobians: np.ndarray, *, centred: bool = False) -> np.ndarray:
+        """Return JΣJᵀ for J of shape (inputs, outputs, d), unless that is infinite.
+
+        With `centred` it is that of the outputs less their mean, which is all that a softmax sees.
+        """
         if self.free.size:
-            scaled = jacobians.reshape(-1, len(self.scales)) / self.scales
+            slopes = jacobians - jacobians.mean(axis=1, keepdims=True) if centred else jacobians
+            scaled = slopes.reshape(-1, len(self.scales)) / self.scales
             leaks, sizes = (
                 np.linalg.norm(rows.reshape(len(jacobians), -1), axis=1)
                 for rows in (scaled @ self.free, scaled)
@@ -66,7 +70,7 @@ class Spread:
                     "parameters that neither the data nor the prior hold. Pass a larger "
                     "prior_precision."
                 )
-        return output_covariances(jacobians, self.root)
+        return output_covariances(jacobians, self.root, centred=centred)
 
 
 def covariance_root(information: np.ndarray, prior_precision: np.ndarray | float) -> np.ndarray:
@@ -93,9 +97,20 @@ def covariance_root(information: np.ndarray, prior_precision: np.ndarray | float
     return linalg.lapack.dtrtri(factor)[0] / scales[:, None]
 
 
-def output_covariances(jacobians: np.ndarray, root: np.ndarray) -> np.ndarray:
+def output_covariances(
+    jacobians: np.ndarray, root: np.ndarray, *, centred: bool = False
+) -> np.ndarray:
     """Return JΣJᵀ, shape (inputs, outputs, outputs), given J of shape (inputs, outputs, d)."""
-    spread = (jacobians.reshape(-1, len(root)) @ root).reshape(*jacobians.shape[:2], root.shape[1])
+    moves = (jacobians != 0).any(axis=0)
+    if moves.mean() > 0.25:
+        spread = (jacobians.reshape(-1, len(root)) @ root).reshape(
+            *jacobians.shape[:2], root.shape[1]
+        )
+    else:
+        # As in a last layer, where each weight moves one output only.
+        spread = np.stack([jacobians[:, k, own] @ root[own] for k, own in enumerate(moves)], axis=1)
+    if centred:
+        spread -= spread.mean(axis=1, keepdims=True)
     if spread.shape[1] == 1:
         return np.einsum("nkd,nkd->nk", spread, spread)[..., None]
     return spread @ spread.mT
