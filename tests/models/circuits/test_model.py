@@ -179,3 +179,12 @@ def test_an_angle_outside_its_domain_is_refused():
 def test_too_many_qubits_are_refused_by_number(qubits):
     with pytest.raises(TooLargeError, match=f"{qubits} qubits"):
         CircuitModel(Circuit(qubits, 1, (), (Z0,)), None)
+
+
+def test_a_circuit_whose_sweeps_cannot_fit_is_refused_before_it_is_compiled(monkeypatch):
+    monkeypatch.setattr("fisherscope.execution.memory.available_bytes", lambda: 2**26)
+    monkeypatch.delattr(CircuitModel, "_compile")
+    wires = tuple(range(16))
+    gates = tuple(Rotation((wire,), np.diag([0.0, 1.0]), ("weight", wire)) for wire in wires)
+    with pytest.raises(TooLargeError, match="16 qubits"):
+        CircuitModel(Circuit(16, 16, gates, (Measurement((), wires, np.arange(2**16)),)), None)

@@ -12,9 +12,11 @@ from fisherscope.core.seeds import generator
 from fisherscope.models.circuits.circuit import (
     AMPLITUDE_BYTES,
     Circuit,
+    Rotation,
     require_outcomes,
     require_states,
 )
+from fisherscope.models.circuits.expressions import variables
 from fisherscope.models.circuits.program import Program, run
 from fisherscope.models.circuits.readout import VANISHING, Reading, Readout
 from fisherscope.models.circuits.sweeps import adjoint_sweep, directional_sweep, tangent_sweep
@@ -51,10 +53,14 @@ class CircuitModel(RowModel):
     def __init__(
         self, circuit: Circuit, inputs: Tensor | None, theta: Tensor | None = None
     ) -> None:
-        require_states(circuit.qubits)
         self.circuit, self.d, self.theta = circuit, circuit.d, theta
         self.warnings = []
         self.rows_per_input = require_outcomes(circuit.measurements)
+        # Compiling a wide circuit is slow, so first refuse what neither kind of sweep could hold.
+        angles = [gate.angle for gate in circuit.gates if isinstance(gate, Rotation)]
+        used = set().union(*(variables(angle, "weight") for angle in angles))
+        require_states(circuit.qubits)
+        require_states(circuit.qubits, _COPIES * (min(self.rows_per_input, len(used)) + 1))
         self._compile()
         layers = self._program.layers
         seen: set[int] = set()
