@@ -56,10 +56,11 @@ def test_a_lead_of_under_one_nat_in_all_is_a_tie():
         assert decide(losses, [4, 41], ROWS).recommended == recommended
 
 
-def test_one_catastrophic_row_does_not_buy_a_tie():
+@pytest.mark.parametrize("size", [1, 2, 10])
+def test_one_catastrophic_row_or_group_does_not_buy_a_tie(size):
     losses = np.array([np.full(100, 0.9), np.full(100, 1.0)])
-    losses[0, 7] = 1e6
-    decision = decide(losses, [4, 41], np.arange(100))
+    losses[0, :size] = 1e6
+    decision = decide(losses, [4, 41], np.arange(100) // size)
     assert decision.differences[0] < decision.standard_errors[0]
     assert (decision.recommended, decision.wild.tolist()) == (1, [True, False])
 

@@ -56,8 +56,9 @@ def warnings(
     for trial, wild in zip(trials, decision.wild, strict=True):
         if wild:
             found.append(
-                f"One row causes nearly all the extra loss of {trial.candidate.name}, which is "
-                "ruled out whatever its standard error. Look for an outlier."
+                "One row or group of rows causes nearly all the extra loss of "
+                f"{trial.candidate.name}, which is ruled out whatever its standard error. Look "
+                "for an outlier."
             )
         if trial.problem.likelihood.name == "poisson" and trial.outputs.max() >= LARGEST_LOG_RATE:
             found.append(

@@ -20,7 +20,7 @@ class Decision:
         differences: The mean log loss above the best candidate's.
         standard_errors: Of those differences, paired by row.
         tied: Those within one standard error or `LEAST_LEAD` of the best, simplest first.
-        wild: Whether one row puts a candidate over a nat a row behind, which rules it out.
+        wild: Whether one cluster puts a candidate over a nat a row behind, which rules it out.
     """
 
     best: int
@@ -47,8 +47,9 @@ def decide(losses: np.ndarray, parameters: Sequence[int], clusters: np.ndarray) 
     gaps = losses - losses[best]
     differences = gaps.mean(axis=1)
     errors = np.array([standard_error(gap, clusters) for gap in gaps])
-    # One wild row makes the standard error as large as the difference. That is no tie.
-    wild = (differences > _WILD) & (gaps.max(axis=1) > 0.9 * gaps.sum(axis=1))
+    # One wild cluster makes the standard error as large as the difference. That is no tie.
+    worst = np.array([np.bincount(clusters, gap).max() for gap in gaps])
+    wild = (differences > _WILD) & (worst > 0.9 * gaps.sum(axis=1))
     close = (differences <= np.maximum(errors, LEAST_LEAD / gaps.shape[1])) & ~wild
     tied = sorted(np.flatnonzero(close).tolist(), key=lambda i: (parameters[i], differences[i]))
     return Decision(best, differences, errors, tied, wild)
