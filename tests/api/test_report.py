@@ -180,4 +180,6 @@ def test_odd_tables_give_a_sound_report_or_a_clear_error():
         tables.assert_sound(r.to_dict())
         assert "nan" not in repr(r).split()
         sound += 1
+        if sound % 12 == 0:
+            assert r.to_html().count("<img") == 4
     assert sound > 15

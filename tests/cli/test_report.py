@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import fisherscope as fs
@@ -88,6 +89,27 @@ def test_a_failed_run_is_one_message_and_keeps_the_old_page(run, tmp_path, argum
     assert any(words in err for words in message.split("|")), err
     assert (tmp_path / "old.html").read_text() == "old"
     assert len(list(tmp_path.iterdir())) == 4
+
+
+def test_odd_flags_give_a_sound_report_or_one_message(run):
+    flags = (
+        "target models formula family group time folds delta half-width seed drop use categorical "
+        "missing date-order sheet delimiter decimal encoding header"
+    )
+    values = ["", " ", "0", "3", "-1", "1e-300", "9" * 18, "nan", "a", "y", "a,b", "~", "体\n"]
+    random, statuses = np.random.default_rng(0), set()
+    for flag in flags.split():
+        for value in random.choice(values, 3, replace=False):
+            chosen = {"target": "y", "models": "linear", flag: value}
+            status, out, err = run(
+                "table.csv", "--json", *(f"--{k}={v}" for k, v in chosen.items())
+            )
+            if status:
+                assert (out, err.startswith("fisherscope: ")) == ("", True)
+            else:
+                tables.assert_sound(json.loads(out))
+            statuses.add(status)
+    assert statuses == {0, 1, 2}
 
 
 def test_the_table_is_never_overwritten(run, tmp_path):

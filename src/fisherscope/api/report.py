@@ -49,7 +49,8 @@ def report(
             Parquet file.
         target: The column to predict. By default, the one that a formula names.
         models: "linear", tanh networks by their hidden widths ("mlp:8", "mlp:32x16"), and
-            formulas ("y ~ a * b + bs(c, df=4)"). An intercept-only baseline is always added.
+            formulas ("y ~ a * b + bs(c, df=4)"). By default, "linear" and "mlp:8". An
+            intercept-only baseline is always added.
         family: "categorical", "gaussian" or "poisson". By default it is inferred, and stated.
         group: A column whose equal values stay in one fold.
         time: A column of dates or numbers. Each fold is then predicted from earlier rows alone.

@@ -170,7 +170,7 @@ def coefficients(findings: Findings, model: ModelFindings, most: int) -> Summary
     if worst and not math.isfinite(worst[0].half_width):
         notes.append("Never: in rows like these, the effect cannot be told from other columns'.")
     if model.doubts:
-        notes.append("Read these as rough at best: the doubts about this model's errors apply.")
+        notes.append(f"Read these as rough at best: {'; '.join(model.doubts)}.")
     if len(worst) > most:
         notes.append(f"These are the {most} least known of {len(worst):,}; the JSON lists all.")
     if count := found.unresolved_count:
