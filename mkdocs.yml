@@ -1,14 +1,18 @@
 site_name: fisherscope
 site_description: Effective dimension and δ-generalisation error, exact or with bounds
 strict: true
+# Links then work in a copy that is opened from the disk.
+use_directory_urls: false
+extra_css: [style.css]
 theme:
   name: material
   font: false
-  features: [content.code.copy, navigation.sections]
+  features: [content.code.copy, navigation.sections, toc.follow]
 markdown_extensions:
   - pymdownx.superfences
   - toc:
       permalink: true
+      toc_depth: 3
 plugins:
   - search
   - mkdocstrings:
@@ -31,7 +35,7 @@ validation:
   omitted_files: warn
   anchors: warn
 nav:
-  - index.md
+  - Overview: index.md
   - reading.md
   - Guides:
       - tables.md
