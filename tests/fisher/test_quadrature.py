@@ -4,7 +4,9 @@ import torch
 
 import fisherscope as fs
 from fisherscope.api.prepare import prepare
-from fisherscope.fisher import quadrature
+from fisherscope.fisher import preconditioner, quadrature
+from fisherscope.fisher.passes import Passes
+from fisherscope.fisher.products import kept_products
 from fisherscope.numerics.lanczos import Lanczos
 from tests.fisher.architectures import ARCHITECTURES
 from tests.fisher.oracle import dimension, mlp, normal, oracle, seeded
@@ -47,6 +49,20 @@ def test_an_exhausted_krylov_space_gives_the_exact_value():
     for _ in range(5):
         lanczos.step()
     np.testing.assert_allclose(lanczos.log_bounds(), np.log(20), rtol=1e-13)
+
+
+@pytest.mark.parametrize("scale", [1.0, 1e4, 1e9])
+@pytest.mark.parametrize("rank", [0, 7, 60])
+def test_the_preconditioner_keeps_the_determinant_and_its_floor(rank, scale, monkeypatch):
+    net, X = mlp(6, 5, 4).double(), normal(15, 6)
+    source = prepare(net, X, family="categorical").source
+    monkeypatch.setattr(preconditioner, "DENSE_ENTRIES", rank * source.d)
+    passes = Passes.local(source, None)
+    matrix = preconditioner.Preconditioned(passes, kept_products(passes), scale, 50)
+    values = torch.linalg.eigvalsh(matrix.multiply(torch.eye(source.d).double()))
+    exact = (scale * torch.linalg.eigvalsh(oracle(net, X, "categorical"))).log1p().sum()
+    assert matrix.known + float(values.log().sum()) == pytest.approx(float(exact), rel=1e-7)
+    assert (matrix.floor.sort()[0] <= values * (1 + 1e-5)).all()
 
 
 def test_the_interval_covers_the_exact_value_for_most_seeds():

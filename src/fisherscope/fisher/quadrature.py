@@ -1,19 +1,15 @@
 """A 95% interval for log det(I + cF) from products with F alone.
 
-With P a power of the EKFAC approximation to A = I + cF,
-log det A = log det P + tr log(P^-½ A P^-½). Random sign probes estimate the trace, and Lanczos
-quadrature brackets each probe's value.
+With CCᵀ close to A = I + cF, log det A = log det CCᵀ + tr log(C⁻¹AC⁻ᵀ). Random sign probes estimate
+the trace, and Lanczos quadrature brackets what they would give.
 """
 
-import itertools
 import math
 import time
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from fisherscope.core.errors import UnsupportedError
 from fisherscope.core.seeds import generator
@@ -21,10 +17,10 @@ from fisherscope.execution import progress
 from fisherscope.execution.memory import require_memory
 from fisherscope.execution.runner import Runner
 from fisherscope.fisher.automatic import AutomaticEngine
-from fisherscope.fisher.bounds.kronecker import diagonals, rotated
 from fisherscope.fisher.engine import Engine
 from fisherscope.fisher.passes import Passes
-from fisherscope.fisher.products import add_products, fisher_products
+from fisherscope.fisher.preconditioner import Preconditioned
+from fisherscope.fisher.products import kept_products, streamed_products
 from fisherscope.numerics.lanczos import Lanczos
 from fisherscope.numerics.replicates import student_factor
 
@@ -32,8 +28,6 @@ from fisherscope.numerics.replicates import student_factor
 _KEEP_BYTES = 2**29
 # Where the quadrature gives up, if no time limit ends it first.
 _MOST_STEPS, _MOST_PROBES = 2000, 256
-# EKFAC overstates the small eigenvalues. At its full power the lower rule closes in more slowly.
-_POWER = 0.75
 
 
 class LogDetInterval(NamedTuple):
@@ -80,24 +74,14 @@ def log_det_interval(
         device=source.device,
     )
     passes = Passes(engine, None, runner or Runner(), f"scale {scale!r}: ")
-    diagonal = diagonals(passes, engine.max_rank)
-    logs = _POWER * (scale * diagonal.columns).log1p()
-    known, inverse, shrink = float(logs.sum()), (-logs).exp(), (logs / -2).exp()
-    fisher = _kept_products(passes) if keep else _streamed_products(passes)
-
-    def multiply(vectors: Tensor) -> Tensor:
-        products = fisher(rotated(vectors * shrink, source, diagonal.basis, back=True))
-        return (
-            rotated(products, source, diagonal.basis)
-            .mul_(scale * shrink)
-            .addcmul_(vectors, inverse)
-        )
-
+    fisher = kept_products(passes) if keep else streamed_products(passes)
+    matrix = Preconditioned(passes, fisher, scale, engine.max_rank)
     lowers, uppers, products, steps = np.empty(0), np.empty(0), 0, _MOST_STEPS
     with progress.task("Quadrature") as advance:
         for batch in range(_MOST_PROBES // width):
             signs = generator(seed, 1, batch).integers(2, size=(width, source.d), dtype=np.int8)
-            lanczos = Lanczos(multiply, torch.from_numpy(2 * signs - 1).to(inverse), inverse)
+            probes = torch.from_numpy(2 * signs - 1).to(matrix.floor)
+            lanczos = Lanczos(matrix.multiply, probes, matrix.floor)
             check = 4 if batch == 0 else steps
             while True:
                 lanczos.step()
@@ -108,7 +92,7 @@ def log_det_interval(
                     continue
                 if batch and lanczos.steps < steps:  # Too rough to join the earlier probes.
                     return interval._replace(products=products)
-                lower, upper = (known + bound for bound in lanczos.log_bounds())
+                lower, upper = (matrix.known + bound for bound in lanczos.log_bounds())
                 ends = _ends(np.append(lowers, lower), np.append(uppers, upper), guaranteed)
                 interval = LogDetInterval(sum(ends) / 2, *ends, products)
                 if late or narrow_enough():
@@ -135,25 +119,3 @@ def _ends(
     upper = min(guaranteed[1], float(uppers.mean() + reach * uppers.std(ddof=1)))
     # An empty intersection shows that these probes were among the unlucky 5%.
     return (lower, upper) if lower <= upper else guaranteed
-
-
-def _streamed_products(passes: Passes) -> Callable[[Tensor], Tensor]:
-    numbers = itertools.count(1)
-    return lambda vectors: fisher_products(passes, vectors, f"product {next(numbers)}")
-
-
-def _kept_products(passes: Passes) -> Callable[[Tensor], Tensor]:
-    source = passes.source
-    with source.linearizer(passes.theta) as linearize:
-        kept = [
-            {index: block.widened() for index, block in linearize(piece).blocks.items()}
-            for piece in source.pieces()
-        ]
-
-    def products(vectors: Tensor) -> Tensor:
-        result = torch.zeros_like(vectors)
-        for blocks in kept:
-            add_products(result, source, blocks, vectors)
-        return result.div_(source.observations)
-
-    return products

@@ -1,4 +1,4 @@
-"""Two-sided bounds on zᵀ log(A) z by Lanczos quadrature (Golub and Meurant)."""
+"""Two-sided bounds on tr log A by Lanczos quadrature (Golub and Meurant)."""
 
 from collections.abc import Callable
 
@@ -18,12 +18,12 @@ class Lanczos:
     Args:
         multiply: Applies a positive definite A to vectors of shape (probes, d).
         signs: The probes, with entries of ±1, shape (probes, d).
-        floor: The diagonal of a positive diagonal matrix D ≤ A, shape (d,).
+        floor: Positive numbers that, once sorted, are at most the eigenvalues of A, shape (d,).
     """
 
     def __init__(self, multiply: Callable[[Tensor], Tensor], signs: Tensor, floor: Tensor) -> None:
         self._multiply, self._d, self._smallest = multiply, len(floor), float(floor.min())
-        # The logarithm's slope falls, so zᵀ(log(A + τ) - log A)z is at most its value for D.
+        # The logarithm's slope falls, so tr(log(A + τ) - log A) is at most its value for the floor.
         self._shifts = np.append(0, np.geomspace(self._smallest, float(floor.max()), _SHIFTS))
         self._allowances = np.array([float((t / floor).log1p_().mean()) for t in self._shifts])
         self._current, self._previous = signs / self._d**0.5, torch.zeros_like(signs)
@@ -45,24 +45,26 @@ class Lanczos:
         self._beside.append(beta[:, 0].cpu().numpy())
 
     def log_bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return a lower and an upper bound for each probe."""
-        columns = zip(np.array(self._diagonal).T, np.array(self._beside).T, strict=True)
-        lower, upper = self._d * np.array([self._rules(*column) for column in columns]).T
-        return lower, upper
+        """Return two values for each probe, whose expectations lie below and above tr log A.
 
-    def _rules(self, diagonal: np.ndarray, beside: np.ndarray) -> tuple[float, float]:
-        """Return the Gauss-Radau rule at its best shift τ, and the Gauss rule."""
+        If A is at least the diagonal matrix of the floor, they also enclose the probe's own value.
+        """
+        columns = zip(np.array(self._diagonal).T, np.array(self._beside).T, strict=True)
+        radau, gauss = map(np.array, zip(*(self._rules(*each) for each in columns), strict=True))
+        # The Radau rule puts too much weight on its fixed node. A shift τ caps the harm.
+        lowers = radau - self._allowances
+        lower = np.minimum(lowers[:, lowers.mean(axis=0).argmax()], gauss)
+        return self._d * lower, self._d * gauss
+
+    def _rules(self, diagonal: np.ndarray, beside: np.ndarray) -> tuple[np.ndarray, float]:
+        """Return the Gauss-Radau rule for log(A + τ) at each shift, and Gauss's rule for log A."""
         steps = int(np.argmin(beside)) + 1 if not beside.all() else len(diagonal)
         diagonal, beside = diagonal[:steps], beside[:steps]
         nodes, vectors = scipy.linalg.eigh_tridiagonal(diagonal, beside[:-1])
         nodes = np.maximum(nodes, self._smallest)
-        upper = float(vectors[0] ** 2 @ np.log(nodes))
-        if not beside[-1]:
-            return upper, upper
+        gauss = float(vectors[0] ** 2 @ np.log(nodes))
         # One more row, chosen to put a node just under the spectrum, and under any rounding of it.
         fixed = self._smallest / 2
         last = fixed + beside[-1] ** 2 * (vectors[-1] ** 2 / (nodes - fixed)).sum()
         nodes, vectors = scipy.linalg.eigh_tridiagonal(np.append(diagonal, last), beside)
-        # The rule puts too much weight on that node. A shift caps the harm at what D allows.
-        shifted = np.log(np.maximum(nodes, fixed) + self._shifts[:, None]) @ vectors[0] ** 2
-        return min(upper, float((shifted - self._allowances).max())), upper
+        return np.log(np.maximum(nodes, fixed) + self._shifts[:, None]) @ vectors[0] ** 2, gauss

@@ -1,7 +1,7 @@
 """Three matrices of rank at most k that lie below F, each with a bound on what it leaves out.
 
-Each function returns eigenvalues that are at most F's own, and further values v such that
-log det(I + cF) ≤ Σ log(1 + c·eigenvalues) + Σ log(1 + c·v) for every c ≥ 0.
+`nystrom`, `kept_rows` and `compression` return eigenvalues that are at most F's own, and further
+values v such that log det(I + cF) ≤ Σ log(1 + c·eigenvalues) + Σ log(1 + c·v) for every c ≥ 0.
 """
 
 from collections.abc import Sequence
@@ -27,10 +27,11 @@ _COLUMN_BLOCKS = 16
 _ROW_BLOCKS = 4
 
 
-def nystrom(passes: Passes, diagonal: Diagonals, rank: int) -> tuple[Tensor, Tensor]:
-    """F₀ = FQ(QᵀFQ)⁻¹QᵀF for the strongest Kronecker directions Q; then Fischer's on F - F₀.
+def nystrom_factor(passes: Passes, diagonal: Diagonals, rank: int) -> Tensor:
+    """Return B, with at most `rank` rows, in the Kronecker basis: BᵀB = FQ(QᵀFQ)⁻¹QᵀF ≤ F.
 
-    A power pass would raise the lower bound by 1 or 2%, and loosen the upper one by more.
+    Q holds the strongest directions. A power pass would raise the lower bound by 1 or 2%, and
+    loosen the upper one by more.
     """
     source = passes.source
     _require(source, 4 * rank * source.d)
@@ -39,12 +40,17 @@ def nystrom(passes: Passes, diagonal: Diagonals, rank: int) -> tuple[Tensor, Ten
     products = passes.over_rows("strongest directions", job)["products"]
     products = products.to(diagonal.columns).div_(source.observations)
     values, vectors = torch.linalg.eigh(products[:, strongest])
-    # Inverting rounding noise could push F₀ above F.
+    # Inverting rounding noise could push BᵀB above F.
     kept = values > 1e-13 * values[-1].abs()
-    factor = (vectors[:, kept] * values[kept].rsqrt()).T @ products
-    del products
+    return (vectors[:, kept] * values[kept].rsqrt()).T @ products
+
+
+def nystrom(passes: Passes, diagonal: Diagonals, rank: int) -> tuple[Tensor, Tensor]:
+    """Nyström's approximation; then Fischer's inequality on what it leaves of F."""
+    source = passes.source
+    factor = nystrom_factor(passes, diagonal, rank)
     left, order = (diagonal.columns - factor.square().sum(dim=0)).sort(descending=True)
-    groups = order[: min(_COLUMN_BLOCKS * rank, source.d - int(kept.sum()))].split(rank)
+    groups = order[: min(_COLUMN_BLOCKS * rank, source.d - len(factor))].split(rank)
     sums = passes.over_rows("remainder", partial(_accumulate_groups, diagonal.basis, groups))
     remainder = [left[sum(map(len, groups)) :]]
     for number, group in enumerate(groups):
