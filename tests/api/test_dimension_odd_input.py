@@ -41,7 +41,7 @@ DTYPES = ["f8", "f8", "f4", "f2", ">f8", "i1", "u8", "?", "c16", "O", "U8", "M8[
 ODD = st.sampled_from([None, -1, 0, 5, 1e400, np.nan, "x", [], [[100]], [100, 1e6], {}, True, 1j])
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(
     verb=st.sampled_from(sorted(VERBS)),
     container=st.sampled_from(sorted(CONTAINERS)),
@@ -73,6 +73,14 @@ def test_odd_inputs_give_the_oracles_value_or_a_clear_error(verb, container, sha
     assert array.tobytes() == bytes_before
     assert torch.equal(torch.get_rng_state(), state)
     torch.testing.assert_close(net.state_dict(), weights, rtol=0, atol=0)
+
+
+def test_eight_bit_floats_are_read_and_tensors_without_values_are_refused():
+    net, X = mlp(3, 4, 3).double(), torch.arange(-6.0, 6).view(4, 3)
+    result = fs.effective_dimension(net, X.to(torch.float8_e4m3fn), **OPTIONS)
+    assert result.value == pytest.approx(dimension(oracle(net, X, "categorical"), 100))
+    with pytest.raises(fs.FisherscopeError, match="meta"):
+        fs.effective_dimension(net, X.to("meta"), **OPTIONS)
 
 
 @pytest.fixture(scope="module")

@@ -20,7 +20,11 @@ def as_tensor(value: Any, name: str = "X") -> Tensor:
     if isinstance(value, Tensor):
         if value.is_complex():
             raise InputError(f"{name} is complex. Pass real numbers, as torch.view_as_real gives.")
-        return value.detach() if value.layout == torch.strided else value.detach().to_dense()
+        if value.is_meta or value.is_nested or value.is_quantized:
+            raise InputError(f"{name} is a meta, nested or quantised tensor. Pass a plain one.")
+        value = value.detach() if value.layout == torch.strided else value.detach().to_dense()
+        # torch can do next to nothing in eight bits, and float32 holds them exactly.
+        return value.float() if value.is_floating_point() and value.itemsize == 1 else value
     try:
         if isinstance(value, np.ma.MaskedArray):
             value = np.ma.filled(value.astype(np.float64), np.nan)
