@@ -10,7 +10,7 @@ from hypothesis.extra import numpy as arrays
 from scipy import stats
 
 import fisherscope as fs
-from tests.dimension.description.models import ORDERED, SIMPLEX, UNIT, coins, die
+from tests.dimension.description.models import ORDERED, SIMPLEX, UNIT, coins, die, line
 
 COINS = {"family": "probabilities", "domain": UNIT}
 
@@ -289,3 +289,14 @@ def test_odd_outcomes_give_the_right_length_or_a_clear_error(name, values, conta
     )
     assert result["m"].data == pytest.approx(-heads * math.log(0.25) - tails * math.log(0.75))
     assert result["m"].complexity == pytest.approx(coin_formula(heads + tails), abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("d", "rows", "exact", "message"),
+    [(1001, 1001, False, "limited to 1,000"), (101, 1, True, "to 100"), (9, 8, False, "singular")],
+)
+def test_a_model_beyond_a_limit_is_refused_before_its_fit_is_checked(d, rows, exact, message):
+    # The parameters lie outside the box, which would be the next error.
+    options = {"family": "bernoulli", "domain": fs.Box(1, 2), "exact": exact}
+    with pytest.raises(fs.FisherscopeError, match=message):
+        fs.description_length({"m": line(d)}, np.ones((rows, d)), np.ones(rows), **options)

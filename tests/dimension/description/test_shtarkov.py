@@ -144,3 +144,8 @@ def test_what_cannot_be_summed_is_refused(options, message):
     options = {"family": "probabilities", "domain": UNIT} | options
     with pytest.raises(fs.FisherscopeError, match=message):
         fs.exact_complexity(coins([0.5, 0.5]), [0, 1], **options)
+
+
+def test_a_whole_data_set_of_distinct_inputs_is_refused():
+    with pytest.raises(fs.FisherscopeError, match="200,000 tables"):
+        fs.exact_complexity(line(1), np.arange(2e5)[:, None], family="bernoulli", domain=UNIT)

@@ -224,3 +224,10 @@ def test_the_remainder_has_the_size_of_the_true_one_for_dice(categories):
     model = stick_breaking_die(categories)
     result = fs.complexity(model, n=200, family="probabilities", domain=UNIT)
     assert 0.5 < result.remainder / (fs.multinomial_complexity(categories, 200) - result.value) < 2
+
+
+def test_an_empty_domain_of_many_parameters_is_given_up_after_fewer_points(monkeypatch):
+    monkeypatch.setattr("fisherscope.dimension.description.pilot._MOST_COORDINATES", 2**16)
+    empty = fs.Box(0, 1, where=lambda theta: theta[0] > 2)
+    with pytest.raises(fs.FisherscopeError, match="0 of 1,024 points"):
+        fs.complexity(line(64), np.eye(64), family="gaussian", domain=empty)

@@ -10,7 +10,12 @@ from torch.utils.data import DataLoader
 
 from fisherscope.api.descriptions.complexity import approximation, summed
 from fisherscope.api.descriptions.description_result import Length
-from fisherscope.api.descriptions.volumes import measured_volume, noise_limits, precise_engine
+from fisherscope.api.descriptions.volumes import (
+    measured_volume,
+    noise_limits,
+    precise_engine,
+    require_small,
+)
 from fisherscope.api.dimensions.job import Job
 from fisherscope.core.errors import InputError
 from fisherscope.dimension.description.extent import Extent
@@ -37,12 +42,21 @@ class Candidate:
     """
 
     def __init__(
-        self, model: Any, X: Any, observed: Observed, job: Job, *, sd: Any, **options: Any
+        self,
+        model: Any,
+        X: Any,
+        observed: Observed,
+        job: Job,
+        *,
+        exact: bool,
+        sd: Any,
+        **options: Any,
     ) -> None:
         if isinstance(X, DataLoader | Iterator):
             raise InputError("X is a loader, whose rows need not line up with y. Pass arrays.")
         self._engine = engine = precise_engine(model, X, seed=job.seed, **options)
-        self._job, self._noise = job, noise_limits(sd, engine)
+        require_small(engine, exact=exact)
+        self._job, self._exact, self._noise = job, exact, noise_limits(sd, engine)
         if sd is None and gaussian_family(engine) and not isinstance(model, torch.nn.Module):
             raise InputError(
                 "The code length depends on the noise. Pass its standard deviation as sd=, or "
@@ -65,14 +79,14 @@ class Candidate:
                 f"is {float(likelihood.residual_sd(theta)):.3g}. Pass sd=, or sd=(low, high)."
             )
 
-    def length(self, *, exact: bool, scale: float) -> tuple[Length, float, tuple[str, ...]]:
+    def length(self, scale: float) -> tuple[Length, float, tuple[str, ...]]:
         """Return the length in units of `scale` nats, the upper end to rank it by, and warnings.
 
         That end trusts the searches of an exact sum where they agree, as `data` trusts the fit.
         """
         job, sizes = self._job, np.array(float(self.n))
         uneven = self._repeats if np.ptp(self._repeats) else None
-        if exact:
+        if self._exact:
             found, (whole,) = summed(self._engine, job.domain, sizes, job.seed, uneven)
             likely = whole.searched
         else:

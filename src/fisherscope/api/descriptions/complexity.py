@@ -13,6 +13,7 @@ from fisherscope.api.descriptions.volumes import (
     measured_volume,
     noise_limits,
     precise_engine,
+    require_small,
     volume_job,
 )
 from fisherscope.api.dimensions.job import Job
@@ -127,10 +128,12 @@ def approximation(measured: Measured, sizes: np.ndarray, job: Job) -> Complexity
     term, left_out = rissanen.dimension_term(volume.d, sizes), rissanen.remainder(volume, sizes)
     if (poor := (left_out > _LARGE_REMAINDER) | (term + volume.upper < 0)).any():
         at = np.where(poor, sizes, 0).argmax()
+        cause = f"it leaves out roughly {left_out.flat[at]:.2g} nats"
+        if left_out.flat[at] <= _LARGE_REMAINDER:
+            cause = "it is negative, which COMP_n never is"
         warnings.append(
-            f"n={size(sizes.flat[at])} is too small for the approximation over this domain: it "
-            f"leaves out roughly {left_out.flat[at]:.2g} nats. For a small discrete model, use "
-            "fs.exact_complexity."
+            f"n={size(sizes.flat[at])} is too small for the approximation over this domain: "
+            f"{cause}. For a small discrete model, use fs.exact_complexity."
         )
     return Complexity(
         n=shaped(sizes, sizes),
@@ -228,6 +231,7 @@ def summed(
     repeats: np.ndarray | None = None,
 ) -> tuple[Complexity, list[ShtarkovSum]]:
     """Return the result and the sums at `sizes`, with each input counted `repeats` times."""
+    require_small(engine, exact=True)
     counts = [whole_number("n", each) for each in sizes.ravel().tolist()]
     trials, extent = distinct_trials(engine, repeats), Extent(domain, engine)
     if trials is None:

@@ -99,20 +99,22 @@ def description_length(
         with _blaming(name):
             job = volume_job(options.pop("domain"), checkpoint=None, client=None, **shared)
             observed = observed_by(model, y, counts)
-            fits[name] = Candidate(model, inputs, observed, job, device=device, **options)
+            fits[name] = Candidate(
+                model, inputs, observed, job, exact=bool(exact), device=device, **options
+            )
     if len({fit.discrete for fit in fits.values()}) > 1:
         raise InputError(
             "Some models give probabilities and others densities, whose code lengths differ by an "
             "arbitrary constant. Compare models of one kind."
         )
-    return _ranked(fits, exact=bool(exact), unit=unit, seed=job.seed)
+    return _ranked(fits, unit=unit, seed=job.seed)
 
 
-def _ranked(fits: dict[Any, Candidate], *, exact: bool, unit: str, seed: int) -> DescriptionLengths:
+def _ranked(fits: dict[Any, Candidate], *, unit: str, seed: int) -> DescriptionLengths:
     scale, lengths, likely, said = UNITS[unit], {}, {}, {}
     for name in track(fits, "Models", len(fits)):
         with _blaming(name):
-            lengths[name], likely[name], said[name] = fits[name].length(exact=exact, scale=scale)
+            lengths[name], likely[name], said[name] = fits[name].length(scale)
     ranked = dict(sorted(lengths.items(), key=lambda item: item[1].value))
     best, *rivals = ranked
     n, least = fits[best].n, ranked[best].value

@@ -23,6 +23,7 @@ from fisherscope.dimension.description.volume import (
     Volume,
     default_evaluations,
     fisher_volume,
+    require_rank,
 )
 from fisherscope.dimension.integral.budget import Budget
 from fisherscope.dimension.scales import Scale
@@ -34,7 +35,7 @@ from fisherscope.fisher.automatic import AutomaticEngine
 from fisherscope.models.function import FunctionModel
 
 _DEFAULT_TOLERANCE = 0.01
-_MOST_PARAMETERS = 1000
+_MOST_PARAMETERS, _MOST_SEARCHED = 1000, 100
 _NETWORK = (
     "The model has several layers of weights. Hidden units can be swapped, or switched off, with "
     "no change in the predictions, which breaks the regularity that the approximation assumes. "
@@ -105,7 +106,7 @@ def measured_volume(
     repeats: np.ndarray | None = None,
 ) -> Measured:
     """Integrate, with each input counted `repeats` times."""
-    _require_small(engine)
+    require_small(engine, exact=False)
     experiment, tolerance = Experiment(engine, repeats), job.tolerance
     if tolerance is None and job.budget is None and job.seconds is None:
         tolerance = _DEFAULT_TOLERANCE
@@ -123,12 +124,22 @@ def measured_volume(
     return Measured(volume, budget.spent, tolerance, _warnings(engine, volume, tolerance))
 
 
-def _require_small(engine: AutomaticEngine) -> None:
+def require_small(engine: AutomaticEngine, *, exact: bool) -> None:
+    """Refuse, from its sizes alone, a model that is beyond the exact sum or the integral."""
+    if exact:
+        if engine.d > _MOST_SEARCHED:
+            raise TooLargeError(
+                f"The model has {engine.d:,} parameters, and the exact sum, which searches them "
+                f"all for every sample, is limited to {_MOST_SEARCHED}. Select fewer with "
+                "params=, or use fs.effective_dimension."
+            )
+        return
     if engine.sampled:
         raise UnsupportedError(
             "The labels are sampled, which leaves det F unknown. Use fs.effective_dimension."
         )
-    if _MOST_PARAMETERS < engine.d <= engine.rows:
+    require_rank(engine.rows, engine.d)
+    if engine.d > _MOST_PARAMETERS:
         raise TooLargeError(
             f"The model has {engine.d:,} parameters, and the integral of sqrt det F is limited to "
             f"{_MOST_PARAMETERS:,}. Select fewer with params=, or use fs.effective_dimension: the "

@@ -16,6 +16,8 @@ _STREAM = 16
 _SLACK = 1e-5
 # A good fit takes one step. From a face, where F is huge, the first few are short.
 _MOST_STEPS, _SETTLED = 12, 0.01
+# A step runs the model twice for each axis, so a large model gets fewer steps.
+_PROBED_AXES = 400
 
 
 def nearest_inside(theta: Tensor, extent: Extent) -> Tensor:
@@ -41,7 +43,7 @@ def refitted_length(likelihood: Likelihood, start: Tensor, extent: Extent) -> fl
     Only points of the domain are tried, so a fit on its boundary is not faulted.
     """
     shortest = float(likelihood.lengths(start[None]))
-    for _ in range(_MOST_STEPS):
+    for _ in range(min(_MOST_STEPS, 1 + _PROBED_AXES // extent.d)):
         start, length = _scoring_step(likelihood, start, extent)
         settled = not length < shortest - _SETTLED
         shortest = min(length, shortest)

@@ -15,7 +15,7 @@ from fisherscope.numerics.bisection import last_holding
 from fisherscope.numerics.log_means import effective_size, log_sum, shares
 
 _DRAWS, _FIT = 11, 12
-_MOST_CANDIDATES = 2**20
+_MOST_CANDIDATES, _MOST_COORDINATES = 2**20, 2**24
 _MOST_ROUNDS = 40
 _PILOT_SHARE = 0.4
 # A fit moves only as far as leaves this share of its draws effective.
@@ -35,7 +35,8 @@ def pilot_draws(
     """Return up to `wanted` allowed draws: `enough`, unless the constraint is too thin for that."""
     points = sampler.points([(_DRAWS, turn)])
     found = sampler.candidates(proposal, points, 1 << (wanted - 1).bit_length())
-    while len(found) < enough and found.tried < _MOST_CANDIDATES:
+    most = min(_MOST_CANDIDATES, _MOST_COORDINATES // sampler.extent.d)
+    while len(found) < enough and found.tried < most:
         found += sampler.candidates(proposal, points, found.tried)
     if len(found) < min(enough, sampler.extent.d + 2):
         raise InputError(

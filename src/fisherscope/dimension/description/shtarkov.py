@@ -83,12 +83,13 @@ def shtarkov_sum(
 
 def _shared_out(n: int, counts: np.ndarray) -> list[int]:
     parts = (counts // np.gcd.reduce(counts)).tolist()
-    if n % sum(parts):
+    whole = sum(parts)
+    if n % whole:
         raise InputError(
             f"n={n:,} trials cannot be shared among the inputs in the proportions of X. Pass a "
-            f"multiple of {sum(parts):,}, or leave n out."
+            f"multiple of {whole:,}, or leave n out."
         )
-    return [n // sum(parts) * part for part in parts]
+    return [n // whole * part for part in parts]
 
 
 def _number_of_tables(sizes: list[int], classes: int) -> int:

@@ -88,6 +88,15 @@ def fisher_volume(sampler: Sampler, tolerance: float) -> Volume:
     return volume
 
 
+def require_rank(rows: int, d: int) -> None:
+    """Refuse a model with fewer Jacobian rows than parameters."""
+    if rows < d:
+        raise _singular(
+            f"everywhere: the distinct inputs give it a rank of at most {rows:,} for {d:,} "
+            "parameters"
+        )
+
+
 def _is_final(volume: Volume, tolerance: float) -> bool:
     reachable = tolerance if volume.rounding < tolerance else 2 * volume.rounding
     return volume.error <= reachable or volume.doubt == _INFINITE
@@ -96,11 +105,7 @@ def _is_final(volume: Volume, tolerance: float) -> bool:
 def _regular_probe(sampler: Sampler, draws: int) -> Candidates:
     """Return a few draws, at one or more of which F is regular."""
     experiment, proposal = sampler.experiment, pilot.first_proposal(sampler.extent)
-    if experiment.rows < experiment.d:
-        raise _singular(
-            f"everywhere: the distinct inputs give it a rank of at most {experiment.rows:,} for "
-            f"{experiment.d:,} parameters"
-        )
+    require_rank(experiment.rows, experiment.d)
     probe = pilot.pilot_draws(sampler, proposal, 0, draws, enough=min(draws, 16))
     if not np.isfinite(sampler.weigh(proposal, probe).logs).any():
         raise _singular(f"to rounding at all {len(probe):,} points that were tried")
