@@ -1,5 +1,9 @@
-"""Two single-threaded dask workers against one, on draws and on particles."""
+"""Two single-threaded dask workers against one, on draws and on particles.
 
+Name "draws" or "particles" to run only that.
+"""
+
+import sys
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -29,7 +33,7 @@ def measure(widths: tuple[int, int, int], client: Client, **options: Any) -> lis
     return [result.value, result.lower, result.upper]
 
 
-def main() -> None:
+def main(chosen: list[str]) -> None:
     # The client only sorts results, and should not take a core from the workers.
     torch.set_num_threads(1)
     with ExitStack() as stack:
@@ -41,6 +45,8 @@ def main() -> None:
             # Workers import torch at their first task.
             measure((2, 2, 2), clients[-1], method="sobol", budget=4096)
         for name, (widths, options) in JOBS.items():
+            if chosen and name.split()[0] not in chosen:
+                continue
             (slow, first), (fast, second) = (
                 timed(partial(measure, widths, client, **options), repeats=1) for client in clients
             )
@@ -51,4 +57,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

@@ -1,6 +1,7 @@
 """How often the interval of `fs.complexity` covers a known volume, and the exact sum's speed."""
 
 import math
+from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 from scipy import special
 
 import fisherscope as fs
+from benchmarks.coverage import one_process_a_core
 from benchmarks.measure import check_agreement, show, target, timed
 
 SEEDS = 100
@@ -52,15 +54,28 @@ def saturated_logistic(d: int) -> tuple[Any, ...]:
     return model, inputs, "bernoulli", fs.Box(-60, 60), d * math.log(math.pi / math.sqrt(d))
 
 
-def coverage(name: str, model: Any, X: Any, family: str, domain: Any, truth: float) -> None:
-    results = [
-        fs.complexity(model, X, n=1e6, family=family, domain=domain, tolerance=0.02, seed=seed)
-        for seed in range(SEEDS)
-    ]
-    term = results[0].value - results[0].log_volume
-    covered = [r.kind == "interval" and r.lower <= term + truth <= r.upper for r in results]
+PROBLEMS = {
+    "3 categories, in a triangle": (die, 3),
+    "5 categories, in a simplex": (die, 5),
+    "10 categories, by stick-breaking": (broken_stick, 10),
+    "3 ordered coins": (ordered_coins, 3),
+    "logistic, 4 weights in a wide box": (saturated_logistic, 4),
+}
+
+
+def trial(name: str, seed: int) -> tuple[bool, int]:
+    """Return whether the interval covers the truth, and the Fisher matrices that it took."""
+    make, size = PROBLEMS[name]
+    model, X, family, domain, log_volume = make(size)
+    r = fs.complexity(model, X, n=1e6, family=family, domain=domain, tolerance=0.02, seed=seed)
+    truth = r.d / 2 * math.log(1e6 / (2 * math.pi)) + log_volume
+    return r.kind == "interval" and r.lower <= truth <= r.upper, r.evaluations
+
+
+def coverage(name: str, pool: Executor) -> None:
+    covered, evaluations = zip(*pool.map(trial, [name] * SEEDS, range(SEEDS)), strict=True)
     target(f"{name}: intervals that cover", 100 * np.mean(covered), least=90, unit="%")
-    show(f"{name}: Fisher matrices for ±0.02", np.median([r.evaluations for r in results]))
+    show(f"{name}: Fisher matrices for ±0.02", np.median(evaluations))
 
 
 def recurrence(categories: int, n: int) -> float:
@@ -75,11 +90,9 @@ def recurrence(categories: int, n: int) -> float:
 
 
 def main() -> None:
-    coverage("3 categories, in a triangle", *die(3))
-    coverage("5 categories, in a simplex", *die(5))
-    coverage("10 categories, by stick-breaking", *broken_stick(10))
-    coverage("3 ordered coins", *ordered_coins(3))
-    coverage("logistic, 4 weights in a wide box", *saturated_logistic(4))
+    with one_process_a_core() as pool:
+        for name in PROBLEMS:
+            coverage(name, pool)
     ours, value = timed(lambda: fs.multinomial_complexity(1000, 10**6))
     theirs, expected = timed(lambda: recurrence(1000, 10**6))
     check_agreement(value, expected, 1e-9)

@@ -26,6 +26,12 @@ PROBLEMS = {
 }
 
 
+def one_process_a_core() -> ProcessPoolExecutor:
+    """Seeds are independent, and models this small gain nothing from torch's threads."""
+    workers = min(8, torch.get_num_threads())
+    return ProcessPoolExecutor(workers, get_context("spawn"), torch.set_num_threads, (1,))
+
+
 def ends(name: str, seed: int) -> tuple[float, float, float, str]:
     problem, options = PROBLEMS[name]
     result = problem().measure(N, seed=seed, **options)
@@ -48,8 +54,7 @@ def study(name: str, seeds: range, pool: ProcessPoolExecutor) -> None:
 def main(arguments: list[str]) -> None:
     spans = [range(*map(int, word.split(":"))) for word in arguments if ":" in word]
     names = [word for word in arguments if ":" not in word] or list(PROBLEMS)
-    workers = min(8, torch.get_num_threads())
-    with ProcessPoolExecutor(workers, get_context("spawn"), torch.set_num_threads, (1,)) as pool:
+    with one_process_a_core() as pool:
         for name in names:
             study(name, spans[0] if spans else range(100), pool)
     if "product-50" in names:
