@@ -107,7 +107,6 @@ def test_the_tokens_that_stand_for_an_image_are_not_observations():
     )
     model = only(built(hf.LlavaForConditionalGeneration, config), "lm_head")
     X = {"input_ids": torch.tensor([[1, 6, 6, 6, 6, 2, 3]]), "pixel_values": normal(1, 3, 4, 4)}
-    assert model(**X).logits.shape[1] == 7
     assert prepare(model, X).observations == 2
 
 

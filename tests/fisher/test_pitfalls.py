@@ -248,6 +248,16 @@ def test_rows_that_mix_only_in_large_batches_are_run_alone(forward):
         assert any("run on its own" in warning for warning in result.warnings)
 
 
+def test_hooks_that_a_forward_pass_adds_are_not_left_behind():
+    def forward(m, x):
+        m.a.register_forward_hook(lambda *_: None)
+        return m.b(m.a(x))
+
+    model = seeded(_linear(forward))
+    measured(model)
+    assert not model.a._forward_hooks
+
+
 def test_gradients_scaled_by_frequency_are_named():
     model = seeded(lambda: nn.Embedding(4, 3, scale_grad_by_freq=True))
     result = measured(model, torch.tensor([[0, 0, 1], [2, 3, 3]]))

@@ -3,6 +3,7 @@
 import sys
 import threading
 import warnings
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -15,6 +16,7 @@ from fisherscope.execution.random_state import random_state_kept
 
 # Modules and torch's flags are shared between threads.
 _LOCK = threading.RLock()
+_CONTAINERS = (dict, list, set, OrderedDict, defaultdict, deque)
 REENTRANT_WARNING = "None of the inputs have requires_grad=True"
 
 
@@ -27,9 +29,9 @@ def borrowed(module: nn.Module) -> Iterator[None]:
             for part, state in saved:
                 # The flag alone: overrides of train() may merge adapters into the weights.
                 vars(part)["training"] = False
-                # The tables of tensors, and any cache or history that a forward pass adds to.
+                # The tables of tensors and hooks, and any cache that a forward pass adds to.
                 for name, value in state.items():
-                    if type(value) in (dict, list, set) or name in ("_parameters", "_buffers"):
+                    if type(value) in _CONTAINERS or name in ("_parameters", "_buffers"):
                         vars(part)[name] = value.copy()
             yield
         finally:
