@@ -130,6 +130,20 @@ def test_diverged_weights_are_reported_and_do_not_end_the_run():
     assert "At step 1: Not measured. The model's outputs are NaN" in tracker.warnings[-1]
 
 
+def test_a_warning_whose_figures_change_is_given_once():
+    net = mlp(4, 30, 3)
+    tracker = fs.Tracker(net, normal(10, 4), every=1, n=1e3, family="categorical", max_rank=2)
+    for _ in range(4):
+        with torch.no_grad():
+            net[0].weight.mul_(2)
+        tracker.step()
+    each = [next(w for w in r.warnings if "uninformative" in w) for r in tracker.results]
+    assert len(set(each)) == 5
+    assert [warning for warning in tracker.warnings if "uninformative" in warning] == [
+        f"At 5 steps from 0 to 4, with the figures of the last: {each[-1]}"
+    ]
+
+
 def test_a_dataset_that_cannot_be_copied_is_read_with_a_warning():
     data = TensorDataset(X, Y)
     data.lock, net = threading.Lock(), mlp(3, 4, 3)

@@ -1,6 +1,7 @@
 """The effective dimension in the course of training."""
 
 import inspect
+import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 
 _PER_RECORD = ("d", "kind", "value", "lower", "upper", "resolved", "engine")
 _SHARED = ("n", "scale", "gamma", "domain", "inputs", "max_rank", "seed")
+# A number that stands alone, and not one inside a parameter's name.
+_FIGURE = re.compile(r"(?<= )\d[\d,]*(\.\d+)?(e[+-]\d+)?(?![\d.]*[a-z_])")
 
 
 class Tracker(Result):
@@ -85,15 +88,13 @@ class Tracker(Result):
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        """Each distinct warning or failure, with its steps unless it applies to all."""
-        places: dict[str, list[int]] = {}
-        for step, result in self._records.items():
-            for text in result.warnings:
-                places.setdefault(text, []).append(step)
-        for step, text in self._failures.items():
-            places.setdefault(f"Not measured. {text}", []).append(step)
-        said = (t if tuple(at) == self.steps else f"{_span(at)}: {t}" for t, at in places.items())
-        return (*self._inputs.warnings, *said)
+        """Each kind of warning or failure once, with its steps and its latest figures."""
+        said = [(step, text) for step, result in self._records.items() for text in result.warnings]
+        said += [(step, f"Not measured. {text}") for step, text in self._failures.items()]
+        kinds: dict[str, list[tuple[int, str]]] = {}
+        for step, text in said:
+            kinds.setdefault(_FIGURE.sub("", text), []).append((step, text))
+        return (*self._inputs.warnings, *(_once(kind, self.steps) for kind in kinds.values()))
 
     def step(self) -> EffectiveDimension | None:
         """Count one step, after the optimiser's. Return the result if one was recorded."""
@@ -146,7 +147,13 @@ class Tracker(Result):
         return shared | {"every": self._every, "records": records, "warnings": self.warnings}
 
 
-def _span(steps: list[int]) -> str:
+def _once(said: list[tuple[int, str]], recorded: tuple[int, ...]) -> str:
+    steps, texts = zip(*said, strict=True)
+    alike = len(set(texts)) == 1
+    if alike and steps == recorded:
+        return texts[0]
     if len(steps) > 3:
-        return f"At {len(steps):,} steps from {steps[0]} to {steps[-1]}"
-    return f"At step{'s' * (len(steps) > 1)} {', '.join(map(str, steps))}"
+        span = f"At {len(steps):,} steps from {steps[0]} to {steps[-1]}"
+    else:
+        span = f"At step{'s' * (len(steps) > 1)} {', '.join(map(str, steps))}"
+    return f"{span}{'' if alike else ', with the figures of the last'}: {texts[-1]}"
