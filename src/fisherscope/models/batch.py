@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from fisherscope.core.errors import InputError
+from fisherscope.numerics.real_arrays import real_array
 
 # Targets that travel with a tokenizer's output. The Fisher matrix does not depend on them.
 _LABEL_KEYS = ("labels", "label")
@@ -18,13 +19,7 @@ _LABEL_KEYS = ("labels", "label")
 def as_tensor(value: Any, name: str = "X") -> Tensor:
     """Return real numbers as a tensor, which may share the caller's memory: never write to it."""
     if isinstance(value, Tensor):
-        if value.is_complex():
-            raise InputError(f"{name} is complex. Pass real numbers, as torch.view_as_real gives.")
-        if value.is_meta or value.is_nested or value.is_quantized:
-            raise InputError(f"{name} is a meta, nested or quantised tensor. Pass a plain one.")
-        value = value.detach() if value.layout == torch.strided else value.detach().to_dense()
-        # torch can do next to nothing in eight bits, and float32 holds them exactly.
-        return value.float() if value.is_floating_point() and value.itemsize == 1 else value
+        return torch.as_tensor(real_array(name, value)).detach()
     try:
         if isinstance(value, np.ma.MaskedArray):
             value = np.ma.filled(value.astype(np.float64), np.nan)

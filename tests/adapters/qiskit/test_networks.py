@@ -142,10 +142,10 @@ def test_inputs_come_in_any_form(qnn, form):
         (np.ones((5, 3)), r"shape \(5, 3\), and the network has 2 input"),
         (None, r"\(inputs, 2\)"),
         (np.ones((0, 2)), "no rows"),
-        ([[1, np.nan]], "missing or infinite"),
+        ([[1, np.nan]], "NaN or infinity"),
         ([[1, 2], [3]], "not an array"),
-        ([[1j, 2]], "not an array of real"),
-        ("data.csv", "not an array"),
+        ([[1j, 2]], "not hold real numbers"),
+        ("data.csv", "not hold real numbers"),
         ((X, X), "2 arguments"),
     ],
 )

@@ -3,29 +3,18 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
 from fisherscope.core.errors import InputError
+from fisherscope.numerics.real_arrays import finite_tensor
 
 
 def real_tensor(name: str, values: Any) -> Tensor:
     """Return a float64 copy of an array, tensor, data frame or nested list of finite numbers."""
-    try:
-        if isinstance(values, Tensor):
-            values = values.detach().cpu()
-            values = values.numpy() if values.is_complex() else values.double().numpy()
-        array = np.asarray(values)
-        if array.dtype.kind not in "biufO":
-            raise TypeError(f"its type is {array.dtype}")
-        array = array.astype(np.float64, order="C")
-    except (TypeError, ValueError, RuntimeError, OverflowError) as error:
-        raise InputError(f"{name} is not an array of real numbers ({error}). Pass one.") from error
-    if not np.isfinite(array).all():
-        raise InputError(f"{name} holds missing or infinite values. Drop or fill them.")
-    return torch.from_numpy(array)
+    tensor = finite_tensor(name, values).detach()
+    return tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
 
 
 def input_rows(X: Any) -> Tensor:
