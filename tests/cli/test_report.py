@@ -96,7 +96,7 @@ def test_odd_flags_give_a_sound_report_or_one_message(run):
         "target models formula family group time folds delta half-width seed drop use categorical "
         "missing date-order sheet delimiter decimal encoding header"
     )
-    values = ["", " ", "0", "3", "-1", "1e-300", "9" * 18, "nan", "a", "y", "a,b", "~", "体\n"]
+    values = ["", " ", "0", "3", "-1", "1e-300", "9" * 30, "nan", "a", "y", "a,b", "~", "体\n"]
     random, statuses = np.random.default_rng(0), set()
     for flag in flags.split():
         for value in random.choice(values, 3, replace=False):

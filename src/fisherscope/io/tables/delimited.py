@@ -44,7 +44,7 @@ def read_delimited(
         raise FileError("The file is HTML, XML or JSON. Save it as CSV, TSV, XLSX or Parquet.")
     dialect = find_dialect(data, delimiter)
     head = []
-    for row in islice(dialect.rows(data), HEAD_ROWS + (header or 0)):
+    for row in islice(dialect.rows(data), min(HEAD_ROWS + (header or 0), len(data))):
         limits.check_shape(1, len(row))
         head.append(row)
     found = find_header(head, header, target, notes)
