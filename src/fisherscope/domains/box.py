@@ -19,8 +19,8 @@ class Box:
     """All θ with low ≤ θ ≤ high, uniformly weighted: the Θ of equation (1).
 
     Args:
-        low: One number for all parameters, or one each, shape (d,).
-        high: Likewise.
+        low: The lower limits: one number for all parameters, or one each, shape (d,).
+        high: The upper limits, in the same form.
         where: Keeps the part of the box where it is true. It takes one θ, a float64 tensor of
             shape (d,). The model is never run elsewhere.
 

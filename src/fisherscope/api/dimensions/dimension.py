@@ -61,7 +61,8 @@ def effective_dimension(
         scale: "berezniuk" for κ = n/2π, or "abbas" for κ = γn/(2π ln n).
         gamma: γ of the Abbas scale, in (0, 1].
         params: Selects parameters by name, pattern or module. By default, all trainable ones.
-        max_rank: The largest matrix side to decompose. Beyond it the result is a pair of bounds.
+        max_rank: The largest matrix side to decompose, 10,000 by default. Beyond it the result is
+            a pair of bounds.
         device: Where to compute. By default, where the model is.
         seed: Of every random choice.
         tolerance: The relative half-width to aim for. An integral aims for 0.01 unless `budget`
