@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
+import dask
 import numpy as np
 import torch
 from distributed import Client, LocalCluster
@@ -18,6 +19,11 @@ from benchmarks.measure import check_agreement, show, target, timed
 JOBS = {
     "draws of a tanh net 8-16-5": ((8, 16, 5), {"method": "sobol", "budget": 1536}),
     "particles of a tanh net 4-5-5": ((4, 5, 5), {"tolerance": 0.002}),
+}
+# As docs/integrals.md advises. Dask's default has glibc return every large tensor to the system.
+ALLOCATOR = {
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**28,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**25,
 }
 
 
@@ -37,6 +43,7 @@ def main(chosen: list[str]) -> None:
     # The client only sorts results, and should not take a core from the workers.
     torch.set_num_threads(1)
     with ExitStack() as stack:
+        stack.enter_context(dask.config.set(ALLOCATOR))
         clients = []
         for workers in (1, 2):
             loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
@@ -47,12 +54,12 @@ def main(chosen: list[str]) -> None:
         for name, (widths, options) in JOBS.items():
             if chosen and name.split()[0] not in chosen:
                 continue
-            (slow, first), (fast, second) = (
-                timed(partial(measure, widths, client, **options), repeats=1) for client in clients
-            )
-            check_agreement(first, second, 1e-9)
+            one, two = (partial(measure, widths, client, **options) for client in clients)
             print(name)
+            slow, first = timed(one, repeats=1)
             show("one worker", slow, "s")
+            fast, second = timed(two, repeats=1)
+            check_agreement(first, second, 1e-9)
             target("speed-up with two", slow / fast, least=1.6, unit="×")
 
 
