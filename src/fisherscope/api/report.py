@@ -5,16 +5,16 @@ from collections.abc import Iterable
 from typing import Any
 
 from fisherscope.api.report_result import Report
+from fisherscope.api.verb import verb
 from fisherscope.core.errors import InputError
 from fisherscope.io.tables.read import read_table
-from fisherscope.render.progress import showing_progress
 from fisherscope.selection.comparison.candidates import DEFAULT_MODELS, parse_candidates
 from fisherscope.selection.options import Options
 from fisherscope.selection.preparation import prepare, target_name
 from fisherscope.selection.study import study
 
 
-@showing_progress()
+@verb()
 def report(
     table: Any,
     target: str | None = None,

@@ -1,15 +1,20 @@
 """Arrays of parameter values, as users pass them."""
 
+import math
 from typing import Any
 
 import numpy as np
 import torch
 
 from fisherscope.core.errors import InputError
+from fisherscope.execution.memory import require_memory
 
 
 def finite_array(name: str, values: Any) -> np.ndarray:
     """Return a read-only float64 copy of a number, list, array or tensor."""
+    if isinstance(values, np.ndarray | torch.Tensor):
+        size = 8 * math.prod(values.shape)
+        require_memory(2 * size, job=f"A copy of {name}", remedy="Pass fewer values.")
     try:
         array = np.array(_without_tensors(values))
     except (TypeError, ValueError, RuntimeError):

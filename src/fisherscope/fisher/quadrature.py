@@ -17,7 +17,7 @@ from fisherscope.execution import progress
 from fisherscope.execution.memory import require_memory
 from fisherscope.execution.runner import Runner
 from fisherscope.fisher.automatic import AutomaticEngine
-from fisherscope.fisher.engine import Engine
+from fisherscope.fisher.engine import DENSE_ENTRIES, Engine
 from fisherscope.fisher.passes import Passes
 from fisherscope.fisher.preconditioner import Preconditioned
 from fisherscope.fisher.products import kept_products, streamed_products
@@ -68,7 +68,7 @@ def log_det_interval(
     # Where products are dear, more steps buy more than more probes do.
     width = 8 if keep else 4
     require_memory(
-        8 * 8 * width * source.d,
+        8 * (8 * width * source.d + 3 * min(engine.max_rank * source.d, DENSE_ENTRIES)),
         job="The quadrature",
         remedy="Leave tolerance= out, or choose fewer parameters with params=.",
         device=source.device,

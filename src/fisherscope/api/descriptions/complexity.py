@@ -17,6 +17,7 @@ from fisherscope.api.descriptions.volumes import (
     volume_job,
 )
 from fisherscope.api.dimensions.job import Job
+from fisherscope.api.verb import verb
 from fisherscope.core.arguments import whole_number
 from fisherscope.core.errors import InputError, UnsupportedError
 from fisherscope.dimension.description import rissanen
@@ -30,7 +31,6 @@ from fisherscope.domains.ball import Ball
 from fisherscope.domains.box import Box
 from fisherscope.fisher.automatic import AutomaticEngine
 from fisherscope.render.dimension_text import size
-from fisherscope.render.progress import showing_progress
 
 # In nats: a factor of e in the number of distributions that the model can tell apart.
 _LARGE_REMAINDER = 1.0
@@ -45,7 +45,7 @@ _DISAGREED = (
 )
 
 
-@showing_progress()
+@verb()
 def complexity(
     model: Any,
     X: Any = None,
@@ -153,7 +153,7 @@ def approximation(measured: Measured, sizes: np.ndarray, job: Job) -> Complexity
     )
 
 
-@showing_progress()
+@verb()
 def multinomial_complexity(categories: int, n: Any) -> Any:
     """Return the exact COMP_n of a free distribution over `categories` outcomes, in nats.
 
@@ -178,7 +178,7 @@ def multinomial_complexity(categories: int, n: Any) -> Any:
     return shaped([log_multinomial_sum(categories, each) for each in counts], sizes)
 
 
-@showing_progress()
+@verb()
 def exact_complexity(
     model: Any,
     X: Any = None,

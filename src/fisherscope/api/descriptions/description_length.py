@@ -14,13 +14,13 @@ from fisherscope.api.descriptions.description_result import (
     doubts_about_order,
 )
 from fisherscope.api.descriptions.volumes import volume_job
+from fisherscope.api.verb import verb
 from fisherscope.core.arguments import one_of
 from fisherscope.core.errors import FisherscopeError, InputError
 from fisherscope.execution.progress import track
-from fisherscope.render.progress import showing_progress
 
 
-@showing_progress()
+@verb()
 def description_length(
     models: Mapping[Any, Any],
     X: Any = None,

@@ -11,6 +11,7 @@ from fisherscope.api.dimensions.dimension_result import EffectiveDimension, buil
 from fisherscope.api.dimensions.job import Job
 from fisherscope.api.dimensions.spectrum import Spectrum
 from fisherscope.api.prepare import prepare
+from fisherscope.api.verb import verb
 from fisherscope.core.arguments import one_of
 from fisherscope.core.errors import FisherscopeError, InputError
 from fisherscope.dimension.scales import Scale
@@ -19,12 +20,11 @@ from fisherscope.domains.box import Box
 from fisherscope.domains.draws import Draws
 from fisherscope.execution.progress import track
 from fisherscope.fisher.engine import MAX_RANK
-from fisherscope.render.progress import showing_progress
 
 _BY_MODEL = ("family", "domain", "params")
 
 
-@showing_progress()
+@verb()
 def effective_dimension(
     model: Any,
     X: Any = None,
@@ -108,7 +108,7 @@ def effective_dimension(
     return build_result(spectrum, sizes, job.scale, readings)
 
 
-@showing_progress()
+@verb()
 def fisher_spectrum(
     model: Any,
     X: Any = None,
@@ -165,7 +165,7 @@ def fisher_spectrum(
         return job.spectrum(engine, runner)
 
 
-@showing_progress()
+@verb()
 def compare(models: Mapping[Any, Any], X: Any = None, **options: Any) -> Comparison:
     """Return the effective dimension of several models on the same inputs.
 

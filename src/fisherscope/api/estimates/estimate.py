@@ -14,18 +14,18 @@ from fisherscope.api.estimates.predictions import (
     check_normalised,
 )
 from fisherscope.api.switches import switch
+from fisherscope.api.verb import verb
 from fisherscope.core.arguments import real_number
 from fisherscope.generalization.errors import excess_error, irreducible_error, normalised
 from fisherscope.generalization.posterior import Measure, Posterior, delta_average
 from fisherscope.numerics.autocorrelation import chain_error
 from fisherscope.numerics.real_arrays import Origin, in_range
-from fisherscope.render.progress import showing_progress
 
 _LARGEST_R_HAT = 1.05
 _FEWEST_EFFECTIVE_DRAWS = 50
 
 
-@showing_progress()
+@verb()
 def delta_estimate(posterior: Any, delta: float) -> Estimate:
     """Return the prediction with the least δ-generalisation error (Theorems 3 and 7).
 
@@ -48,7 +48,7 @@ def delta_estimate(posterior: Any, delta: float) -> Estimate:
     return Estimate._of(average, delta, posterior._origin, error, posterior._warnings())
 
 
-@showing_progress()
+@verb()
 def generalization_error(
     posterior: Any, q: Any, delta: float, *, normalized: bool = True
 ) -> GeneralizationError:

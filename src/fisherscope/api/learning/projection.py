@@ -17,6 +17,7 @@ from fisherscope.api.estimates.model_outputs import Predictor
 from fisherscope.api.estimates.predictions import as_posterior, check_comparable
 from fisherscope.api.learning.flat_families import Search, named_projection
 from fisherscope.api.result import Result
+from fisherscope.api.verb import verb
 from fisherscope.core.arguments import real_number, whole_number
 from fisherscope.core.errors import InputError, UnsupportedError
 from fisherscope.divergences.laws import Law
@@ -27,7 +28,6 @@ from fisherscope.models.forward import as_module, evaluating
 from fisherscope.models.parameters import select_parameters
 from fisherscope.numerics.descent import Descent
 from fisherscope.numerics.real_arrays import Origin
-from fisherscope.render.progress import showing_progress
 from fisherscope.render.summary import Summary
 
 
@@ -82,7 +82,7 @@ class Projection(Result):
         return replace(summary, title=title, notes=[note], warnings=self.warnings)
 
 
-@showing_progress()
+@verb()
 @torch.inference_mode(False)
 def project(
     posterior: Any,

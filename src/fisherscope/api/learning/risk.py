@@ -14,6 +14,7 @@ from fisherscope.api.estimates.predictions import as_prediction, check_comparabl
 from fisherscope.api.learning.experiments import CountExperiment, Experiment, experiment
 from fisherscope.api.learning.risk_result import Risk, Trials, shaped_like
 from fisherscope.api.switches import switch
+from fisherscope.api.verb import verb
 from fisherscope.core.arguments import real_number, whole_number
 from fisherscope.core.errors import InputError
 from fisherscope.core.seeds import generator
@@ -24,13 +25,12 @@ from fisherscope.generalization.errors import excess_error, irreducible_error, n
 from fisherscope.generalization.posterior import Measure, Posterior, delta_average
 from fisherscope.numerics.count_vectors import count_vectors, number_of_count_vectors
 from fisherscope.numerics.real_arrays import Origin, in_range, real_array
-from fisherscope.render.progress import showing_progress
 
 _VALUES_AT_ONCE, _DATASETS_AT_ONCE = 2**22, 1024
 Rule = Callable[[Any], Any] | float
 
 
-@showing_progress()
+@verb()
 def risk(
     rules: Any,
     prior: Any,

@@ -8,9 +8,9 @@ from torch import Tensor
 from fisherscope.adapters.arviz import arviz_draws
 from fisherscope.api.estimates.model_outputs import origin_of_inputs, stacked_predictions
 from fisherscope.api.posteriors.draws import doubts, draws_posterior, law_posterior, scalar_family
+from fisherscope.api.verb import verb
 from fisherscope.divergences.finite import Finite, Form
 from fisherscope.generalization.posterior import Measure, Posterior
-from fisherscope.render.progress import showing_progress
 
 
 class Ensemble(Posterior):
@@ -56,7 +56,7 @@ class Ensemble(Posterior):
         )
 
     @classmethod
-    @showing_progress()
+    @verb()
     def from_models(
         cls, models: Iterable[Any], X: Any, *, family: Any = None, weights: Any = None
     ) -> "Ensemble":

@@ -11,6 +11,7 @@ from fisherscope.adapters.fitted import Fitted
 from fisherscope.api.estimates.model_outputs import check_ordered
 from fisherscope.api.posteriors.laplace_outputs import output_posterior, outputs_of, unit_family
 from fisherscope.api.prepare import prepare
+from fisherscope.api.verb import verb
 from fisherscope.core.arguments import whole_number
 from fisherscope.core.errors import InputError, TooLargeError, UnsupportedError
 from fisherscope.execution.memory import require_memory
@@ -21,7 +22,6 @@ from fisherscope.fisher.jacobian import family_of
 from fisherscope.generalization.laplace.parameter_spread import Spread, noise_variance
 from fisherscope.generalization.posterior import ConditionalPosterior, Posterior
 from fisherscope.numerics.real_arrays import Origin, finite_tensor
-from fisherscope.render.progress import showing_progress
 
 _FEWER_PARAMETERS = "Choose fewer with params=, such as those of the last layer."
 
@@ -62,7 +62,7 @@ class Laplace(ConditionalPosterior):
         (array([3.]), array([1.5]))
     """
 
-    @showing_progress()
+    @verb()
     def __init__(
         self,
         model: Any,
@@ -117,7 +117,7 @@ class Laplace(ConditionalPosterior):
         """Each parameter's, shape (d,)."""
         return self._origin.restore(torch.tensor(self._prior))
 
-    @showing_progress()
+    @verb()
     def predict(self, X: Any = None) -> Posterior:
         """Return the posterior over the distribution of the outputs at each input of X.
 

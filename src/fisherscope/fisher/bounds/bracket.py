@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from fisherscope.core.spectra import Ceilings, Layer, Spectra
+from fisherscope.execution.memory import require_memory
 from fisherscope.fisher.bounds import minorants
 from fisherscope.fisher.bounds.kronecker import diagonals
 from fisherscope.fisher.decompose import floored
@@ -22,13 +23,16 @@ _BINS, _SPAN = 2048, 48.0
 
 def bounded_spectrum(passes: Passes, max_rank: int, *, layers: bool) -> Spectra:
     source = passes.source
-    diagonal = diagonals(passes, max_rank)
     if max_rank * source.d <= DENSE_ENTRIES:
-        method, minorant = "Nyström", minorants.nystrom
+        method, minorant, entries = "Nyström", minorants.nystrom, 4 * max_rank * source.d
     elif source.rows <= source.d:
-        method, minorant = "kept rows", minorants.kept_rows
+        method, minorant, entries = "kept rows", minorants.kept_rows, max_rank**2
     else:
-        method, minorant = "Kronecker directions", minorants.compression
+        method, minorant, entries = "Kronecker directions", minorants.compression, 2 * max_rank**2
+    require_memory(
+        8 * entries, job="The lower bound", remedy="Lower max_rank.", device=source.device
+    )
+    diagonal = diagonals(passes, max_rank)
     eigenvalues, remainder = minorant(passes, diagonal, max_rank)
     eigenvalues = torch.nn.functional.pad(
         eigenvalues.clamp(min=0), (0, max_rank - len(eigenvalues))

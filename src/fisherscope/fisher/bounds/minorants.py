@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from fisherscope.core.errors import InputError
-from fisherscope.execution.memory import require_memory
 from fisherscope.execution.runner import Sums
 from fisherscope.fisher.blocks import Block
 from fisherscope.fisher.bounds.kronecker import Basis, Diagonals
@@ -34,7 +33,6 @@ def nystrom_factor(passes: Passes, diagonal: Diagonals, rank: int) -> Tensor:
     loosen the upper one by more.
     """
     source = passes.source
-    _require(source, 4 * rank * source.d)
     strongest = diagonal.columns.topk(rank)[1]
     job = partial(_accumulate_strongest, diagonal.basis, strongest)
     products = passes.over_rows("strongest directions", job)["products"]
@@ -96,7 +94,6 @@ def _accumulate_groups(
 
 def kept_rows(passes: Passes, diagonal: Diagonals, rank: int) -> tuple[Tensor, Tensor]:
     """The Gram matrix of the longest rows; then Fischer's inequality on the others."""
-    _require(passes.source, rank**2)
     lengths, order = diagonal.rows.sort(descending=True, stable=True)
     live = max(1, int(lengths.count_nonzero()))
     starts = range(0, live if live <= _ROW_BLOCKS * rank else rank, rank)
@@ -119,7 +116,6 @@ def compression(passes: Passes, diagonal: Diagonals, rank: int) -> tuple[Tensor,
     The directions of each parameter form a rectangle, so that its block stays factored.
     """
     source = passes.source
-    _require(source, 2 * rank**2)
     remainder = diagonal.columns.clone()
     shares = torch.zeros_like(remainder, dtype=torch.bool).index_fill_(
         0, remainder.topk(rank)[1], True
@@ -164,9 +160,3 @@ def _accumulate_compression(
             placed.append((offset, jacobian.blocks[index].projected(*kept)))
         offset += size
     add_fisher(zeros_in(sums, "matrix", source, side, side), placed)
-
-
-def _require(source: Source, entries: int) -> None:
-    require_memory(
-        8 * entries, job="The lower bound", remedy="Lower max_rank.", device=source.device
-    )
