@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, TensorDataset
 import fisherscope as fs
 from fisherscope.api.prepare import prepare
 from fisherscope.execution import memory
+from fisherscope.fisher.passes import Passes
 from tests.fisher.architectures import Net
 from tests.fisher.oracle import assert_matrix, dimension, mlp, normal, oracle, seeded
 
@@ -248,6 +249,29 @@ def test_rows_that_mix_only_in_large_batches_are_run_alone(forward):
         assert any("run on its own" in warning for warning in result.warnings)
 
 
+@pytest.mark.parametrize("tapped", [True, False])
+def test_each_draw_has_the_noise_floor_of_its_own_rounding(tapped):
+    def forward(m, x):
+        hidden = m.a(x) if tapped else x @ m.a.weight.T.clone() + m.a.bias
+        return m.b(functional.layer_norm(hidden, (4,)))
+
+    model = seeded(_linear(forward)).float()
+    thetas = normal(4, 40).float()
+    thetas[1:, 16:20] += 1000  # The normalisation then cancels three digits.
+    found = [
+        fs.fisher_spectrum(net, X, family="categorical", domain=fs.Draws(draws))
+        for net, draws in ((model, thetas), (model, thetas.flip(0)))
+    ]
+    exact = fs.fisher_spectrum(model.double(), X, family="categorical", domain=fs.Draws(thetas))
+    assert ("layer-wise" in found[0].engine) == tapped
+    assert (found[0].noise_floors[1:] > 100 * found[0].noise_floors[0]).all()
+    for spectrum in found:
+        assert spectrum.rank == exact.rank
+        assert spectrum.effective_dimension(1e9).value == pytest.approx(
+            exact.effective_dimension(1e9).value, rel=1e-3
+        )
+
+
 def test_hooks_that_a_forward_pass_adds_are_not_left_behind():
     def forward(m, x):
         m.a.register_forward_hook(lambda *_: None)
@@ -268,6 +292,20 @@ def test_a_job_that_cannot_fit_is_refused_with_its_size(monkeypatch):
     monkeypatch.setattr(memory, "available_bytes", lambda: 10**9)
     with pytest.raises(fs.FisherscopeError, match=r"side 20,200 needs about 6\.5 GB.*max_rank"):
         measured(nn.Linear(100, 200), normal(500, 100), max_rank=10**6)
+
+
+@pytest.mark.parametrize("allocate", [torch.empty, bytearray])
+def test_an_allocation_that_fails_inside_the_model_is_a_refusal(allocate):
+    model = seeded(_linear(lambda m, x: m.a(x) + len(allocate(2**60))))
+    with pytest.raises(fs.FisherscopeError, match="ran out of memory"):
+        measured(model)
+
+
+def test_bounds_that_cannot_fit_are_refused_before_any_pass(monkeypatch):
+    monkeypatch.setattr(memory, "available_bytes", lambda: 10**9)
+    monkeypatch.delattr(Passes, "over_rows")
+    with pytest.raises(fs.FisherscopeError, match=r"lower bound needs about 3\.6 GB"):
+        measured(nn.Linear(100, 200), normal(500, 100), max_rank=15_000)
 
 
 def test_a_missing_device_is_named():

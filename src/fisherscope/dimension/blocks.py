@@ -74,8 +74,8 @@ def unpacked(tensors: Sums) -> Spectra:
 def _primed(engine: Engine, blocks: Iterable[Tensor]) -> Iterator[Tensor]:
     """An engine checks its route for batches at the first draw it meets where F is not zero.
 
-    Meeting that draw here gives a resumed run the route and noise floor of an unbroken one, and
-    spares workers a route that failed the check.
+    Meeting that draw here gives a resumed run the route of an unbroken one, and spares workers a
+    route that failed the check.
     """
     for index, block in enumerate(blocks):
         if index == 0 and block_size(engine) > 1 and engine.side <= engine.max_rank:

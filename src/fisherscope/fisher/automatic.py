@@ -11,7 +11,7 @@ from fisherscope.execution.runner import Runner
 from fisherscope.fisher.bounds.bracket import bounded_spectrum
 from fisherscope.fisher.engine import Engine
 from fisherscope.fisher.exact import exact_spectrum, matrix_sums
-from fisherscope.fisher.many_draws import batched_spectra, chunked_matrices
+from fisherscope.fisher.many_draws import batched_spectra, matrices_alone
 from fisherscope.fisher.passes import Passes
 from fisherscope.fisher.source import DrawBatches, Source
 from fisherscope.numerics.symmetric import mirrored
@@ -63,9 +63,7 @@ class AutomaticEngine(Engine):
 
     def _matrices(self, thetas: Tensor | None, *, fisher_side: bool) -> Tensor:
         if thetas is not None and (draws := self._batched(thetas)):
-            found = chunked_matrices(
-                self.source, draws, thetas, Tensor.contiguous, fisher_side=fisher_side
-            )
+            found = matrices_alone(self.source, draws, thetas, fisher_side=fisher_side)
         else:
             sums = (matrix_sums(passes, fisher_side=fisher_side) for passes in self._each(thetas))
             found = [mirrored(one["matrix"])[None] for one in sums]

@@ -2,18 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import torch
 from torch import Tensor
 
 from fisherscope.fisher.exact import all_warnings, matrix_sums, noise_trace
-from fisherscope.fisher.many_draws import chunked_matrices
+from fisherscope.fisher.many_draws import matrices_alone
 from fisherscope.fisher.passes import Passes
 from fisherscope.fisher.source import DrawBatches, Source
-
-# Other draws may round worse than the one that was measured.
-_NOISE_MARGIN = 4
 
 
 def first_that_agrees(
@@ -34,14 +30,13 @@ def first_that_agrees(
     slack = torch.outer(lengths + errors, lengths + errors) - torch.outer(lengths, lengths)
     for candidate in candidates:
         try:
-            (found,) = chunked_matrices(source, candidate, theta, Tensor.tril, fisher_side=True)
+            (found,) = matrices_alone(source, candidate, theta, fisher_side=True)
         except Exception:  # Whatever vmap cannot do is done one draw at a time.
             continue
-        if ((found[0] - expected).abs() <= slack).all():
+        if ((found[0].tril() - expected).abs() <= slack).all():
             candidate.warnings.extend(all_warnings(source, sums))
-            noise = partial(torch.mul, other=_NOISE_MARGIN * noise_share)
             differentiable = _passes_gradients(source, candidate, theta)
-            return replace(candidate, noise=noise, differentiable=differentiable), True
+            return replace(candidate, differentiable=differentiable), True
     return None, True
 
 
@@ -50,7 +45,7 @@ def _passes_gradients(source: Source, candidate: DrawBatches, theta: Tensor) -> 
     with torch.inference_mode(False), torch.enable_grad():
         theta = theta.clone().requires_grad_()
         try:
-            (total,) = chunked_matrices(source, first, theta, Tensor.sum, fisher_side=True)
+            total = matrices_alone(source, first, theta, fisher_side=True)[0].sum()
             return total.requires_grad and torch.autograd.grad(total, theta)[0] is not None
         except Exception:  # An operation with no second derivative.
             return False

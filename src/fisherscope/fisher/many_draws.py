@@ -15,6 +15,7 @@ from fisherscope.execution.threads import one_to_a_core
 from fisherscope.fisher.blocks import sum_of
 from fisherscope.fisher.decompose import decomposed, require_finite
 from fisherscope.fisher.source import Columns, DrawBatches, Source
+from fisherscope.models.batch import Batch
 from fisherscope.numerics.symmetric import row_products
 
 Found = TypeVar("Found")
@@ -27,11 +28,11 @@ def chunked_matrices(
     source: Source,
     draws: DrawBatches,
     thetas: Tensor,
-    finish: Callable[[Tensor], Found],
+    finish: Callable[[Tensor, Tensor], Found],
     *,
     fisher_side: bool,
 ) -> list[Found]:
-    """Return `finish` of F, or of the Gram matrix, for consecutive chunks of `thetas`."""
+    """Return `finish` of F or the Gram matrix, and of its noise's trace, for chunks of `thetas`."""
     side = source.d if fisher_side else source.rows
     budget = _CHUNK_BYTES.get(source.device.type, _CHUNK_BYTES["cpu"])
     # Fewer rows than this in a product would spend its time adding into the matrix.
@@ -45,24 +46,39 @@ def chunked_matrices(
     spread = draws.thread_safe and source.device.type == "cpu" and not source.streamed
 
     def finished(columns: Columns, chunk: Tensor) -> Found:
-        parts = (columns(chunk, batch) for batch in draws.batches(size))
+        errors = []
+
+        def of_batch(batch: Batch) -> Tensor:
+            values, error = columns(chunk, batch)
+            errors.append(error)
+            return values
+
+        parts = map(of_batch, draws.batches(size))
         if fisher_side:
             matrices = sum_of(map(row_products, parts))
         else:
             matrices = row_products(torch.cat(list(parts), dim=2).mT)
         require_finite(matrices.diagonal(dim1=1, dim2=2))
-        return finish(matrices / source.observations)
+        return finish(matrices / source.observations, sum_of(iter(errors)) / source.observations)
 
     with draws.opened() as columns, one_to_a_core(len(chunks) * spread) as each:
         return list(progress.track(each(partial(finished, columns), chunks), "Draws", len(chunks)))
+
+
+def matrices_alone(
+    source: Source, draws: DrawBatches, thetas: Tensor, *, fisher_side: bool
+) -> list[Tensor]:
+    return chunked_matrices(
+        source, draws, thetas, lambda matrices, _: matrices.contiguous(), fisher_side=fisher_side
+    )
 
 
 def batched_spectra(source: Source, draws: DrawBatches, thetas: Tensor) -> Spectra:
     fisher_side = source.d <= source.rows
     engine = f"{draws.engine}, {'Fisher' if fisher_side else 'Gram'} side"
 
-    def finish(matrices: Tensor) -> Spectra:
-        noise = draws.noise(matrices.diagonal(dim1=1, dim2=2).sum(dim=1))
+    def finish(matrices: Tensor, measured: Tensor) -> Spectra:
+        noise = measured + source.rounding**2 * matrices.diagonal(dim1=1, dim2=2).sum(dim=1)
         return decomposed(matrices, noise, engine, [*source.warnings, *draws.warnings])
 
     return joined(chunked_matrices(source, draws, thetas.detach(), finish, fisher_side=fisher_side))

@@ -72,14 +72,15 @@ class RowSource(Source):
     def across_draws(self, thetas: Tensor) -> DrawBatches:
         return DrawBatches(
             engine=self.model.engine,
-            opened=lambda: nullcontext(
-                lambda chunk, batch: self._rows(chunk, batch).flatten(1, 2).mT
-            ),
+            opened=lambda: nullcontext(self._columns),
             batches=self._batches,
             pair_bytes=self.model.bytes_per_pair,
-            noise=lambda traces: self._input_noise + self.rounding**2 * traces,
             warnings=self.model.warnings,
         )
+
+    def _columns(self, thetas: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+        columns = self._rows(thetas, batch).flatten(1, 2).mT
+        return columns, columns.new_full((len(thetas),), self._input_noise * len(batch))
 
     def _batches(self, size: int) -> Iterator[Batch]:
         if size >= self.inputs:

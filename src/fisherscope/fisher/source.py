@@ -81,8 +81,9 @@ class Jacobian:
 
 
 Linearizer = Callable[[Piece], Jacobian]
-# A function of (draws, d) that returns one batch's Jᵀ for each, shape (draws, d, rows).
-Columns = Callable[[Tensor, Batch], Tensor]
+# A function of (draws, d) that returns one batch's Jᵀ for each, shape (draws, d, rows), and the
+# sum of its squared rounding errors, shape (draws,). That is not measured if θ needs gradients.
+Columns = Callable[[Tensor, Batch], tuple[Tensor, Tensor]]
 
 
 class Source(ABC):
@@ -139,7 +140,6 @@ class DrawBatches:
         opened: Opens the model.
         batches: Yields the inputs, in batches of at most the given size.
         pair_bytes: The working memory for one draw and one input.
-        noise: Gives the trace of the rounding errors' share of F from the traces of F.
         warnings: What the result should say; it may grow as draws are made.
     """
 
@@ -147,7 +147,6 @@ class DrawBatches:
     opened: Callable[[], AbstractContextManager[Columns]]
     batches: Callable[[int], Iterator[Batch]]
     pair_bytes: int
-    noise: Callable[[Tensor], Tensor]
     warnings: list[str]
     differentiable: bool = False
     thread_safe: bool = False

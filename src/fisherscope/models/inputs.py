@@ -1,8 +1,6 @@
 """Every kind of `X`, as batches that can be read again and again."""
 
-import random
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -10,6 +8,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from fisherscope.core.errors import InputError
+from fisherscope.execution.random_state import random_state_kept, random_state_saved
 from fisherscope.models.batch import Batch, joined
 
 # A loader with less data than this is read once and kept. A larger one streams on every pass.
@@ -102,37 +101,14 @@ def _replayed(loader: Iterable[Any]) -> Iterator[Any]:
     """Yield the loader's items under random states of its own, the same on every pass."""
     sampler = getattr(getattr(loader, "batch_sampler", None), "sampler", None)
     owned = [getattr(holder, "generator", None) for holder in (loader, sampler)]
-    generators = [torch.default_generator, *(g for g in owned if isinstance(g, torch.Generator))]
-    states: list[Any] = [
-        random.Random(0).getstate(),
-        np.random.RandomState(0).get_state(),
-        torch.Generator().manual_seed(0).get_state(),
-        *(generator.get_state() for generator in generators[1:]),
-    ]
-    with _borrowing(generators, states):
-        items = iter(loader)
+    generators = [generator for generator in owned if isinstance(generator, torch.Generator)]
+    with random_state_kept(0, generators):
+        items, resume = iter(loader), random_state_saved(generators)
     end = object()
     while True:
-        with _borrowing(generators, states):
-            item = next(items, end)
+        with random_state_kept(generators=generators):
+            resume()
+            item, resume = next(items, end), random_state_saved(generators)
         if item is end:
             return
         yield item
-
-
-@contextmanager
-def _borrowing(generators: list[torch.Generator], states: list[Any]) -> Iterator[None]:
-    def exchange() -> None:
-        found = [random.getstate(), np.random.get_state()]  # noqa: NPY002
-        found += [generator.get_state() for generator in generators]
-        random.setstate(states[0])
-        np.random.set_state(states[1])  # noqa: NPY002
-        for generator, state in zip(generators, states[2:], strict=True):
-            generator.set_state(state)
-        states[:] = found
-
-    exchange()
-    try:
-        yield
-    finally:
-        exchange()

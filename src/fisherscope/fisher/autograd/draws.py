@@ -11,12 +11,15 @@ from torch import Tensor
 from fisherscope.fisher.autograd.general import per_input_outputs
 from fisherscope.fisher.autograd.guard import gradients
 from fisherscope.fisher.autograd.measurement import Measurement
-from fisherscope.fisher.blocks import Block, Outer, added
+from fisherscope.fisher.blocks import Block, Dense, Outer, added, sum_of
 from fisherscope.fisher.layerwise.recorder import Recorder
 from fisherscope.fisher.layerwise.taps import Tap
 from fisherscope.fisher.source import Columns, DrawBatches
 from fisherscope.models.batch import Batch
 from fisherscope.models.session import Session, TorchModel
+
+# Any factor that changes the rounding, and a margin for what a single sample can miss.
+_RESCALING, _NOISE_MARGIN = 1.3717, 4
 
 
 class MappedDraws:
@@ -30,16 +33,9 @@ class MappedDraws:
         self._tap_shapes: dict[tuple[str, int], list[torch.Size]] = {}
 
     def offered(self, batches: Callable[[int], Iterator[Batch]], pair_bytes: int) -> DrawBatches:
-        """Return this route, with its noise still to be measured."""
         engine = f"batched draws ({'layer-wise' if self.tapped else 'vmap'})"
         return DrawBatches(
-            engine,
-            self._opened,
-            batches,
-            pair_bytes,
-            torch.zeros_like,
-            self.warnings,
-            thread_safe=True,
+            engine, self._opened, batches, pair_bytes, self.warnings, thread_safe=True
         )
 
     @contextmanager
@@ -61,7 +57,26 @@ class MappedDraws:
         for unit in torch.eye(shape[-2] * shape[-1], dtype=torch.float64, device=outputs.device):
             yield root.pull(unit.view(shape[-2:]).expand(shape)).to(outputs.dtype)
 
-    def _from_views(self, session: Session, thetas: Tensor, batch: Batch) -> Tensor:
+    def _gradients(
+        self, outputs: Tensor, targets: list[Tensor], batch: Batch, differentiable: bool
+    ) -> tuple[list[Tensor | None], list[Tensor | None]]:
+        """Return each target's gradients, one for each row, and one row of their rounding errors.
+
+        Gradients are linear in the cotangent, so whatever breaks that is rounding. Draws differ
+        in it by orders of magnitude, so each is measured.
+        """
+        cotangents = list(self._cotangents(outputs, batch, differentiable))
+        found = [gradients(outputs, targets, c, create_graph=differentiable) for c in cotangents]
+        rows = [None if each[0] is None else torch.stack(each) for each in zip(*found, strict=True)]
+        if differentiable:
+            return rows, [None] * len(rows)
+        again = gradients(outputs, targets, _RESCALING * sum_of(iter(cotangents)))
+        return rows, [
+            None if row is None else sum_of(iter(row)).sub(total, alpha=1 / _RESCALING)[None]
+            for row, total in zip(rows, again, strict=True)
+        ]
+
+    def _from_views(self, session: Session, thetas: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
         differentiable = thetas.requires_grad
         views = {
             index: value.unsqueeze(1).expand(-1, len(batch), *value.shape[1:]).requires_grad_()
@@ -70,14 +85,19 @@ class MappedDraws:
         one_draw = partial(per_input_outputs, session, self.measurement, session.arguments(batch))
         with self._forward:
             outputs = torch.vmap(one_draw)(views)
-        rows = []
-        for cotangent in self._cotangents(outputs, batch, differentiable):
-            found = gradients(outputs, list(views.values()), cotangent, create_graph=differentiable)
-            whole = (torch.zeros_like(views[i]) if g is None else g for i, g in enumerate(found))
-            rows.append(torch.cat([g.reshape(len(thetas), len(batch), -1) for g in whole], dim=2))
-        return torch.cat(rows, dim=1).double().mT
+        found, errors = self._gradients(outputs, list(views.values()), batch, differentiable)
 
-    def _from_taps(self, session: Session, thetas: Tensor, batch: Batch) -> Tensor:
+        def blocks(rows: list[Tensor | None]) -> dict[int, Block]:
+            return {
+                index: Dense(g.reshape(len(g), len(thetas) * len(batch), -1, 1).transpose(0, 1))
+                for index, g in enumerate(rows)
+                if g is not None
+            }
+
+        columns = self._assembled(blocks(found), len(thetas), len(batch), differentiable)
+        return columns, _noise(blocks(errors), columns)
+
+    def _from_taps(self, session: Session, thetas: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
         differentiable, draws = thetas.requires_grad, len(thetas)
         zero = torch.zeros((), dtype=self.model.dtype, device=self.model.device)
         # Tensors inside vmap cannot be asked for their gradient, but a zero added to them can.
@@ -101,28 +121,23 @@ class MappedDraws:
 
         with self._forward:
             outputs, operands = torch.vmap(one_draw)(self._values(thetas), shifts)
-        found = [
-            gradients(outputs, shifts, cotangent, create_graph=differentiable)
-            for cotangent in self._cotangents(outputs, batch, differentiable)
-        ]
-        rows = [None if each[0] is None else torch.stack(each) for each in zip(*found, strict=True)]
-        uses: dict[int, list[Block]] = {}
-        with torch.set_grad_enabled(differentiable):
+        found, errors = self._gradients(outputs, shifts, batch, differentiable)
+
+        def blocks(rows: list[Tensor | None]) -> dict[int, Block]:
+            uses: dict[int, list[Block]] = {}
             for place, tap in enumerate(taps):
                 if (gradient := rows[tap.point]) is not None:
                     layout = tap.layouts(len(batch))[0]
-                    g = tap.arranged(gradient.flatten(0, 1), layout).unflatten(
-                        0, (len(found), draws)
-                    )
-                    a = (
-                        tap.arranged(operands[place], layout).flatten(0, 1)
-                        if place in operands
-                        else None
-                    )
+                    g = tap.arranged(gradient.flatten(0, 1), layout).unflatten(0, (-1, draws))
+                    a = operands.get(place)
+                    a = None if a is None else tap.arranged(a, layout).flatten(0, 1)
                     block = tap.block(g.flatten(1, 2).transpose(0, 1), a)
                     uses.setdefault(tap.parameter, []).append(block)
-            blocks = {index: added(blocks) for index, blocks in uses.items()}
-            return self._assembled(blocks, (draws, len(found), len(batch)), differentiable)
+            return {index: added(alike) for index, alike in uses.items()}
+
+        with torch.set_grad_enabled(differentiable):
+            columns = self._assembled(blocks(found), draws, len(batch), differentiable)
+            return columns, _noise(blocks(errors), columns)
 
     def _shapes(self, session: Session, batch: Batch) -> list[torch.Size]:
         key = (batch.layout, len(batch))
@@ -139,10 +154,10 @@ class MappedDraws:
         return self._tap_shapes[key]
 
     def _assembled(
-        self, blocks: dict[int, Block], sizes: tuple[int, int, int], differentiable: bool
+        self, blocks: dict[int, Block], draws: int, inputs: int, differentiable: bool
     ) -> Tensor:
         """Return Jᵀ with the inputs innermost, since that axis is long enough to vectorise."""
-        draws, rows, inputs = sizes
+        rows = next((block.rows for block in blocks.values()), 1)
         whole = torch.empty(
             draws, self.model.d, rows, inputs, dtype=torch.float64, device=self.model.device
         )
@@ -166,3 +181,17 @@ class MappedDraws:
                 values = block.dense().view(draws, inputs, rows, -1).permute(0, 3, 2, 1)
                 parts.append(values.double() if differentiable else place.copy_(values))
         return (torch.cat(parts, dim=1) if differentiable else whole).flatten(2)
+
+
+def _noise(errors: dict[int, Block], like: Tensor) -> Tensor:
+    """Return each draw's sum of squares of the rounding errors."""
+    total = like.new_zeros(len(like))
+    for block in errors.values():
+        if isinstance(block, Outer) and block.positions == 1:
+            g, a = (part.flatten(1).double() for part in (block.gradients, block.activations))
+            # A product sums a short last axis several times faster than sum() does.
+            squares = (g.square() @ g.new_ones(g.shape[1])) * (a.square() @ a.new_ones(a.shape[1]))
+        else:
+            squares = block.dense().double().square()
+        total += squares.reshape(len(like), -1).sum(dim=1)
+    return _NOISE_MARGIN * total
