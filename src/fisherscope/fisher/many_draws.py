@@ -22,6 +22,8 @@ Found = TypeVar("Found")
 
 # About the size of a CPU's cache. A GPU needs more to be kept busy.
 _CHUNK_BYTES = {"cpu": 2**24, "cuda": 2**30}
+# How many more draws fit where their Jacobians are not all written out at once.
+_FACTORED_GAIN = 4
 
 
 def chunked_matrices(
@@ -42,22 +44,25 @@ def chunked_matrices(
     )
     draw_bytes = size * draws.pair_bytes + 16 * side * source.d
     require_memory(draw_bytes, job="One draw", remedy="Use a smaller model.", device=source.device)
-    chunks = thetas.split(max(1, budget // draw_bytes))
-    spread = draws.thread_safe and source.device.type == "cpu" and not source.streamed
+    on_cpu = source.device.type == "cpu"
+    count = -(-len(thetas) // max(1, budget // draw_bytes))
+    if count > 1 and draws.factored and on_cpu and not thetas.requires_grad:
+        # Fewer calls spend less in Python, and an even number keeps two cores busy.
+        count = 2 * -(-count // (2 * _FACTORED_GAIN))
+    chunks = thetas.tensor_split(count)
+    spread = draws.thread_safe and on_cpu and not source.streamed
 
     def finished(columns: Columns, chunk: Tensor) -> Found:
-        errors = []
+        keep, errors = row_products if fisher_side else Tensor.clone, []
 
         def of_batch(batch: Batch) -> Tensor:
-            values, error = columns(chunk, batch)
+            groups = ((keep(values), error) for values, error in columns(chunk, batch))
+            kept, error = (x[0] if len(x) == 1 else torch.cat(x) for x in zip(*groups, strict=True))
             errors.append(error)
-            return values
+            return kept
 
         parts = map(of_batch, draws.batches(size))
-        if fisher_side:
-            matrices = sum_of(map(row_products, parts))
-        else:
-            matrices = row_products(torch.cat(list(parts), dim=2).mT)
+        matrices = sum_of(parts) if fisher_side else row_products(torch.cat(list(parts), dim=2).mT)
         require_finite(matrices.diagonal(dim1=1, dim2=2))
         return finish(matrices / source.observations, sum_of(iter(errors)) / source.observations)
 

@@ -78,9 +78,9 @@ class RowSource(Source):
             warnings=self.model.warnings,
         )
 
-    def _columns(self, thetas: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+    def _columns(self, thetas: Tensor, batch: Batch) -> Iterator[tuple[Tensor, Tensor]]:
         columns = self._rows(thetas, batch).flatten(1, 2).mT
-        return columns, columns.new_full((len(thetas),), self._input_noise * len(batch))
+        yield columns, columns.new_full((len(thetas),), self._input_noise * len(batch))
 
     def _batches(self, size: int) -> Iterator[Batch]:
         if size >= self.inputs:

@@ -81,9 +81,10 @@ class Jacobian:
 
 
 Linearizer = Callable[[Piece], Jacobian]
-# A function of (draws, d) that returns one batch's Jᵀ for each, shape (draws, d, rows), and the
-# sum of its squared rounding errors, shape (draws,). That is not measured if θ needs gradients.
-Columns = Callable[[Tensor, Batch], tuple[Tensor, Tensor]]
+# Given θ (draws, d) and a batch, yields for consecutive groups of draws Jᵀ, shape (group, d, rows),
+# and the sum of its squared rounding errors, (group,). That is not measured if θ needs gradients.
+# Each Jᵀ may overwrite the one before.
+Columns = Callable[[Tensor, Batch], Iterator[tuple[Tensor, Tensor]]]
 
 
 class Source(ABC):
@@ -141,6 +142,7 @@ class DrawBatches:
         batches: Yields the inputs, in batches of at most the given size.
         pair_bytes: The working memory for one draw and one input.
         warnings: What the result should say; it may grow as draws are made.
+        factored: Whether the Jacobians are held as factors until their group's turn.
     """
 
     engine: str
@@ -150,3 +152,4 @@ class DrawBatches:
     warnings: list[str]
     differentiable: bool = False
     thread_safe: bool = False
+    factored: bool = False

@@ -118,7 +118,7 @@ def test_an_input_of_the_wrong_width_is_refused_by_size(width, given):
         (lambda x: gates(x, THETA), X, "no argument left"),
         (lambda x, w: gates(x, w), {"y": X}, "no argument 'y'"),
         (lambda x, w: gates(x, w), (X, THETA, 1), "3 arguments"),
-        (lambda x, w: gates(x, w), (X, THETA * np.nan), "w holds missing"),
+        (lambda x, w: gates(x, w), (X, THETA * np.nan), "w contains NaN"),
         (lambda x, y, w: gates(x, w), (X, THETA, THETA), "number of rows"),
     ],
 )

@@ -8,18 +8,19 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from fisherscope.fisher.autograd.assembly import Assembler
 from fisherscope.fisher.autograd.general import per_input_outputs
 from fisherscope.fisher.autograd.guard import gradients
 from fisherscope.fisher.autograd.measurement import Measurement
-from fisherscope.fisher.blocks import Block, Dense, Outer, added, sum_of
+from fisherscope.fisher.blocks import Block, Dense, added, sum_of
 from fisherscope.fisher.layerwise.recorder import Recorder
 from fisherscope.fisher.layerwise.taps import Tap
 from fisherscope.fisher.source import Columns, DrawBatches
 from fisherscope.models.batch import Batch
 from fisherscope.models.session import Session, TorchModel
 
-# Any factor that changes the rounding, and a margin for what a single sample can miss.
-_RESCALING, _NOISE_MARGIN = 1.3717, 4
+# Any factor that changes the rounding.
+_RESCALING = 1.3717
 
 
 class MappedDraws:
@@ -35,13 +36,21 @@ class MappedDraws:
     def offered(self, batches: Callable[[int], Iterator[Batch]], pair_bytes: int) -> DrawBatches:
         engine = f"batched draws ({'layer-wise' if self.tapped else 'vmap'})"
         return DrawBatches(
-            engine, self._opened, batches, pair_bytes, self.warnings, thread_safe=True
+            engine,
+            self._opened,
+            batches,
+            pair_bytes,
+            self.warnings,
+            thread_safe=True,
+            factored=self.tapped,
         )
 
     @contextmanager
     def _opened(self) -> Iterator[Columns]:
+        find = self._from_taps if self.tapped else self._from_views
+        assemble = Assembler(self.model)
         with self.model.session() as session:
-            yield partial(self._from_taps if self.tapped else self._from_views, session)
+            yield lambda thetas, batch: assemble(find(session, thetas, batch), thetas, len(batch))
 
     def _values(self, thetas: Tensor) -> dict[int, Tensor]:
         shapes = self.model.shapes
@@ -59,24 +68,23 @@ class MappedDraws:
 
     def _gradients(
         self, outputs: Tensor, targets: list[Tensor], batch: Batch, differentiable: bool
-    ) -> tuple[list[Tensor | None], list[Tensor | None]]:
-        """Return each target's gradients, one for each row, and one row of their rounding errors.
+    ) -> list[Tensor | None]:
+        """Return each target's gradient for every row, and then a row of their rounding errors.
 
         Gradients are linear in the cotangent, so whatever breaks that is rounding. Draws differ
-        in it by orders of magnitude, so each is measured.
+        in it by orders of magnitude, so each is measured, unless θ needs gradients.
         """
         cotangents = list(self._cotangents(outputs, batch, differentiable))
+        if not differentiable:
+            cotangents.append(_RESCALING * sum_of(iter(cotangents)))
         found = [gradients(outputs, targets, c, create_graph=differentiable) for c in cotangents]
         rows = [None if each[0] is None else torch.stack(each) for each in zip(*found, strict=True)]
-        if differentiable:
-            return rows, [None] * len(rows)
-        again = gradients(outputs, targets, _RESCALING * sum_of(iter(cotangents)))
-        return rows, [
-            None if row is None else sum_of(iter(row)).sub(total, alpha=1 / _RESCALING)[None]
-            for row, total in zip(rows, again, strict=True)
-        ]
+        for stack in () if differentiable else rows:
+            if stack is not None:
+                stack[-1].sub_(sum_of(iter(stack[:-1])), alpha=_RESCALING)
+        return rows
 
-    def _from_views(self, session: Session, thetas: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+    def _from_views(self, session: Session, thetas: Tensor, batch: Batch) -> dict[int, Block]:
         differentiable = thetas.requires_grad
         views = {
             index: value.unsqueeze(1).expand(-1, len(batch), *value.shape[1:]).requires_grad_()
@@ -85,19 +93,14 @@ class MappedDraws:
         one_draw = partial(per_input_outputs, session, self.measurement, session.arguments(batch))
         with self._forward:
             outputs = torch.vmap(one_draw)(views)
-        found, errors = self._gradients(outputs, list(views.values()), batch, differentiable)
+        found = self._gradients(outputs, list(views.values()), batch, differentiable)
+        return {
+            index: Dense(g.reshape(len(g), len(thetas) * len(batch), -1, 1).transpose(0, 1))
+            for index, g in enumerate(found)
+            if g is not None
+        }
 
-        def blocks(rows: list[Tensor | None]) -> dict[int, Block]:
-            return {
-                index: Dense(g.reshape(len(g), len(thetas) * len(batch), -1, 1).transpose(0, 1))
-                for index, g in enumerate(rows)
-                if g is not None
-            }
-
-        columns = self._assembled(blocks(found), len(thetas), len(batch), differentiable)
-        return columns, _noise(blocks(errors), columns)
-
-    def _from_taps(self, session: Session, thetas: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+    def _from_taps(self, session: Session, thetas: Tensor, batch: Batch) -> dict[int, Block]:
         differentiable, draws = thetas.requires_grad, len(thetas)
         zero = torch.zeros((), dtype=self.model.dtype, device=self.model.device)
         # Tensors inside vmap cannot be asked for their gradient, but a zero added to them can.
@@ -121,12 +124,11 @@ class MappedDraws:
 
         with self._forward:
             outputs, operands = torch.vmap(one_draw)(self._values(thetas), shifts)
-        found, errors = self._gradients(outputs, shifts, batch, differentiable)
-
-        def blocks(rows: list[Tensor | None]) -> dict[int, Block]:
-            uses: dict[int, list[Block]] = {}
+        found = self._gradients(outputs, shifts, batch, differentiable)
+        uses: dict[int, list[Block]] = {}
+        with torch.set_grad_enabled(differentiable):
             for place, tap in enumerate(taps):
-                if (gradient := rows[tap.point]) is not None:
+                if (gradient := found[tap.point]) is not None:
                     layout = tap.layouts(len(batch))[0]
                     g = tap.arranged(gradient.flatten(0, 1), layout).unflatten(0, (-1, draws))
                     a = operands.get(place)
@@ -134,10 +136,6 @@ class MappedDraws:
                     block = tap.block(g.flatten(1, 2).transpose(0, 1), a)
                     uses.setdefault(tap.parameter, []).append(block)
             return {index: added(alike) for index, alike in uses.items()}
-
-        with torch.set_grad_enabled(differentiable):
-            columns = self._assembled(blocks(found), draws, len(batch), differentiable)
-            return columns, _noise(blocks(errors), columns)
 
     def _shapes(self, session: Session, batch: Batch) -> list[torch.Size]:
         key = (batch.layout, len(batch))
@@ -152,46 +150,3 @@ class MappedDraws:
                 self.measurement.outputs(session, session.arguments(batch))
             self._tap_shapes[key] = [output.shape for output in kept]
         return self._tap_shapes[key]
-
-    def _assembled(
-        self, blocks: dict[int, Block], draws: int, inputs: int, differentiable: bool
-    ) -> Tensor:
-        """Return Jᵀ with the inputs innermost, since that axis is long enough to vectorise."""
-        rows = next((block.rows for block in blocks.values()), 1)
-        whole = torch.empty(
-            draws, self.model.d, rows, inputs, dtype=torch.float64, device=self.model.device
-        )
-        places = whole.split([shape.numel() for shape in self.model.shapes], dim=1)
-
-        def inputs_last(values: Tensor) -> Tensor:
-            moved = values.unflatten(0, (draws, inputs)).permute(0, 3, 2, 1)
-            return moved.to(torch.float64, memory_format=torch.contiguous_format, copy=True)
-
-        parts = []
-        for index, place in enumerate(places):
-            block = blocks.get(index)
-            if isinstance(block, Outer) and block.positions == 1:
-                g, a = inputs_last(block.gradients[:, :, 0]), inputs_last(block.activations)
-                left, right = (a, g) if block.transposed else (g, a)
-                target = None if differentiable else place.unflatten(1, block.shape)
-                parts.append(torch.mul(left[:, :, None], right[:, None], out=target).flatten(1, 2))
-            elif block is None:
-                parts.append(place.zero_())
-            else:
-                values = block.dense().view(draws, inputs, rows, -1).permute(0, 3, 2, 1)
-                parts.append(values.double() if differentiable else place.copy_(values))
-        return (torch.cat(parts, dim=1) if differentiable else whole).flatten(2)
-
-
-def _noise(errors: dict[int, Block], like: Tensor) -> Tensor:
-    """Return each draw's sum of squares of the rounding errors."""
-    total = like.new_zeros(len(like))
-    for block in errors.values():
-        if isinstance(block, Outer) and block.positions == 1:
-            g, a = (part.flatten(1).double() for part in (block.gradients, block.activations))
-            # A product sums a short last axis several times faster than sum() does.
-            squares = (g.square() @ g.new_ones(g.shape[1])) * (a.square() @ a.new_ones(a.shape[1]))
-        else:
-            squares = block.dense().double().square()
-        total += squares.reshape(len(like), -1).sum(dim=1)
-    return _NOISE_MARGIN * total

@@ -44,7 +44,8 @@ def _elementwise(
         shape = shape[1:]
 
     def block(gradients: Tensor, operand: Tensor | None) -> Block:
-        values = (gradients if operand is None else gradients * operand[:, None]).sum(dim=2)
+        values = gradients if operand is None else gradients * operand[:, None]
+        values = values[:, :, 0] if values.shape[2] == 1 else values.sum(dim=2)
         lead = values.shape[:2]
         return Dense(values.sum_to_size(*lead, *shape).reshape(*lead, *matrix))
 
