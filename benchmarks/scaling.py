@@ -2,6 +2,7 @@
 
 import resource
 import time
+from functools import partial
 from typing import Any
 
 import torch
@@ -23,6 +24,18 @@ class _Packed(nn.Module):
         return self.cell(nn.utils.rnn.pack_padded_sequence(x, [5] * len(x), True))[1][0]
 
 
+def _circuit() -> Any:
+    import pennylane as qml
+
+    @qml.qnode(qml.device("default.qubit", wires=4))
+    def circuit(inputs: torch.Tensor, weights: torch.Tensor) -> Any:
+        qml.AngleEmbedding(inputs, wires=range(4))
+        qml.StronglyEntanglingLayers(weights, wires=range(4))
+        return qml.probs(wires=range(4))
+
+    return qml.qnn.TorchLayer(circuit, {"weights": (3, 4, 3)})
+
+
 def _job(name: str, times: int) -> tuple[Any, Any, dict[str, Any]]:
     if name == "Fisher side, inputs":
         return mlp(32, 16, 10), torch.randn(20_000 * times, 32), {}
@@ -39,6 +52,12 @@ def _job(name: str, times: int) -> tuple[Any, Any, dict[str, Any]]:
             torch.randn(20, 4),
             {},
         )
+    if name == "Nyström bounds, inputs":
+        return mlp(32, 32, 10), torch.randn(2000 * times, 32), {"max_rank": 200}
+    if name == "kept-row bounds, parameters":
+        return mlp(500 * times, 500, 10), torch.randn(400, 500 * times), {"max_rank": 500}
+    if name == "circuit, inputs":
+        return _circuit(), torch.rand(2000 * times, 4), {"family": None}
     draws = fs.Draws(torch.rand(500 * times, 58))
     return mlp(4, 8, 2, activation=nn.Tanh), torch.randn(500, 4), {"domain": draws}
 
@@ -47,7 +66,8 @@ def measured(name: str) -> list[tuple[float, float]]:
     found = []
     for times in (1, 10):
         model, X, options = _job(name, times)
-        seconds, _ = timed(lambda: fs.fisher_spectrum(model, X, family="categorical", **options), 2)  # noqa: B023
+        options = {"family": "categorical"} | options
+        seconds, _ = timed(partial(fs.fisher_spectrum, model, X, **options), 2)
         found.append((seconds, peak_gb()))
     return found
 
@@ -74,6 +94,9 @@ if __name__ == "__main__":
         "loop, inputs",
         "columns, outputs",
         "batched draws, draws",
+        "Nyström bounds, inputs",
+        "kept-row bounds, parameters",
+        "circuit, inputs",
     ):
         (usual, small), (tenfold, large) = isolated("benchmarks.scaling", "measured", engine)
         target(
