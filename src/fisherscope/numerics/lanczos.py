@@ -60,11 +60,19 @@ class Lanczos:
         """Return the Gauss-Radau rule for log(A + τ) at each shift, and Gauss's rule for log A."""
         steps = int(np.argmin(beside)) + 1 if not beside.all() else len(diagonal)
         diagonal, beside = diagonal[:steps], beside[:steps]
-        nodes, vectors = scipy.linalg.eigh_tridiagonal(diagonal, beside[:-1])
+        nodes, vectors = _decomposed(diagonal, beside[:-1])
         nodes = np.maximum(nodes, self._smallest)
         gauss = float(vectors[0] ** 2 @ np.log(nodes))
         # One more row, chosen to put a node just under the spectrum, and under any rounding of it.
         fixed = self._smallest / 2
         last = fixed + beside[-1] ** 2 * (vectors[-1] ** 2 / (nodes - fixed)).sum()
-        nodes, vectors = scipy.linalg.eigh_tridiagonal(np.append(diagonal, last), beside)
+        nodes, vectors = _decomposed(np.append(diagonal, last), beside)
         return np.log(np.maximum(nodes, fixed) + self._shifts[:, None]) @ vectors[0] ** 2, gauss
+
+
+def _decomposed(diagonal: np.ndarray, beside: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    try:
+        return scipy.linalg.eigh_tridiagonal(diagonal, beside)
+    except np.linalg.LinAlgError:
+        # Before SciPy 1.16 the default solver can fail on the clusters that a long run makes.
+        return scipy.linalg.eigh_tridiagonal(diagonal, beside, lapack_driver="stev")

@@ -11,7 +11,9 @@ IDS = [[2, 5, 7, 3], [2, 6, 3], [2, 7, 6, 8, 5, 3]]
 
 def tokenizer():
     vocabulary = {word: index for index, word in enumerate(WORDS)}
-    return hf.BertTokenizer(vocab=vocabulary, strip_accents=False)
+    # Saved with it, since versions of transformers differ in what they return by default.
+    names = ["input_ids", "token_type_ids", "attention_mask"]
+    return hf.BertTokenizer(vocab=vocabulary, strip_accents=False, model_input_names=names)
 
 
 def bert(kind=hf.BertForSequenceClassification, **changes):

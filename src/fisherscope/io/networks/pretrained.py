@@ -167,9 +167,11 @@ def _with_adapter(
         )
     for parameter in trained:
         parameter.requires_grad_()
-    if outcome.unexpected_keys:
+    # Before 0.22, PEFT loads a prompt's embeddings and still lists them as unexpected.
+    expected = {"prompt_embeddings"} if config.is_prompt_learning else set()
+    if unexpected := [key for key in outcome.unexpected_keys if key not in expected]:
         raise FileError(
-            f"The adapter {name} holds {first_few(outcome.unexpected_keys)}, which has no place in "
+            f"The adapter {name} holds {first_few(unexpected)}, which has no place in "
             f"{base}. Check --base."
         )
     return model, origin
