@@ -72,14 +72,10 @@ def unpacked(tensors: Sums) -> Spectra:
 
 
 def _primed(engine: Engine, blocks: Iterable[Tensor]) -> Iterator[Tensor]:
-    """An engine checks its route for batches at the first draw it meets where F is not zero.
-
-    Meeting that draw here gives a resumed run the route of an unbroken one, and spares workers a
-    route that failed the check.
-    """
+    """Choosing the route here gives workers and resumed runs that of an unbroken local one."""
     for index, block in enumerate(blocks):
-        if index == 0 and block_size(engine) > 1 and engine.side <= engine.max_rank:
-            any(engine.spectra(theta[None]).traces.any() for theta in block[:8])
+        if index == 0 and block_size(engine) > 1:
+            engine.choose_route(block[:8])
         yield block
 
 

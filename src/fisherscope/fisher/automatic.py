@@ -34,6 +34,9 @@ class AutomaticEngine(Engine):
             return False
         return draws is not None and draws.differentiable
 
+    def choose_route(self, thetas: Tensor) -> None:
+        any(self._batched(theta[None]) for theta in thetas)
+
     def current(self) -> Tensor:
         return self.source.current()
 

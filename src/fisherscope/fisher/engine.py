@@ -46,6 +46,9 @@ class Engine(ABC):
         """The side of the smaller of the Fisher and Gram matrices."""
         return min(self.d, self.rows)
 
+    def choose_route(self, thetas: Tensor) -> None:  # noqa: B027
+        """Decide now how to treat many draws, at the first of `thetas` where F is not zero."""
+
     @abstractmethod
     def current(self) -> Tensor:
         """Return the model's parameters as float64, shape (d,), or raise if it holds none."""
