@@ -72,14 +72,14 @@ def _add_pair(target: Tensor, first: Outer | Tensor, second: Outer | Tensor) -> 
             target.addmm_(first, second.T)
     elif isinstance(first, Tensor):
         assert isinstance(second, Outer)
-        target += second.pull(first)
+        second.pull_into(target, first)
     elif isinstance(second, Tensor):
-        target += first.pull(second).T
+        first.pull_into(target.T, second)
     elif first.transposed == second.transposed:
         _add_kronecker(target, first, second)
     else:
         for columns, values in second.tiles():
-            target[:, columns] += first.pull(values.T).T
+            first.pull_into(target[:, columns].T, values.T)
 
 
 def _add_kronecker(target: Tensor, first: Outer, second: Outer) -> None:

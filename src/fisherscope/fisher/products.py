@@ -60,7 +60,7 @@ def _add_products(
     for some, target in zip(vectors.split(step), result.split(step), strict=True):
         pushed = sum_of(block.push(some[:, columns]) for columns, block in placed)
         for columns, block in placed:
-            target[:, columns] += block.pull(pushed)
+            block.pull_into(target[:, columns], pushed)
 
 
 def _accumulate(vectors: Tensor, source: Source, jacobian: Jacobian, sums: Sums) -> None:

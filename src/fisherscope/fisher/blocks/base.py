@@ -56,9 +56,10 @@ class Block(ABC):
         """Return J·v for each vector: shape (k, size) becomes (k, inputs·rows)."""
         return sum_of(vectors[:, columns] @ values.T for columns, values in self.tiles())
 
-    def pull(self, weights: Tensor) -> Tensor:
-        """Return Jᵀ·w for each weight vector: shape (k, inputs·rows) becomes (k, size)."""
-        return torch.cat([weights @ values for _, values in self.tiles()], dim=1)
+    def pull_into(self, target: Tensor, weights: Tensor) -> None:
+        """Add Jᵀ·w for each weight vector (k, inputs·rows) to its row of `target` (k, size)."""
+        for columns, values in self.tiles():
+            target[:, columns].addmm_(weights, values)
 
     def squares(self) -> tuple[Tensor, Tensor]:
         """Return the sums of squares of each row and of each column."""
@@ -114,8 +115,9 @@ class Sum(Block):
     def push(self, vectors: Tensor) -> Tensor:
         return sum_of(term.push(vectors) for term in self.terms)
 
-    def pull(self, weights: Tensor) -> Tensor:
-        return sum_of(term.pull(weights) for term in self.terms)
+    def pull_into(self, target: Tensor, weights: Tensor) -> None:
+        for term in self.terms:
+            term.pull_into(target, weights)
 
     def projected(self, left: Tensor | None, right: Tensor | None) -> Block:
         return Sum([term.projected(left, right) for term in self.terms])

@@ -39,13 +39,11 @@ class Lookup(Block):
         g, tables = self.gradients.double().flatten(2), vectors.unflatten(1, self.shape)
         return torch.stack([(g @ t[self.ids].flatten(1)[..., None]).flatten() for t in tables])
 
-    def pull(self, weights: Tensor) -> Tensor:
+    def pull_into(self, target: Tensor, weights: Tensor) -> None:
         g = self.gradients.double().flatten(2)
-        tables = g.new_zeros(len(weights), *self.shape)
-        for table, weight in zip(tables, weights, strict=True):
+        for table, weight in zip(target.unflatten(1, self.shape), weights, strict=True):
             summed = weight.reshape(self.inputs, 1, self.rows) @ g
             table.index_add_(0, self.ids.flatten(), summed.view(-1, self.shape[1]))
-        return tables.flatten(1)
 
     def squares(self) -> tuple[Tensor, Tensor]:
         each, ids, values = self.coalesced()

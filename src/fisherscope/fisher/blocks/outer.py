@@ -56,17 +56,18 @@ class Outer(Block):
             pushed.append(torch.einsum("btko,brto->kbr", moved, g).flatten(1))
         return torch.cat(pushed)
 
-    def pull(self, weights: Tensor) -> Tensor:
+    def pull_into(self, target: Tensor, weights: Tensor) -> None:
         if not self._contracts_directly(len(weights)):
-            return super().pull(weights)
+            super().pull_into(target, weights)
+            return
         g, a = self.gradients.double(), self.activations.double().flatten(0, 1)
-        pulled = []
-        for chunk in weights.unflatten(1, (self.inputs, self.rows)).split(self._chunk()):
+        chunks = weights.unflatten(1, (self.inputs, self.rows)).split(self._chunk())
+        targets = target.unflatten(1, self.shape).split(self._chunk())
+        for chunk, sums in zip(chunks, targets, strict=True):
             summed = chunk.transpose(0, 1).contiguous() @ g.flatten(2)
             summed = summed.unflatten(2, g.shape[2:]).transpose(1, 2).reshape(len(a), -1)
             matrices = (summed.T @ a).unflatten(0, (len(chunk), -1))
-            pulled.append((matrices.mT if self.transposed else matrices).flatten(1))
-        return torch.cat(pulled)
+            sums.add_(matrices.mT if self.transposed else matrices)
 
     def squares(self) -> tuple[Tensor, Tensor]:
         if self.positions > 1:

@@ -4,7 +4,7 @@
 values v such that log det(I + cF) ≤ Σ log(1 + c·eigenvalues) + Σ log(1 + c·v) for every c ≥ 0.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
 import torch
@@ -12,8 +12,8 @@ from torch import Tensor
 
 from fisherscope.core.errors import InputError
 from fisherscope.execution.runner import Sums
-from fisherscope.fisher.blocks import Block
-from fisherscope.fisher.bounds.kronecker import Basis, Diagonals
+from fisherscope.fisher.blocks import TILE_ENTRIES, Block
+from fisherscope.fisher.bounds.kronecker import Basis, Diagonals, rotated
 from fisherscope.fisher.fisher_side import add_fisher
 from fisherscope.fisher.gram_side import gram_sums
 from fisherscope.fisher.passes import Passes, zeros_in
@@ -37,6 +37,8 @@ def nystrom_factor(passes: Passes, diagonal: Diagonals, rank: int) -> Tensor:
     job = partial(_accumulate_strongest, diagonal.basis, strongest)
     products = passes.over_rows("strongest directions", job)["products"]
     products = products.to(diagonal.columns).div_(source.observations)
+    for some in products.split(max(1, TILE_ENTRIES // source.d)):
+        some.copy_(rotated(some, source, diagonal.basis))
     values, vectors = torch.linalg.eigh(products[:, strongest])
     # Inverting rounding noise could push BᵀB above F.
     kept = values > 1e-13 * values[-1].abs()
@@ -58,14 +60,16 @@ def nystrom(passes: Passes, diagonal: Diagonals, rank: int) -> tuple[Tensor, Ten
     return eigenvalues, torch.cat(remainder)
 
 
-def _in_basis(basis: Basis, jacobian: Jacobian) -> dict[int, Block]:
-    return {index: block.projected(*basis[index]) for index, block in jacobian.blocks.items()}
+def _in_basis(basis: Basis, jacobian: Jacobian) -> Iterator[tuple[int, Block]]:
+    return ((index, block.projected(*basis[index])) for index, block in jacobian.blocks.items())
 
 
-def _columns(source: Source, blocks: dict[int, Block], rows: int, wanted: Tensor) -> Tensor:
+def _columns(
+    source: Source, blocks: Iterable[tuple[int, Block]], rows: int, wanted: Tensor
+) -> Tensor:
     """Return the `wanted` rows of Jᵀ."""
     found = torch.zeros(len(wanted), rows, dtype=torch.float64, device=source.device)
-    for index, block in blocks.items():
+    for index, block in blocks:
         local = wanted.to(source.device) - source.parameters[index].offset
         inside = (local >= 0) & (local < block.size)
         if inside.any():
@@ -76,17 +80,17 @@ def _columns(source: Source, blocks: dict[int, Block], rows: int, wanted: Tensor
 def _accumulate_strongest(
     basis: Basis, strongest: Tensor, source: Source, jacobian: Jacobian, sums: Sums
 ) -> None:
+    """Add QᵀF in the parameters' own coordinates, so that one rotated block is held at a time."""
     products = zeros_in(sums, "products", source, len(strongest), source.d)
-    blocks = _in_basis(basis, jacobian)
-    columns = _columns(source, blocks, jacobian.piece.rows.numel(), strongest)
-    for index, block in blocks.items():
-        products[:, source.parameters[index].columns] += block.pull(columns)
+    columns = _columns(source, _in_basis(basis, jacobian), jacobian.piece.rows.numel(), strongest)
+    for index, block in jacobian.blocks.items():
+        block.pull_into(products[:, source.parameters[index].columns], columns)
 
 
 def _accumulate_groups(
     basis: Basis, groups: Sequence[Tensor], source: Source, jacobian: Jacobian, sums: Sums
 ) -> None:
-    blocks = _in_basis(basis, jacobian)
+    blocks = list(_in_basis(basis, jacobian))
     for number, group in enumerate(groups):
         lower = zeros_in(sums, f"group:{number}", source, len(group), len(group))
         add_row_products(lower, _columns(source, blocks, jacobian.piece.rows.numel(), group))
