@@ -82,6 +82,8 @@ def extremes(array: Array) -> tuple[float, float]:
         return math.inf, -math.inf
     if isinstance(array, Tensor):
         array = array.detach() if array.is_floating_point() else array.double()
+        least, greatest = array.aminmax()
+        return float(least), float(greatest)
     return float(array.min()), float(array.max())
 
 
