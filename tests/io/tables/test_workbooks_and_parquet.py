@@ -7,6 +7,8 @@ from contextlib import suppress
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from fisherscope.core.errors import FileError, FisherscopeError, TooLargeError
@@ -130,3 +132,14 @@ def test_parquet_types_and_indexes_are_understood(tmp_path):
     assert [item.column for item in table.left_out] == ["tags", "seen"]
     expected.set_index("sold").to_parquet(path)
     assert_holds(cleaned(path), expected)
+
+
+def test_a_sound_parquet_file_with_times_beyond_python_is_not_called_damaged(path):
+    times = pa.array([1, 10**9 + 1], pa.time64("ns"))
+    pq.write_table(pa.table({"at": times, "y": [1, 2]}), path)
+    table = read_table(path)
+    assert list(table.frame["at"]) == ["00:00:00.000000001", "00:00:01.000000001"]
+    assert "'at' is read as text" in table.notes[0]
+    pq.write_table(pa.table({"laps": pa.ListArray.from_arrays([0, 1, 2], times)}), path)
+    with pytest.raises(FileError, match=r"'laps'.*without that column"):
+        read_table(path)

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -37,6 +38,7 @@ def read_parquet(path: Path) -> RawTable:
         table = table.select(stored)
         notes: list[str] = []
         table = table.rename_columns(unique_names(table.column_names, notes))
+        table = _convertible(arrow, table, notes)
         frame = table.to_pandas(ignore_metadata=True, split_blocks=True, self_destruct=True)
     except FisherscopeError:
         raise
@@ -48,6 +50,25 @@ def read_parquet(path: Path) -> RawTable:
         raise FileError("The table has no rows of data. Pass a file with some.")
     frame.index = np.arange(1, len(frame) + 1)
     return RawTable(frame, tuple(notes))
+
+
+def _convertible(arrow: Any, table: Any, notes: list[str]) -> Any:
+    """Turn into text what Arrow can hold and Python cannot, such as a time with nanoseconds."""
+    for place, (name, kind) in enumerate(zip(table.column_names, table.schema.types, strict=True)):
+        if not (arrow.types.is_temporal(kind) or arrow.types.is_nested(kind)):
+            continue
+        try:
+            table[place].to_pandas()
+        except (arrow.ArrowException, ValueError, OverflowError, KeyError) as error:
+            try:
+                table = table.set_column(place, name, table[place].cast(arrow.string()))
+            except arrow.ArrowException:
+                raise FileError(
+                    f"Python cannot hold the values of {name!r}, whose type is {kind} "
+                    f"({text_of(error)}). Save the table without that column."
+                ) from None
+            notes.append(f"{name!r} is read as text, as Python cannot hold its {kind} values.")
+    return table
 
 
 def _is_row_label(name: str) -> bool:
