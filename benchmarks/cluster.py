@@ -56,9 +56,9 @@ def main(chosen: list[str]) -> None:
                 continue
             one, two = (partial(measure, widths, client, **options) for client in clients)
             print(name)
-            slow, first = timed(one, repeats=1)
+            slow, first = timed(one)
             show("one worker", slow, "s")
-            fast, second = timed(two, repeats=1)
+            fast, second = timed(two)
             check_agreement(first, second, 1e-9)
             target("speed-up with two", slow / fast, least=1.6, unit="×")
 

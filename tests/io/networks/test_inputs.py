@@ -181,3 +181,10 @@ def test_an_array_file_cut_off_anywhere_is_refused(tmp_path):
             path.write_bytes(whole[:length])
             with pytest.raises(fs.FisherscopeError, match=path.name):
                 read_arrays(path)
+
+
+def test_a_markdown_fence_around_a_table_is_no_text(tmp_path):
+    (tmp_path / "t.csv").write_text("```csv\ntext,label\ngood,1\nbad,0\n```\n")
+    notes = []
+    assert read_texts(tmp_path / "t.csv", (), None, notes) == [["good", "bad"]]
+    assert notes == ["Skipped the Markdown fence around the table."]

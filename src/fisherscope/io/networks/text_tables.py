@@ -110,6 +110,10 @@ def _under_header(rows: Rows, wanted: str, notes: list[str]) -> Columns:
     filled = [i for i, row in enumerate(rows) if any(str(cell).strip() for cell in row)]
     if not filled:
         return {}
+    if len(filled) > 2 and all(_is_fence(rows[i]) for i in (filled[0], filled[-1])):
+        notes.append("Skipped the Markdown fence around the table.")
+        # Empty rows in its place keep the row numbers that errors give.
+        return _under_header([[]] * (filled[0] + 1) + rows[filled[0] + 1 : filled[-1]], wanted, notes)
     named = _naming(rows, wanted)
     top = filled[0] if named is None else named
     header = [text_of(cell) for cell in rows[top]]
@@ -139,6 +143,10 @@ def _under_header(rows: Rows, wanted: str, notes: list[str]) -> Columns:
     cells = zip(*body, strict=False) if body else [()] * width
     columns = zip(header, unique_names(header, notes), cells, strict=False)
     return {name: column for title, name, column in columns if title or any(column)}
+
+
+def _is_fence(row: list[Any]) -> bool:
+    return re.fullmatch(r"```\w*", "".join(map(text_of, row)).strip()) is not None
 
 
 def _is_text(row: list[str]) -> bool:
