@@ -109,6 +109,8 @@ def _over_part(accumulate: Accumulate, theta: Tensor | None, owner: Owner, part:
             jacobian = linearize(piece)
             add_into(sums, jacobian.notes)
             accumulate(source, jacobian, sums)
+            # Otherwise two pieces' rows are held while the next is found.
+            del jacobian
     return sums
 
 

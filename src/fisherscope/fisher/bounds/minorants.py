@@ -74,6 +74,7 @@ def _columns(
         inside = (local >= 0) & (local < block.size)
         if inside.any():
             found[inside] = block.columns(local[inside])
+        del block  # Before the next is made.
     return found
 
 
