@@ -113,7 +113,8 @@ def _under_header(rows: Rows, wanted: str, notes: list[str]) -> Columns:
     if len(filled) > 2 and all(_is_fence(rows[i]) for i in (filled[0], filled[-1])):
         notes.append("Skipped the Markdown fence around the table.")
         # Empty rows in its place keep the row numbers that errors give.
-        return _under_header([[]] * (filled[0] + 1) + rows[filled[0] + 1 : filled[-1]], wanted, notes)
+        inside = [row if i > filled[0] else [] for i, row in enumerate(rows[: filled[-1]])]
+        return _under_header(inside, wanted, notes)
     named = _naming(rows, wanted)
     top = filled[0] if named is None else named
     header = [text_of(cell) for cell in rows[top]]
