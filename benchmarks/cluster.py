@@ -4,7 +4,6 @@ Name "draws" or "particles" to run only that.
 """
 
 import sys
-from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -39,28 +38,32 @@ def measure(widths: tuple[int, int, int], client: Client, **options: Any) -> lis
     return [result.value, result.lower, result.upper]
 
 
+def on_workers(workers: int, name: str) -> tuple[float, list[float]]:
+    """Time a job on a cluster that is alone: even an idle one takes a share of the cores."""
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with (
+        dask.config.set(ALLOCATOR),
+        LocalCluster(n_workers=workers, threads_per_worker=1, **loopback) as cluster,
+        Client(cluster) as client,
+    ):
+        # Workers import torch at their first task.
+        measure((2, 2, 2), client, method="sobol", budget=4096)
+        widths, options = JOBS[name]
+        return timed(partial(measure, widths, client, **options))
+
+
 def main(chosen: list[str]) -> None:
     # The client only sorts results, and should not take a core from the workers.
     torch.set_num_threads(1)
-    with ExitStack() as stack:
-        stack.enter_context(dask.config.set(ALLOCATOR))
-        clients = []
-        for workers in (1, 2):
-            loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-            cluster = LocalCluster(n_workers=workers, threads_per_worker=1, **loopback)
-            clients.append(stack.enter_context(Client(stack.enter_context(cluster))))
-            # Workers import torch at their first task.
-            measure((2, 2, 2), clients[-1], method="sobol", budget=4096)
-        for name, (widths, options) in JOBS.items():
-            if chosen and name.split()[0] not in chosen:
-                continue
-            one, two = (partial(measure, widths, client, **options) for client in clients)
-            print(name)
-            slow, first = timed(one)
-            show("one worker", slow, "s")
-            fast, second = timed(two)
-            check_agreement(first, second, 1e-9)
-            target("speed-up with two", slow / fast, least=1.6, unit="×")
+    for name in JOBS:
+        if chosen and name.split()[0] not in chosen:
+            continue
+        print(name)
+        slow, first = on_workers(1, name)
+        show("one worker", slow, "s")
+        fast, second = on_workers(2, name)
+        check_agreement(first, second, 1e-9)
+        target("speed-up with two", slow / fast, least=1.6, unit="×")
 
 
 if __name__ == "__main__":
