@@ -55,7 +55,8 @@ def read_parquet(path: Path) -> RawTable:
 def _convertible(arrow: Any, table: Any, notes: list[str]) -> Any:
     """Turn into text what Arrow can hold and Python cannot, such as a time with nanoseconds."""
     for place, (name, kind) in enumerate(zip(table.column_names, table.schema.types, strict=True)):
-        if not (arrow.types.is_temporal(kind) or arrow.types.is_nested(kind)):
+        # A type's name shows what is nested in it too. Only these need the trial conversion.
+        if not re.search(r"\b(?:time\d|date\d|timestamp)", str(kind)):
             continue
         try:
             table[place].to_pandas()
