@@ -108,7 +108,7 @@ def _digest(frame: pd.DataFrame) -> list[float]:
 def _draws(path: Path, rows: int) -> Reading:
     from fisherscope.adapters.arviz import netcdf_draws
     from fisherscope.io.draws.read import read_draws
-    from fisherscope.io.draws.record import Draws
+    from fisherscope.io.draws.record import DrawnVariable
 
     block, repeats = np.random.default_rng(0).random((100, 1000)).round(6), rows // 100
     if path.suffix == ".csv":
@@ -126,8 +126,8 @@ def _draws(path: Path, rows: int) -> Reading:
         posterior = xarray.Dataset({"p": (("chain", "draw", "input"), chains)})
         posterior.to_netcdf(path, group="posterior", engine="h5netcdf")
 
-    def netcdf(*arguments: Any) -> Draws:
-        return Draws(*netcdf_draws(*arguments), chained=True)
+    def netcdf(*arguments: Any) -> DrawnVariable:
+        return DrawnVariable(*netcdf_draws(*arguments), chained=True)
 
     return lambda: read_draws([path], "p", None, netcdf=netcdf).values.sum(), block.sum() * repeats
 

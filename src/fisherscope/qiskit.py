@@ -15,13 +15,13 @@ from scipy.special import logsumexp
 from fisherscope.adapters.qiskit.networks import translate
 from fisherscope.adapters.qiskit.outputs import SampleError, is_circuit, monte_carlo, random_source
 from fisherscope.api.dimensions.dimension import effective_dimension
+from fisherscope.circuits.inputs import real_tensor
 from fisherscope.core.arguments import whole_number
 from fisherscope.core.errors import InputError, UnsupportedError
 from fisherscope.dimension.formula import log_cube_counts
 from fisherscope.dimension.scales import Scale, sample_sizes
 from fisherscope.domains.draws import Draws
 from fisherscope.execution.memory import require_memory
-from fisherscope.models.circuits.inputs import real_tensor
 
 __all__ = ["EffectiveDimension", "LocalEffectiveDimension"]
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fisherscope as fs
-from tests.dimension.description.models import SIMPLEX, UNIT, coins, die
+from tests.description.models import SIMPLEX, UNIT, coins, die
 
 DIE = {"n": 100, "family": "probabilities", "domain": SIMPLEX, "budget": 3000}
 
@@ -44,7 +44,7 @@ def test_a_function_with_float32_constants_runs_in_float32():
 
 def test_a_checkpoint_spares_the_work_and_gives_the_same_result(tmp_path, monkeypatch):
     first = fs.complexity(die(3), checkpoint=tmp_path / "kept", **DIE)
-    monkeypatch.setattr("fisherscope.dimension.description.sampler.volume_elements", None)
+    monkeypatch.setattr("fisherscope.description.sampler.volume_elements", None)
     assert fs.complexity(die(3), checkpoint=tmp_path / "kept", **DIE).to_dict() == first.to_dict()
 
 

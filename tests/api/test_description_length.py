@@ -10,7 +10,7 @@ from hypothesis.extra import numpy as arrays
 from scipy import stats
 
 import fisherscope as fs
-from tests.dimension.description.models import ORDERED, SIMPLEX, UNIT, coins, die, line
+from tests.description.models import ORDERED, SIMPLEX, UNIT, coins, die, line
 
 COINS = {"family": "probabilities", "domain": UNIT}
 

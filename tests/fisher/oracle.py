@@ -66,7 +66,7 @@ def assert_matrix(found, expected, tolerance):
 
 def assert_both_sides(model, X, family, expected, *, tolerance=1e-10, **options):
     """Check F itself, and the Gram side's eigenvalues. Return the name of the routes taken."""
-    from fisherscope.fisher.exact import matrix_sums
+    from fisherscope.fisher.exact.spectrum import matrix_sums
     from fisherscope.fisher.passes import Passes
 
     engine = prepare(model, X, family=family, **options)

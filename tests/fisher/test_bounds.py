@@ -7,7 +7,7 @@ from torch.utils.data import DataLoader
 
 import fisherscope as fs
 from fisherscope.api.prepare import prepare
-from fisherscope.fisher.bounds import bracket
+from fisherscope.fisher.large import bracket
 from fisherscope.models import inputs
 from tests.fisher.architectures import ARCHITECTURES
 from tests.fisher.digits import digits, log_dets, network

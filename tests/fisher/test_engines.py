@@ -11,10 +11,10 @@ from torch import nn
 import fisherscope as fs
 from fisherscope.api.prepare import prepare
 from fisherscope.families.names import FAMILIES
-from fisherscope.fisher import fisher_side, gram_side, many_draws
-from fisherscope.fisher.autograd import plan
 from fisherscope.fisher.blocks import base, outer
+from fisherscope.fisher.exact import fisher_side, gram_side, many_draws
 from fisherscope.fisher.jacobian import output_jacobians
+from fisherscope.fisher.sources.autograd import plan
 from fisherscope.numerics import symmetric
 from tests.fisher.architectures import ARCHITECTURES
 from tests.fisher.oracle import (

@@ -4,9 +4,9 @@ import torch
 
 import fisherscope as fs
 from fisherscope.api.prepare import prepare
-from fisherscope.fisher import preconditioner, quadrature
+from fisherscope.fisher.large import preconditioner, quadrature
+from fisherscope.fisher.large.products import kept_products
 from fisherscope.fisher.passes import Passes
-from fisherscope.fisher.products import kept_products
 from fisherscope.numerics.lanczos import Lanczos
 from tests.fisher.architectures import ARCHITECTURES
 from tests.fisher.oracle import dimension, mlp, normal, oracle, seeded

@@ -5,8 +5,12 @@ import pandas as pd
 from scipy import special
 
 from fisherscope.selection.fitting.architecture import Architecture
-from fisherscope.selection.fitting.likelihoods import Categorical, Gaussian, Poisson
-from fisherscope.selection.fitting.problem import Problem
+from fisherscope.selection.fitting.likelihoods import (
+    CategoricalLikelihood,
+    GaussianLikelihood,
+    PoissonLikelihood,
+)
+from fisherscope.selection.fitting.problem import FittingProblem
 
 FAMILIES = ("gaussian", "categorical", "poisson")
 TRUTHS = {
@@ -33,14 +37,16 @@ def problem(family, hidden=(), *, rows=90, seed=0):
     random = np.random.default_rng(seed)
     features = random.normal(size=(rows, 4))
     if family == "gaussian":
-        likelihood, y = Gaussian(), features[:, 0] + random.normal(size=rows)
+        likelihood, y = GaussianLikelihood(), features[:, 0] + random.normal(size=rows)
     elif family == "poisson":
-        likelihood, y = Poisson(), random.poisson(np.exp(features[:, 0])).astype(float)
+        likelihood, y = PoissonLikelihood(), random.poisson(np.exp(features[:, 0])).astype(float)
     else:
         scores = features[:, :family] + random.gumbel(size=(rows, family))
-        likelihood, y = Categorical(family), scores.argmax(axis=1)
+        likelihood, y = CategoricalLikelihood(family), scores.argmax(axis=1)
     edges = np.array([0, rows // 4, rows // 2, rows])
-    return Problem(Architecture((4, *hidden, likelihood.outputs)), likelihood, features, y, edges)
+    return FittingProblem(
+        Architecture((4, *hidden, likelihood.outputs)), likelihood, features, y, edges
+    )
 
 
 def leaves(value):

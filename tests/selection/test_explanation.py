@@ -8,7 +8,11 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 import fisherscope as fs
 from fisherscope.generalization.laplace.logit_normal import class_estimate
-from fisherscope.selection.fitting.likelihoods import Categorical, Gaussian, Poisson
+from fisherscope.selection.fitting.likelihoods import (
+    CategoricalLikelihood,
+    GaussianLikelihood,
+    PoissonLikelihood,
+)
 from fisherscope.selection.measures import explanation, logit_draws, mixture
 from tests.selection import tables
 
@@ -115,7 +119,9 @@ def test_the_forecast_matches_fits_to_more_rows(family):
 
 @pytest.mark.parametrize("delta", [0.5, 1])
 @pytest.mark.parametrize(
-    "likelihood", [Gaussian(), Poisson(), Categorical(2)], ids=lambda x: x.name
+    "likelihood",
+    [GaussianLikelihood(), PoissonLikelihood(), CategoricalLikelihood(2)],
+    ids=lambda x: x.name,
 )
 def test_the_excess_is_the_error_above_the_best_estimates(likelihood, delta):
     outputs, noises, weights = (
@@ -162,7 +168,7 @@ def test_the_excess_of_counts_of_any_size_is_its_sum_over_all_counts(delta):
         overlaps = special.logsumexp(delta * (best - log_mass) + (1 - delta) * logs, axis=2)
         with np.errstate(over="ignore"):
             expected = np.exp(delta * log_mass[..., 0]) * np.expm1(overlaps) / delta / (delta - 1)
-    ours = mixture.excess_errors(Poisson(), np.log(rates.T)[:, None], 1, weights, delta)
+    ours = mixture.excess_errors(PoissonLikelihood(), np.log(rates.T)[:, None], 1, weights, delta)
     # At δ = 10, some sums peak beyond the counts above.
     summed = expected < 1e30
     np.testing.assert_allclose(ours.T[summed], expected[summed], rtol=1e-6, atol=1e-8)
@@ -173,7 +179,7 @@ def test_the_excess_of_huge_counts_matches_hellingers_closed_form():
     weights = np.array([0.5, 0.3, 0.2])
     overlaps = np.exp(-((rates[:, :, None] ** 0.5 - rates[:, None] ** 0.5) ** 2) / 2)
     expected = 4 * (np.sqrt(overlaps @ weights @ weights)[:, None] - overlaps @ weights)
-    ours = mixture.excess_errors(Poisson(), np.log(rates.T)[:, None], 1, weights, 0.5)
+    ours = mixture.excess_errors(PoissonLikelihood(), np.log(rates.T)[:, None], 1, weights, 0.5)
     np.testing.assert_allclose(ours.T, expected, rtol=1e-6)
 
 
@@ -181,7 +187,7 @@ def test_the_excess_of_huge_counts_matches_hellingers_closed_form():
     ("classes", "spread", "tolerance"), [(5, 0.02, 1e-3), (4, 0.5, 0.02), (3, 2, 0.05)]
 )
 def test_a_few_draws_of_the_logits_agree_with_quadrature(classes, spread, tolerance):
-    random, likelihood = np.random.default_rng(0), Categorical(classes)
+    random, likelihood = np.random.default_rng(0), CategoricalLikelihood(classes)
     outputs = random.normal(size=(classes - 1, 3))
     roots = spread * random.normal(size=(3, classes - 1, classes - 1)) / 2
     contrasts, covariances = likelihood.contrasts, roots @ roots.mT

@@ -11,8 +11,8 @@ from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
 from fisherscope.selection.fitting import architecture, lbfgs
 from fisherscope.selection.fitting.information import information
 from fisherscope.selection.fitting.learners import learner_for
-from fisherscope.selection.fitting.likelihoods import Categorical
-from fisherscope.selection.fitting.problem import Problem
+from fisherscope.selection.fitting.likelihoods import CategoricalLikelihood
+from fisherscope.selection.fitting.problem import FittingProblem
 from fisherscope.selection.measures.posterior import laplace
 from tests.selection import tables
 
@@ -91,7 +91,9 @@ def test_information_and_output_covariances_match_dense_jacobians(family, hidden
 
 def constant_problem(classes, rows):
     network, edges = architecture.Architecture((0, classes - 1)), np.array([0, rows])
-    return Problem(network, Categorical(classes), np.zeros((rows, 0)), np.zeros(rows, int), edges)
+    return FittingProblem(
+        network, CategoricalLikelihood(classes), np.zeros((rows, 0)), np.zeros(rows, int), edges
+    )
 
 
 def test_the_information_of_a_confident_fit_does_not_cancel():

@@ -50,7 +50,7 @@ def converted(name: str, distribution: Any) -> Converted:
         law = law if law and _is_as_its_base(distribution) else None
         given = [t for t, _ in law.tensors()] if law else []
         # A covariance is derived in float64, so only the mean has the user's type.
-        origin = Origin.of(*(given[:1] if isinstance(law, laws.MultivariateNormal) else given))
+        origin = Origin.of(*(given[:1] if isinstance(law, laws.MultivariateNormalLaw) else given))
     else:
         (law, placement), origin = _from_scipy(name, distribution), Origin()
     if law is None:
@@ -75,15 +75,19 @@ def title(value: Any) -> str:
 
 def exported(law: laws.Law, origin: Origin) -> Any:
     """Return a normal, Student t or Poisson law as a torch or scipy object, and others as None."""
-    if not isinstance(law, laws.Normal | laws.StudentT | laws.Poisson):
+    if not isinstance(law, laws.NormalLaw | laws.StudentTLaw | laws.PoissonLaw):
         return None
     values = [origin.restore(tensor) for tensor, _ in law.expanded(law.shape).tensors()]
     if origin.dtype is not None:
-        kinds = {laws.Normal: td.Normal, laws.StudentT: td.StudentT, laws.Poisson: td.Poisson}
+        kinds = {
+            laws.NormalLaw: td.Normal,
+            laws.StudentTLaw: td.StudentT,
+            laws.PoissonLaw: td.Poisson,
+        }
         return kinds[type(law)](*values, validate_args=False)
     from scipy import stats
 
-    return {laws.Normal: stats.norm, laws.StudentT: stats.t, laws.Poisson: stats.poisson}[
+    return {laws.NormalLaw: stats.norm, laws.StudentTLaw: stats.t, laws.PoissonLaw: stats.poisson}[
         type(law)
     ](*values)
 
@@ -95,12 +99,12 @@ def checked(name: str, law: Any) -> Any:
         return law
     common_shape(**{k: t.shape[: t.ndim - law.event_axes.get(k, 0)] for k, t in vars(law).items()})
     for key, tensor in vars(law).items():
-        signed = key in ("location", "covariance") or isinstance(law, laws.Poisson)
+        signed = key in ("location", "covariance") or isinstance(law, laws.PoissonLaw)
         finite_tensor(f"The {key} of {name}", tensor, positive=not signed)
-    if isinstance(law, laws.Poisson):
+    if isinstance(law, laws.PoissonLaw):
         check_measure(f"The rate of {name}", law.rate)
     if (
-        isinstance(law, laws.MultivariateNormal)
+        isinstance(law, laws.MultivariateNormalLaw)
         and torch.linalg.cholesky_ex(law.covariance)[1].any()
     ):
         raise InputError(
@@ -139,18 +143,18 @@ def _from_torch(d: td.Distribution) -> laws.Law | None:
             return Finite(d._param[..., None], Form.SUCCESS_LOGIT if logits else Form.SUCCESS)
         return Finite(d._param, Form.LOGITS if logits else Form.MEASURE)
     if isinstance(d, td.Normal):
-        return laws.Normal(d.loc, d.scale)
+        return laws.NormalLaw(d.loc, d.scale)
     if isinstance(d, td.StudentT):
-        return laws.StudentT(d.df, d.loc, d.scale)
+        return laws.StudentTLaw(d.df, d.loc, d.scale)
     if isinstance(d, td.MultivariateNormal | td.LowRankMultivariateNormal):
-        return laws.MultivariateNormal(d.loc, _covariance(d))
+        return laws.MultivariateNormalLaw(d.loc, _covariance(d))
     if isinstance(d, td.Poisson):
-        return laws.Poisson(d.rate)
+        return laws.PoissonLaw(d.rate)
     if isinstance(d, td.Gamma):
-        return laws.Gamma(d.concentration, d.rate)
+        return laws.GammaLaw(d.concentration, d.rate)
     if isinstance(d, td.Beta):
-        return laws.Dirichlet(torch.stack([d.concentration1, d.concentration0], -1))
-    return laws.Dirichlet(d.concentration) if isinstance(d, td.Dirichlet) else None
+        return laws.DirichletLaw(torch.stack([d.concentration1, d.concentration0], -1))
+    return laws.DirichletLaw(d.concentration) if isinstance(d, td.Dirichlet) else None
 
 
 def _covariance(d: Any) -> Tensor:
@@ -185,11 +189,11 @@ def _from_scipy(name: str, d: Any) -> tuple[laws.Law | None, dict[str, np.ndarra
 
     kind = type(d).__name__
     if kind in ("Normal", "StandardNormal"):
-        return laws.Normal(tensor(d.mean()), tensor(d.standard_deviation())), {}
+        return laws.NormalLaw(tensor(d.mean()), tensor(d.standard_deviation())), {}
     if kind == "multivariate_normal_frozen":
-        return laws.MultivariateNormal(tensor(d.mean), tensor(d.cov)), {}
+        return laws.MultivariateNormalLaw(tensor(d.mean), tensor(d.cov)), {}
     if kind == "dirichlet_frozen":
-        return laws.Dirichlet(tensor(d.alpha)), {}
+        return laws.DirichletLaw(tensor(d.alpha)), {}
     if kind == "multinomial_frozen" and np.all(d.n == 1):
         return Finite(tensor(d.p)), {}
     if kind == "rv_sample":
@@ -206,16 +210,16 @@ def _from_scipy(name: str, d: Any) -> tuple[laws.Law | None, dict[str, np.ndarra
     moved = {"loc": v["loc"].numpy()} if v["loc"].any() else {}
     match d.dist.name:
         case "norm":
-            return laws.Normal(v["loc"], v["scale"]), {}
+            return laws.NormalLaw(v["loc"], v["scale"]), {}
         case "t":
-            return laws.StudentT(v["df"], v["loc"], v["scale"]), {}
+            return laws.StudentTLaw(v["df"], v["loc"], v["scale"]), {}
         case "bernoulli":
             return Finite(v["p"][..., None], Form.SUCCESS), moved
         case "poisson":
-            return laws.Poisson(v["mu"]), moved
+            return laws.PoissonLaw(v["mu"]), moved
         case "gamma":
-            return laws.Gamma(v["a"], 1 / v["scale"]), moved
+            return laws.GammaLaw(v["a"], 1 / v["scale"]), moved
         case "beta":
             stretched = {"scale": v["scale"].numpy()} if (v["scale"] != 1).any() else {}
-            return laws.Dirichlet(torch.stack([v["a"], v["b"]], -1)), moved | stretched
+            return laws.DirichletLaw(torch.stack([v["a"], v["b"]], -1)), moved | stretched
     return None, {}

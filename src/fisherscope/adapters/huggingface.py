@@ -23,8 +23,8 @@ from fisherscope.adapters.huggingface_padding import (
 from fisherscope.core.errors import InputError, UnsupportedError
 from fisherscope.families import Family
 from fisherscope.families.names import as_family
-from fisherscope.fisher.autograd.inspection import agree, plain_outputs
-from fisherscope.fisher.autograd.measurement import Measurement
+from fisherscope.fisher.sources.autograd.inspection import agree, plain_outputs
+from fisherscope.fisher.sources.autograd.measurement import OutputMap
 from fisherscope.models.batch import Batch
 from fisherscope.models.inputs import Inputs
 from fisherscope.models.readout import Readout
@@ -202,7 +202,7 @@ def _safely_padded(model: Any, head: _Head, family: str, X: Any) -> Any:
     padded = next((b for b in map(head.prepared, inputs) if len(_lengths(b).unique()) > 1), None)
     if padded is not None:
         shortest = padded.take(_lengths(padded).argmin()[None].cpu())
-        measurement = Measurement(head, as_family(family))
+        measurement = OutputMap(head, as_family(family))
         long, short = plain_outputs(
             TorchModel(model), measurement, [shortest, head.prepared(shortest)]
         )

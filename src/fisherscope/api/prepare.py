@@ -5,9 +5,8 @@ from typing import Any
 from fisherscope.adapters.adapted import adapt
 from fisherscope.core.errors import InputError
 from fisherscope.families.names import as_family
-from fisherscope.fisher.automatic import AutomaticEngine
 from fisherscope.fisher.build import build_engine
-from fisherscope.fisher.engine import MAX_RANK
+from fisherscope.fisher.engine import MAX_RANK, Engine
 from fisherscope.models.rows import RowModel
 
 
@@ -20,7 +19,7 @@ def prepare(
     device: Any = None,
     max_rank: int = MAX_RANK,
     seed: int = 0,
-) -> AutomaticEngine:
+) -> Engine:
     """Translate another framework's model if need be, and return its engine."""
     asked = None if family is None else as_family(family)
     adapted = adapt(model, X)

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from fisherscope.dimension.reading import Reading
 from fisherscope.execution.runner import Runner, Scoped
-from fisherscope.fisher import quadrature
 from fisherscope.fisher.engine import Engine
+from fisherscope.fisher.large import quadrature
 
 # What to aim for when only a time is given: more than any run reaches.
 _FINEST = 1e-4

@@ -12,7 +12,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fisherscope.divergences.laws import Dirichlet, Gamma, Law, MultivariateNormal, Normal, Poisson
+from fisherscope.divergences.laws import (
+    DirichletLaw,
+    GammaLaw,
+    Law,
+    MultivariateNormalLaw,
+    NormalLaw,
+    PoissonLaw,
+)
 from fisherscope.divergences.measures import outcome_shares
 from fisherscope.numerics.log_gamma import (
     Segment,
@@ -36,16 +43,16 @@ def closed_form_divergence(p: Law, q: Law, delta: float) -> Tensor:
     return saturate(_GAPS[type(p)](p, q, delta), delta * (1 - delta))
 
 
-def _poisson_gap(p: Poisson, q: Poisson, delta: float) -> Tensor:
+def _poisson_gap(p: PoissonLaw, q: PoissonLaw, delta: float) -> Tensor:
     return outcome_shares(p.rate, q.rate, delta)
 
 
-def _gamma_gap(p: Gamma, q: Gamma, delta: float) -> Tensor:
+def _gamma_gap(p: GammaLaw, q: GammaLaw, delta: float) -> Tensor:
     shapes = Segment.between(p.concentration, q.concentration)
     return gamma_gap(shapes, Segment.between(p.rate, q.rate), delta)
 
 
-def _dirichlet_gap(p: Dirichlet, q: Dirichlet, delta: float) -> Tensor:
+def _dirichlet_gap(p: DirichletLaw, q: DirichletLaw, delta: float) -> Tensor:
     parts = Segment.between(p.concentration, q.concentration)
     inside = (parts.blend(delta) > 0).all(-1, keepdim=True)
     parts = restricted(parts, inside)
@@ -84,7 +91,7 @@ def _log_blend(logs: Tensor, delta: float) -> Tensor:
     return torch.where(huge, large, moderate)
 
 
-def _normal_gap(p: Normal, q: Normal, delta: float) -> Tensor:
+def _normal_gap(p: NormalLaw, q: NormalLaw, delta: float) -> Tensor:
     logs = 2 * log_ratio(q.scale, p.scale)
     spread = _variance_gap(logs, delta)
     inside = spread.isfinite()
@@ -93,7 +100,9 @@ def _normal_gap(p: Normal, q: Normal, delta: float) -> Tensor:
     return ((distance**2 + spread) / 2).where(inside, math.inf)
 
 
-def _multivariate_normal_gap(p: MultivariateNormal, q: MultivariateNormal, delta: float) -> Tensor:
+def _multivariate_normal_gap(
+    p: MultivariateNormalLaw, q: MultivariateNormalLaw, delta: float
+) -> Tensor:
     first, second = torch.broadcast_tensors(p.covariance, q.covariance)
     change = second - first
     inside = torch.linalg.cholesky_ex((first + delta * change).detach()).info == 0
@@ -123,9 +132,9 @@ def _log_det_ratio(root: Tensor, base: Tensor) -> Tensor:
 
 
 _GAPS: dict[type, Callable[[Any, Any, float], Tensor]] = {
-    Normal: _normal_gap,
-    MultivariateNormal: _multivariate_normal_gap,
-    Poisson: _poisson_gap,
-    Gamma: _gamma_gap,
-    Dirichlet: _dirichlet_gap,
+    NormalLaw: _normal_gap,
+    MultivariateNormalLaw: _multivariate_normal_gap,
+    PoissonLaw: _poisson_gap,
+    GammaLaw: _gamma_gap,
+    DirichletLaw: _dirichlet_gap,
 }

@@ -12,7 +12,7 @@ from fisherscope.divergences.laws import ScalarLaw
 from fisherscope.execution.memory import require_memory
 from fisherscope.execution.progress import track
 from fisherscope.numerics.quadrature import (
-    Rule,
+    PanelRule,
     count_ranges,
     count_rule,
     line_rule,
@@ -38,7 +38,7 @@ class Grid:
 
     laws: Sequence[ScalarLaw]
     origin: Tensor
-    rule: Rule
+    rule: PanelRule
 
     def pieces(self) -> Iterator[tuple[Tensor, Tensor, Tensor, list[ScalarLaw]]]:
         """Yield owners, points, log weights, and the laws of those owners."""

@@ -111,7 +111,7 @@ class ScalarLaw(Law, ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class Normal(ScalarLaw):
+class NormalLaw(ScalarLaw):
     location: Tensor
     scale: Tensor
     name = "normal"
@@ -128,7 +128,7 @@ class Normal(ScalarLaw):
 
 
 @dataclass(frozen=True, eq=False)
-class StudentT(ScalarLaw):
+class StudentTLaw(ScalarLaw):
     dof: Tensor
     location: Tensor
     scale: Tensor
@@ -150,7 +150,7 @@ class StudentT(ScalarLaw):
 
 
 @dataclass(frozen=True, eq=False)
-class Poisson(ScalarLaw):
+class PoissonLaw(ScalarLaw):
     rate: Tensor
     name = "Poisson"
     discrete = True
@@ -169,7 +169,7 @@ class Poisson(ScalarLaw):
 
 
 @dataclass(frozen=True, eq=False)
-class MultivariateNormal(Law):
+class MultivariateNormalLaw(Law):
     location: Tensor
     covariance: Tensor
     name = "multivariate normal"
@@ -181,7 +181,7 @@ class MultivariateNormal(Law):
 
 
 @dataclass(frozen=True, eq=False)
-class Gamma(Law):
+class GammaLaw(Law):
     concentration: Tensor
     rate: Tensor
     name = "gamma"
@@ -192,7 +192,7 @@ class Gamma(Law):
 
 
 @dataclass(frozen=True, eq=False)
-class Dirichlet(Law):
+class DirichletLaw(Law):
     concentration: Tensor
     name = "Dirichlet"
     event_axes: ClassVar = {"concentration": 1}

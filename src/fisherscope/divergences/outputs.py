@@ -4,7 +4,7 @@ from torch import Tensor
 
 from fisherscope.core.errors import InputError
 from fisherscope.divergences.finite import Finite, Form
-from fisherscope.divergences.laws import Law, Normal, Poisson
+from fisherscope.divergences.laws import Law, NormalLaw, PoissonLaw
 
 FINITE_FORMS = {
     "probabilities": Form.MEASURE,
@@ -25,13 +25,13 @@ def output_law(outputs: Tensor, family: str, sd: Tensor | None = None) -> Law:
         return Finite(values, FINITE_FORMS[family])
     if family == "gaussian":
         assert sd is not None
-        return Normal(outputs, sd)
+        return NormalLaw(outputs, sd)
     if family != "gaussian_logvar":
-        return Poisson(outputs.exp() if family == "poisson" else outputs)
+        return PoissonLaw(outputs.exp() if family == "poisson" else outputs)
     if outputs.shape[-1] % 2:
         raise InputError(
             f'The family "gaussian_logvar" needs a log variance for each mean, and the last axis '
             f"has {outputs.shape[-1]} entries. Put the means first, then the log variances."
         )
     means, log_variances = (half.squeeze(-1) for half in outputs.chunk(2, dim=-1))
-    return Normal(means, (log_variances / 2).exp())
+    return NormalLaw(means, (log_variances / 2).exp())

@@ -9,6 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
+# Checkpoints on disk hold hashes of class names, so a renamed class keeps its first name here.
+_FIRST_NAMES = {"OutputMap": "Measurement"}
+
 
 def digest(*values: Any) -> str:
     """Hash tensors, numbers and text, however deep they lie in containers and plain objects.
@@ -35,7 +38,8 @@ def digest(*values: Any) -> str:
                 visit(item)
         elif id(value) not in seen:
             seen[id(value)] = value
-            visit(getattr(value, "__qualname__", type(value).__qualname__))
+            name = getattr(value, "__qualname__", type(value).__qualname__)
+            visit(_FIRST_NAMES.get(name, name))
             if dataclasses.is_dataclass(value) and not isinstance(value, type):
                 visit([getattr(value, field.name) for field in dataclasses.fields(value)])
             elif type(value).__module__.startswith("fisherscope") or not callable(value):

@@ -7,11 +7,10 @@ from torch import nn
 from fisherscope.core.arguments import whole_number
 from fisherscope.core.errors import InputError, UnsupportedError
 from fisherscope.families.names import as_family
-from fisherscope.fisher.autograd.module_source import ModuleSource
-from fisherscope.fisher.automatic import AutomaticEngine
-from fisherscope.fisher.engine import MAX_RANK
-from fisherscope.fisher.row_engine import RowSource
-from fisherscope.fisher.source import Source
+from fisherscope.fisher.engine import MAX_RANK, Engine
+from fisherscope.fisher.sources.base import Source
+from fisherscope.fisher.sources.module import ModuleSource
+from fisherscope.fisher.sources.rows import RowSource
 from fisherscope.models.inputs import Inputs
 from fisherscope.models.readout import Readout
 from fisherscope.models.rows import RowModel
@@ -28,7 +27,7 @@ def build_engine(
     max_rank: int = MAX_RANK,
     seed: int = 0,
     readout: Readout | None = None,
-) -> AutomaticEngine:
+) -> Engine:
     """Check the arguments, try the model on a few inputs, and return its engine."""
     max_rank, seed = whole_number("max_rank", max_rank), whole_number("seed", seed, least=0)
     source: Source
@@ -52,4 +51,4 @@ def build_engine(
             "torch.nn.Module, fs.FunctionModel(f, theta) for a function, a fitted scikit-learn or "
             "statsmodels model, a Qiskit QNN or a PennyLane QNode."
         )
-    return AutomaticEngine(source, max_rank=max_rank, seed=seed)
+    return Engine(source, max_rank=max_rank, seed=seed)

@@ -6,10 +6,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from fisherscope.fisher.exact import all_warnings, matrix_sums, noise_trace
-from fisherscope.fisher.many_draws import matrices_alone
+from fisherscope.fisher.exact.many_draws import matrices_alone
+from fisherscope.fisher.exact.spectrum import all_warnings, matrix_sums, noise_trace
 from fisherscope.fisher.passes import Passes
-from fisherscope.fisher.source import DrawBatches, Source
+from fisherscope.fisher.sources.base import DrawBatches, Source
 
 
 def first_that_agrees(

@@ -1,59 +1,62 @@
-"""What every engine offers: F(θ) = mean over the observations of the outputs' Fisher matrix."""
-
-from abc import ABC, abstractmethod
+"""F(θ), the mean over observations of the outputs' Fisher matrix, by the route that fits."""
 
 import torch
 from torch import Tensor
 
+from fisherscope.core.errors import FisherscopeError, InputError
 from fisherscope.core.spectra import Spectra
+from fisherscope.core.spectra_arrays import joined
+from fisherscope.execution import progress
 from fisherscope.execution.runner import Runner
+from fisherscope.fisher.exact.many_draws import batched_spectra, matrices_alone
+from fisherscope.fisher.exact.spectrum import exact_spectrum, matrix_sums
+from fisherscope.fisher.large.bracket import bounded_spectrum
+from fisherscope.fisher.passes import Passes
+from fisherscope.fisher.sources.base import DrawBatches, Source
+from fisherscope.numerics.symmetric import mirrored
 
 # The largest matrix side to decompose. It is fixed, so that free memory never changes a result.
 MAX_RANK = 10_000
-# The most entries of a dense d × max_rank factor that bounds may hold.
-DENSE_ENTRIES = 2**25
 
 
-class Engine(ABC):
-    """A model bound to its inputs and family. It takes θ explicitly and can be pickled.
+class Engine:
+    """Exact up to `max_rank` and bounded beyond it, with draws batched for small models.
 
-    Every `thetas` is float64 with shape (draws, d), or None for the current parameters as one
-    draw. Engines chunk their work to fit memory, but a result's size is the caller's concern.
-
-    Attributes:
-        d: The number of selected parameters.
-        inputs: The number of inputs.
-        observations: What F is a mean over, and the default n: inputs, or predicted tokens.
-        rows: The number of Jacobian rows, which caps the rank.
-        max_rank: The largest matrix side to decompose.
-        family_name: What the outputs mean.
-        sampled: Whether labels are sampled, which makes F an estimate.
-        differentiable: Whether `matrices` passes gradients back to `thetas`.
+    It takes θ explicitly and can be pickled. Every `thetas` is float64 with shape (draws, d), or
+    None for the current parameters as one draw. Work is chunked to fit memory, but a result's size
+    is the caller's concern.
     """
 
-    d: int
-    inputs: int
-    observations: int
-    rows: int
-    max_rank: int
-    family_name: str
-    sampled: bool = False
-    differentiable: bool = False
-    device: torch.device
+    def __init__(self, source: Source, *, max_rank: int, seed: int) -> None:
+        self.source, self.max_rank, self.seed = source, max_rank, seed
+        self.d, self.rows, self.device = source.d, source.rows, source.device
+        self.inputs, self.observations = source.inputs, source.observations
+        self.family_name, self.sampled = source.family_name, source.sampled
 
     @property
     def side(self) -> int:
         """The side of the smaller of the Fisher and Gram matrices."""
         return min(self.d, self.rows)
 
-    def choose_route(self, thetas: Tensor) -> None:  # noqa: B027
+    @property
+    def differentiable(self) -> bool:
+        """Whether `matrices` passes gradients back to `thetas`."""
+        try:
+            draws = self._batched(self.current()[None])
+        except FisherscopeError:
+            return False
+        return draws is not None and draws.differentiable
+
+    def choose_route(self, thetas: Tensor) -> None:
         """Decide now how to treat many draws, at the first of `thetas` where F is not zero."""
+        any(self._batched(theta[None]) for theta in thetas)
 
-    @abstractmethod
     def current(self) -> Tensor:
-        """Return the model's parameters as float64, shape (d,), or raise if it holds none."""
+        return self.source.current()
 
-    @abstractmethod
+    def fingerprint(self) -> str:
+        return self.source.fingerprint()
+
     def spectra(
         self, thetas: Tensor | None = None, *, layers: bool = False, runner: Runner | None = None
     ) -> Spectra:
@@ -62,15 +65,44 @@ class Engine(ABC):
         `layers` adds each module's own spectrum, from the same pass. `runner` carries out the
         sums over inputs or parameters that one large θ needs.
         """
+        draws = None if thetas is None else self._batched(thetas)
+        if thetas is not None and draws and not layers:
+            return batched_spectra(self.source, draws, thetas)
+        found = []
+        each = self._each(thetas, runner)
+        for passes in progress.track(each, "Draws", len(each)) if len(each) > 1 else each:
+            if self.side <= self.max_rank:
+                found.append(exact_spectrum(passes, layers=layers))
+            else:
+                found.append(bounded_spectrum(passes, self.max_rank, layers=layers))
+        return joined(found)
 
-    @abstractmethod
     def matrices(self, thetas: Tensor | None = None) -> Tensor:
         """Return matrices with the non-zero eigenvalues of F, shape (draws, side, side)."""
+        return self._matrices(thetas, fisher_side=self.d <= self.rows)
 
-    @abstractmethod
     def fisher_matrices(self, thetas: Tensor | None = None) -> Tensor:
         """Return F itself, shape (draws, d, d), in the order of the flattened parameters."""
+        return self._matrices(thetas, fisher_side=True)
 
-    @abstractmethod
-    def fingerprint(self) -> str:
-        """Return a hash of the model, parameters, inputs and family that is stable across runs."""
+    def _matrices(self, thetas: Tensor | None, *, fisher_side: bool) -> Tensor:
+        if thetas is not None and (draws := self._batched(thetas)):
+            found = matrices_alone(self.source, draws, thetas, fisher_side=fisher_side)
+        else:
+            sums = (matrix_sums(passes, fisher_side=fisher_side) for passes in self._each(thetas))
+            found = [mirrored(one["matrix"])[None] for one in sums]
+        return found[0] if len(found) == 1 else torch.cat(found)
+
+    def _batched(self, thetas: Tensor) -> DrawBatches | None:
+        if thetas.ndim != 2 or thetas.shape[1] != self.d or not len(thetas):
+            raise InputError(
+                f"The draws have shape {tuple(thetas.shape)}, and the model has {self.d} "
+                f"parameters. Pass shape (draws, {self.d})."
+            )
+        return self.source.across_draws(thetas) if self.side <= self.max_rank else None
+
+    def _each(self, thetas: Tensor | None, runner: Runner | None = None) -> list[Passes]:
+        runner = runner or Runner()
+        if thetas is None:
+            return [Passes(self, None, runner)]
+        return [Passes(self, theta, runner, f"draw {i}: ") for i, theta in enumerate(thetas)]

@@ -7,33 +7,33 @@ from torch import Tensor
 
 from fisherscope.core.errors import UnsupportedError
 from fisherscope.families import Family, Gaussian
-from fisherscope.fisher.autograd.inspection import plain_outputs
-from fisherscope.fisher.autograd.linearize import Linearization
-from fisherscope.fisher.autograd.measurement import Measurement
-from fisherscope.fisher.autograd.module_source import ModuleSource
-from fisherscope.fisher.automatic import AutomaticEngine
 from fisherscope.fisher.blocks import TILE_ENTRIES
-from fisherscope.fisher.source import Piece
+from fisherscope.fisher.engine import Engine
+from fisherscope.fisher.sources.autograd.inspection import plain_outputs
+from fisherscope.fisher.sources.autograd.linearize import Linearization
+from fisherscope.fisher.sources.autograd.measurement import OutputMap
+from fisherscope.fisher.sources.base import Piece
+from fisherscope.fisher.sources.module import ModuleSource
 
 
-def _module_source(engine: AutomaticEngine) -> ModuleSource:
+def _module_source(engine: Engine) -> ModuleSource:
     if not isinstance(engine.source, ModuleSource):
         raise UnsupportedError("A circuit cannot be linearised in its outputs. Pass a torch model.")
     return engine.source
 
 
-def family_of(engine: AutomaticEngine) -> Family:
+def family_of(engine: Engine) -> Family:
     return _module_source(engine).measurement.family
 
 
-def output_jacobians(engine: AutomaticEngine) -> Iterator[tuple[Tensor, Tensor]]:
+def output_jacobians(engine: Engine) -> Iterator[tuple[Tensor, Tensor]]:
     """Yield, batch by batch, float64 outputs (inputs, k) and their derivatives (inputs, k, d).
 
     Any further axes of the outputs are flattened into k.
     """
     source = _module_source(engine)
     model, measurement = source.model, source.measurement
-    identity = Measurement(measurement.readout, measurement.family, whitening=Gaussian())
+    identity = OutputMap(measurement.readout, measurement.family, whitening=Gaussian())
     routes = ["layer-wise"] * len(source.parameters)
     for whole in source.batches():
         width = plain_outputs(model, measurement, [whole.take(slice(1))])[0].numel()

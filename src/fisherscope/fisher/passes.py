@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fisherscope.execution import progress
 from fisherscope.execution.runner import Runner, Sums, add_into
-from fisherscope.fisher.source import Jacobian, Piece, Source
+from fisherscope.fisher.sources.base import Jacobian, Piece, Source
 
 # A part is what a checkpoint can lose and a worker is sent. It ends at the first of these.
 _PART_INPUTS, _PART_PIECES = 4096, 16

@@ -14,7 +14,7 @@ from torch import Tensor
 from fisherscope.core.errors import InputError
 from fisherscope.divergences import integrals
 from fisherscope.divergences.finite import Finite, Form, log_softmax
-from fisherscope.divergences.laws import Law, Normal, Poisson, StudentT
+from fisherscope.divergences.laws import Law, NormalLaw, PoissonLaw, StudentTLaw
 from fisherscope.generalization.conjugate_laws import Dome, PoweredCounts
 from fisherscope.generalization.posterior import Measure, Posterior
 from fisherscope.numerics.log_gamma import Segment, gap_increase, log_gamma_gap
@@ -62,7 +62,7 @@ class UncertainMean(Posterior):
 
     def _average(self, delta: float) -> Measure:
         _require(delta, -1 / self._ratio, "the mean is too uncertain")
-        law = Normal(self._location, self._sd * (1 + delta * self._ratio).sqrt())
+        law = NormalLaw(self._location, self._sd * (1 + delta * self._ratio).sqrt())
         return Measure(law, -(1 - delta) * scaled_log1p(self._ratio, delta) / 2)
 
     def _spread(self, average: Measure, delta: float) -> Tensor:
@@ -78,9 +78,9 @@ def normal_gamma_average(
     """Return a Student t for δ > 0, a normal at 0, and a law of bounded support below."""
     _require(delta, -torch.minimum(count, 2 * shape), "the mean or the variance is too uncertain")
     scale = (rate * (1 + delta / count) / shape).sqrt()
-    law: Law = Normal(mean, scale)
+    law: Law = NormalLaw(mean, scale)
     if delta > 1e-200:
-        law = StudentT(2 * shape / delta, mean, scale)
+        law = StudentTLaw(2 * shape / delta, mean, scale)
     elif delta < -1e-200:
         law = Dome(-shape / delta - 0.5, mean, scale * (-2 * shape / delta).sqrt())
     return Measure(law, -(1 - delta) * _normal_gamma_gap(count, shape, delta))
@@ -120,7 +120,7 @@ def gamma_poisson_average(shape: Tensor, rate: Tensor, delta: float) -> Measure:
     _require(delta, -rate, "the rate is too uncertain")
     if delta == 0:
         gap = log_gamma_gap(Segment.onward(shape, 1.0), 0.0)
-        return Measure(Poisson(shape / rate * (-gap).exp()), shape / rate * (-gap).expm1())
+        return Measure(PoissonLaw(shape / rate * (-gap).exp()), shape / rate * (-gap).expm1())
     law = PoweredCounts(shape, rate, torch.zeros_like(shape), delta)
     log_mass = law.log_mass if delta == 1 else integrals.log_mass(law)
     return Measure(dataclasses.replace(law, log_mass=log_mass), log_mass)

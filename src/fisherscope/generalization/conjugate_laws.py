@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fisherscope.divergences.laws import Poisson, ScalarLaw
+from fisherscope.divergences.laws import PoissonLaw, ScalarLaw
 from fisherscope.divergences.measures import outcome_shares
 from fisherscope.numerics.log_gamma import Segment, gamma_gap, log_gamma_gap, remainder
 
@@ -34,7 +34,7 @@ class PoweredCounts(ScalarLaw):
         a, b = self.concentration, self.rate
         mean = (a + y) / (b + 1)
         prior = outcome_shares(a, b * mean, 1.0) + remainder(a)
-        return Poisson(mean).log_prob(y) - prior + remainder(a + y)
+        return PoissonLaw(mean).log_prob(y) - prior + remainder(a + y)
 
     def gap(self, y: Tensor) -> Tensor:
         """Return G such that the δ-average is the marginal times exp(-(1-δ)G)."""

@@ -10,7 +10,7 @@ from fisherscope.core.seeds import generator
 
 
 @dataclass(frozen=True, eq=False)
-class Rule:
+class NormalRule:
     """One deterministic rule, or several independent random ones whose spread is their error.
 
     Attributes:
@@ -22,21 +22,21 @@ class Rule:
     weights: np.ndarray
 
 
-def hermite(order: int, dimensions: int = 1) -> Rule:
+def hermite(order: int, dimensions: int = 1) -> NormalRule:
     """Return the Gauss-Hermite product rule, exact to degree 2·order - 1."""
     nodes, weights = special.roots_hermitenorm(order)
     grid = _grid(np.arange(order), dimensions)
     products = weights[grid].prod(axis=1)
-    return Rule(nodes[grid][None], products / products.sum())
+    return NormalRule(nodes[grid][None], products / products.sum())
 
 
-def lattice(step: float, radius: float, dimensions: int) -> Rule:
+def lattice(step: float, radius: float, dimensions: int) -> NormalRule:
     """Return the trapezoid rule on a ball, which resolves features too sharp for Gauss's rule."""
     reach = math.ceil(radius / step)
     nodes = step * _grid(np.arange(-reach, reach + 1), dimensions)
     squares = np.square(nodes).sum(axis=1)
     inside = squares <= radius**2
-    return Rule(nodes[inside][None], special.softmax(-squares[inside] / 2))
+    return NormalRule(nodes[inside][None], special.softmax(-squares[inside] / 2))
 
 
 def rotated_axes(
@@ -47,7 +47,7 @@ def rotated_axes(
     *,
     gentle: bool,
     by_axis: bool = False,
-) -> Rule:
+) -> NormalRule:
     """Return independent rules on the axes of random rotations.
 
     Each rotation takes its radius from its own stratum of the radius's distribution, or with
@@ -68,7 +68,7 @@ def rotated_axes(
     axes = axes * np.sqrt(2 * half_squares)[..., None]
     ends = np.concatenate([axes, -axes], axis=2)
     weights = np.repeat(shares, 2 * dimensions)
-    return Rule(ends.reshape(replicates, -1, dimensions), weights / weights.sum())
+    return NormalRule(ends.reshape(replicates, -1, dimensions), weights / weights.sum())
 
 
 def _grid(points: np.ndarray, dimensions: int) -> np.ndarray:

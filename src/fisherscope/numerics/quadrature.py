@@ -28,7 +28,7 @@ _COUNTS_A_PANEL = 16
 
 
 @dataclass(frozen=True)
-class Rule:
+class PanelRule:
     """Integral i is the sum of f(points)·exp(log_weights) over the panels whose owner is i.
 
     Attributes:
@@ -62,7 +62,7 @@ def log_totals(logs: Tensor, owners: Tensor, count: int) -> Tensor:
 
 
 @torch.no_grad()
-def line_rule(log_f: LogIntegrand, landmarks: Tensor, *, floor: float = 0.0) -> Rule:
+def line_rule(log_f: LogIntegrand, landmarks: Tensor, *, floor: float = 0.0) -> PanelRule:
     """Return Gauss-Legendre panels that integrate each f over the real line.
 
     Args:
@@ -89,7 +89,7 @@ def line_rule(log_f: LogIntegrand, landmarks: Tensor, *, floor: float = 0.0) -> 
     owners, low, high = _refined(log_f, owners, low, high, infinite, floor)
     nodes, weights = (low.new_tensor(part) for part in _FINE)
     half = (high - low)[:, None] / 2
-    return Rule(owners, low[:, None] + half * (nodes + 1), (half * weights).log(), infinite)
+    return PanelRule(owners, low[:, None] + half * (nodes + 1), (half * weights).log(), infinite)
 
 
 @torch.no_grad()
@@ -111,12 +111,12 @@ def count_ranges(log_f: LogIntegrand, landmarks: Tensor) -> tuple[Tensor, Tensor
     return low, high, infinite
 
 
-def count_rule(low: Tensor, high: Tensor, infinite: Tensor) -> Rule:
+def count_rule(low: Tensor, high: Tensor, infinite: Tensor) -> PanelRule:
     """Return a rule that visits every count of `count_ranges`."""
     owners, index = _ranges(((high - low + 1) / _COUNTS_A_PANEL).ceil().long())
     offsets = torch.arange(_COUNTS_A_PANEL, device=low.device)
     points = (low[owners] + _COUNTS_A_PANEL * index)[:, None] + offsets
-    return Rule(owners, points, points.new_zeros(()).expand(points.shape), infinite)
+    return PanelRule(owners, points, points.new_zeros(()).expand(points.shape), infinite)
 
 
 def _ranges(lengths: Tensor) -> tuple[Tensor, Tensor]:

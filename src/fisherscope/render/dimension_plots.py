@@ -15,7 +15,7 @@ _MOST_THRESHOLDS = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Curve:
+class DimensionCurve:
     """One model, ready to draw.
 
     Attributes:
@@ -39,7 +39,7 @@ class Curve:
     weights: np.ndarray
 
 
-def dimension_and_spectrum(curve: Curve) -> Figure:
+def dimension_and_spectrum(curve: DimensionCurve) -> Figure:
     figure, (left, right) = panels(2)
     _draw_dimension(left, curve, colour(0), "effective dimension")
     left.plot(curve.line[0], curve.resolved, color=colour(1), lw=1.2, label="resolved count")
@@ -56,7 +56,7 @@ def dimension_and_spectrum(curve: Curve) -> Figure:
     return figure
 
 
-def comparison(curves: Sequence[Curve]) -> Figure:
+def comparison(curves: Sequence[DimensionCurve]) -> Figure:
     figure, (left, right) = panels(2)
     for index, curve in enumerate(curves):
         rank = "" if curve.rank is None else f", rank {curve.rank:,}"
@@ -96,7 +96,7 @@ def layer_bars(labels: Sequence[str], columns: np.ndarray, title: str) -> Figure
     return figure
 
 
-def _draw_dimension(axes: Axes, curve: Curve, ink: str, label: str) -> None:
+def _draw_dimension(axes: Axes, curve: DimensionCurve, ink: str, label: str) -> None:
     """Where no upper end is known, the line is dotted and has no band."""
     sizes, values, lower, upper = curve.line
     known = np.isfinite(upper)

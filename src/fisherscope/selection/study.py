@@ -16,7 +16,7 @@ from fisherscope.selection.comparison.decision import (
 )
 from fisherscope.selection.comparison.trial import Trial, run_trial
 from fisherscope.selection.data.targets import Target
-from fisherscope.selection.fitting.likelihoods import Categorical
+from fisherscope.selection.fitting.likelihoods import CategoricalLikelihood
 from fisherscope.selection.fitting.threads import one_thread
 from fisherscope.selection.measures.explanation import (
     Explanation,
@@ -104,7 +104,7 @@ def _model(
 ) -> ModelFindings:
     likelihood, kind, capacity = target.likelihood, trial.candidate.kind, explanation.capacity
     accuracy = rmse = None
-    if isinstance(likelihood, Categorical):
+    if isinstance(likelihood, CategoricalLikelihood):
         accuracy = float(np.mean((likelihood.contrasts @ trial.outputs).argmax(axis=0) == trial.y))
     else:
         means = np.exp(trial.outputs[0]) if likelihood.name == "poisson" else trial.outputs[0]

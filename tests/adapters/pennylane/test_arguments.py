@@ -7,7 +7,7 @@ from pennylane import numpy as pnp
 import fisherscope as fs
 from fisherscope.adapters.pennylane import adapt
 from fisherscope.api.prepare import prepare
-from tests.models.circuits.oracle import assert_close, fisher, oracle
+from tests.circuits.oracle import assert_close, fisher, oracle
 
 X = np.array([[0.3, -0.6]])
 THETA = np.array([0.4, 0.9, -0.7, 1.3])

@@ -9,8 +9,8 @@ from pennylane import numpy as pnp
 import fisherscope as fs
 from fisherscope.adapters.pennylane import adapt
 from fisherscope.adapters.pennylane.interface import InterfaceModel
-from fisherscope.models.circuits.model import CircuitModel
-from tests.models.circuits.oracle import assert_close, fisher, matrices, oracle
+from fisherscope.circuits.model import CircuitModel
+from tests.circuits.oracle import assert_close, fisher, matrices, oracle
 
 X = np.array([[0.3, -0.6, 0.8], [-0.5, 0.2, 0.7]])
 THETA = np.array([0.4, 0.9, -0.7, 1.3, 0.2, 0.6])

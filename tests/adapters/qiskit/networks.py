@@ -5,7 +5,7 @@ from qiskit.circuit.library import real_amplitudes, zz_feature_map
 from qiskit.quantum_info import Statevector
 from qiskit_machine_learning.neural_networks import EstimatorQNN, SamplerQNN
 
-from tests.models.circuits.oracle import oracle
+from tests.circuits.oracle import oracle
 
 
 def parity(reading):

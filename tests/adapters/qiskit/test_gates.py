@@ -10,7 +10,7 @@ import fisherscope as fs
 from fisherscope.adapters.qiskit import adapt
 from fisherscope.adapters.qiskit.gates import TROTTER
 from tests.adapters.qiskit.networks import from_states, network, point
-from tests.models.circuits.oracle import assert_close, fisher
+from tests.circuits.oracle import assert_close, fisher
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::DeprecationWarning", "ignore::scipy.sparse.SparseEfficiencyWarning"

@@ -17,7 +17,7 @@ from tests.adapters.qiskit.networks import (
     parity,
     point,
 )
-from tests.models.circuits.oracle import assert_close, fisher, matrices
+from tests.circuits.oracle import assert_close, fisher, matrices
 
 THETA = Parameter("θ")
 

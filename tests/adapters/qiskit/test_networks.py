@@ -20,7 +20,7 @@ from torch.utils.data import DataLoader, TensorDataset
 import fisherscope as fs
 from fisherscope.adapters.qiskit import adapt
 from tests.adapters.qiskit.networks import from_states, layered, network, parity, point
-from tests.models.circuits.oracle import assert_close, fisher
+from tests.circuits.oracle import assert_close, fisher
 
 X = np.array([[0.25, 0.5], [1.0, -2.0], [0.75, 3.0]])
 DRAWS = np.random.default_rng(0).uniform(size=(3, 4))

@@ -10,8 +10,8 @@ from fisherscope.dimension.integral.moves import (
     HAMILTONIAN,
     REDRAW,
     TURN,
-    Block,
     Move,
+    ParticleBlock,
     Rung,
     move_block,
 )
@@ -31,7 +31,7 @@ def test_moves_carry_uniform_particles_to_the_target(kind, careful):
     rung = Rung(target, np.array([0.2, 1.0]), np.array([1.3, 0.9]), moves, careful)
     normals = np.random.default_rng(0).standard_normal((500, 2))
     logs = target.of_spectra(engine.spectra(region.place(torch.from_numpy(normals))))
-    moved = move_block(engine, Block(region, rung, normals, logs, (0,)))["normals"].numpy()
+    moved = move_block(engine, ParticleBlock(region, rung, normals, logs, (0,)))["normals"].numpy()
     thetas = 2 * special.ndtr(moved.ravel()) - 1
     assert stats.kstest(np.expm1(2 * thetas + 2) / np.expm1(4), "uniform").pvalue > 0.005
 

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from fisherscope.adapters.pennylane.shapes import probed_shapes
+from fisherscope.circuits.inputs import input_rows, real_tensor
 from fisherscope.core.errors import InputError
-from fisherscope.models.circuits.inputs import input_rows, real_tensor
 
 Shapes = dict[str, tuple[int, ...]]
 _INPUT_NAME = re.compile(r"(x|inputs?|data|features?|samples?)(_\w+|\d*)", re.IGNORECASE)

@@ -8,14 +8,14 @@ import numpy as np
 import pennylane as qml
 
 from fisherscope.adapters.pennylane.terms import UntraceableError, expression, is_traced
-from fisherscope.core.errors import UnsupportedError
-from fisherscope.models.circuits.circuit import Fixed, Measurement, Rotation, rotation
-from fisherscope.models.circuits.observables import (
+from fisherscope.circuits.circuit import Fixed, Measurement, Rotation, rotation
+from fisherscope.circuits.observables import (
     MAX_DENSE_QUBITS,
     measure_matrix,
     measure_paulis,
     require_dense,
 )
+from fisherscope.core.errors import UnsupportedError
 
 _MATRIX_QUBITS = 4
 # The commonest gates whose class alone settles their matrix, or their generator.

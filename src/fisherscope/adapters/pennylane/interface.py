@@ -12,11 +12,11 @@ from torch import Tensor
 
 from fisherscope.adapters.pennylane.arguments import Call
 from fisherscope.adapters.pennylane.gates import measurement
+from fisherscope.circuits.circuit import AMPLITUDE_BYTES, require_outcomes
+from fisherscope.circuits.readout import VANISHING, independent_rows
+from fisherscope.circuits.verification import trial_weights
 from fisherscope.core.errors import FisherscopeError, InputError, UnsupportedError
 from fisherscope.execution.memory import require_memory
-from fisherscope.models.circuits.circuit import AMPLITUDE_BYTES, require_outcomes
-from fisherscope.models.circuits.readout import VANISHING, independent_rows
-from fisherscope.models.circuits.verification import trial_weights
 from fisherscope.models.rows import RowModel
 
 # A density matrix holds probabilities, not their roots, to absolute precision.

@@ -15,11 +15,11 @@ from fisherscope.adapters.pennylane.arguments import Call, read_call
 from fisherscope.adapters.pennylane.gates import gates, measurement
 from fisherscope.adapters.pennylane.interface import InterfaceModel
 from fisherscope.adapters.pennylane.terms import UntraceableError, is_traced, terms
+from fisherscope.circuits.circuit import Circuit, Rotation, require_states
+from fisherscope.circuits.expressions import variables
+from fisherscope.circuits.model import CircuitModel
+from fisherscope.circuits.verification import same_state, trial_input, trial_weights
 from fisherscope.core.errors import FisherscopeError, InputError, UnsupportedError
-from fisherscope.models.circuits.circuit import Circuit, Rotation, require_states
-from fisherscope.models.circuits.expressions import variables
-from fisherscope.models.circuits.model import CircuitModel
-from fisherscope.models.circuits.verification import same_state, trial_input, trial_weights
 from fisherscope.models.rows import RowModel
 
 _IDEAL_DEVICES = ("default.", "lightning.", "reference.", "null.")

@@ -8,7 +8,7 @@ from typing import Any
 import autoray
 import numpy as np
 
-from fisherscope.adapters.pennylane.terms import Term, Terms, UntraceableError
+from fisherscope.adapters.pennylane.terms import Symbol, Terms, UntraceableError
 
 # How many values a gate can take at once, as in qml.Rot(*w[i]), and one more.
 _UNPACKED_LENGTHS = range(1, 5)
@@ -55,7 +55,7 @@ class _Usage:
         self.extents[axis] = max(self.extents[axis], extent)
 
 
-class _Probe(Term):
+class _Probe(Symbol):
     """Stands for an array of any size. What depends on the size, such as `len`, fails."""
 
     def __init__(self, usage: _Usage, depth: int = 0) -> None:
@@ -97,5 +97,5 @@ autoray.register_backend(_Probe, "numpy")
 
 def _filled(shape: list[int]) -> Terms:
     array = np.empty(shape, object)
-    array.fill(Term(("weight", 0)))
+    array.fill(Symbol(("weight", 0)))
     return array.view(Terms)

@@ -8,7 +8,7 @@ import autoray
 import numpy as np
 from torch import Tensor
 
-from fisherscope.models.circuits.expressions import OPERATIONS, Expression, combine
+from fisherscope.circuits.expressions import OPERATIONS, Expression, combine
 
 _TORCH_NAMES = {
     **{"asin": "arcsin", "acos": "arccos", "atan": "arctan", "cat": "concatenate"},
@@ -46,22 +46,22 @@ class Terms(np.ndarray):
     __torch_function__ = classmethod(_through_numpy)  # type: ignore[var-annotated]
 
 
-def _binary(operation: str, *, reflected: bool = False) -> Callable[["Term", Any], Any]:
-    def method(self: "Term", other: Any) -> Any:
+def _binary(operation: str, *, reflected: bool = False) -> Callable[["Symbol", Any], Any]:
+    def method(self: "Symbol", other: Any) -> Any:
         other = _without_tensors(other)
-        if not isinstance(other, Term | numbers.Number | np.ndarray | list):
+        if not isinstance(other, Symbol | numbers.Number | np.ndarray | list):
             return NotImplemented
         if isinstance(other, list) or (isinstance(other, np.ndarray) and other.ndim):
             return np.frompyfunc(lambda item: method(self, item), 1, 1)(other).view(Terms)
         if operation == "multiply" and isinstance(other, complex) and not other.real:
             return _Imaginary(self * other.imag)
         operands = self.expression, expression(other)
-        return Term(combine(operation, *(operands[::-1] if reflected else operands)))
+        return Symbol(combine(operation, *(operands[::-1] if reflected else operands)))
 
     return method
 
 
-class Term:
+class Symbol:
     """One real number, known only as a formula. NumPy's functions call its methods."""
 
     shape, ndim = (), 0
@@ -76,19 +76,19 @@ class Term:
     def __init__(self, formula: Expression) -> None:
         self.expression = formula
 
-    def __neg__(self) -> "Term":
+    def __neg__(self) -> "Symbol":
         return self * -1
 
-    def __abs__(self) -> "Term":
-        return Term(combine("abs", self.expression))
+    def __abs__(self) -> "Symbol":
+        return Symbol(combine("abs", self.expression))
 
-    def sqrt(self) -> "Term":
+    def sqrt(self) -> "Symbol":
         return self**0.5
 
-    def __getattr__(self, name: str) -> Callable[[], "Term"]:
+    def __getattr__(self, name: str) -> Callable[[], "Symbol"]:
         if name not in OPERATIONS:
             raise AttributeError(name)
-        return lambda: Term(combine(name, self.expression))
+        return lambda: Symbol(combine(name, self.expression))
 
     def _needs_value(self, *_: Any) -> NoReturn:
         raise UntraceableError("a branch on a weight or an input")
@@ -103,7 +103,7 @@ class _Imaginary:
 
     shape, ndim = (), 0
 
-    def __init__(self, term: Term) -> None:
+    def __init__(self, term: Symbol) -> None:
         self._term = term
 
     def __mul__(self, factor: complex) -> Any:
@@ -116,24 +116,26 @@ class _Imaginary:
 
 
 # PennyLane finds out how to handle a value from this table.
-autoray.register_backend(Term, "numpy")
+autoray.register_backend(Symbol, "numpy")
 autoray.register_backend(_Imaginary, "numpy")
 
 
 def terms(kind: str, count: int) -> Terms:
     """Return the weights, or the inputs, as a vector of terms."""
-    return np.array([Term((kind, index)) for index in range(count)], dtype=object).view(Terms)
+    return np.array([Symbol((kind, index)) for index in range(count)], dtype=object).view(Terms)
 
 
 def is_traced(value: Any) -> bool:
-    return isinstance(value, Term | _Imaginary) or getattr(value, "dtype", None) == np.dtype(object)
+    return isinstance(value, Symbol | _Imaginary) or getattr(value, "dtype", None) == np.dtype(
+        object
+    )
 
 
 def expression(value: Any) -> Expression:
     """Return the formula of a term, or of a real number."""
     if isinstance(value, np.ndarray | Tensor) and value.shape in ((), (1,)):
         value = value.item()
-    if isinstance(value, Term):
+    if isinstance(value, Symbol):
         return value.expression
     if isinstance(value, numbers.Real):
         return float(value)

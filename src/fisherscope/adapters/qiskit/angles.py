@@ -6,8 +6,8 @@ from typing import Any
 
 from qiskit.circuit import ParameterExpression
 
+from fisherscope.circuits.expressions import Expression, combine
 from fisherscope.core.errors import InputError, UnsupportedError
-from fisherscope.models.circuits.expressions import Expression, combine
 
 _BINARY = {"ADD": "add", "SUB": "subtract", "MUL": "multiply", "DIV": "divide", "POW": "pow"}
 _UNARY = {

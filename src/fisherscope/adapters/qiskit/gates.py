@@ -12,10 +12,10 @@ from qiskit.quantum_info import Operator, SparsePauliOp
 from qiskit_machine_learning.circuit.library.raw_feature_vector import ParameterizedInitialize
 
 from fisherscope.adapters.qiskit.angles import formula
+from fisherscope.circuits.circuit import Fixed, Load, Rotation, rotation
+from fisherscope.circuits.expressions import Expression, variables
+from fisherscope.circuits.observables import pauli_matrix, require_dense
 from fisherscope.core.errors import UnsupportedError
-from fisherscope.models.circuits.circuit import Fixed, Load, Rotation, rotation
-from fisherscope.models.circuits.expressions import Expression, variables
-from fisherscope.models.circuits.observables import pauli_matrix, require_dense
 
 _ONE = np.diag([0, 1]).astype(complex)
 # Generators, with the gate's first qubit as the most significant.

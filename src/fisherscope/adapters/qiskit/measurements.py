@@ -10,9 +10,9 @@ from qiskit.exceptions import QiskitError
 from qiskit.quantum_info import Operator, SparseObservable, SparsePauliOp
 
 from fisherscope.adapters.qiskit.gates import IDLE, exact_product, refuse_control_flow
+from fisherscope.circuits.circuit import Measurement
+from fisherscope.circuits.observables import measure_matrix, measure_paulis
 from fisherscope.core.errors import InputError, UnsupportedError
-from fisherscope.models.circuits.circuit import Measurement
-from fisherscope.models.circuits.observables import measure_matrix, measure_paulis
 
 # Qiskit's simulator would form the whole matrix of a block, so wider ones are opened first.
 _WIDEST_BLOCK = 8

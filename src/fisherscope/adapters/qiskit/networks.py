@@ -17,18 +17,18 @@ from torch import Tensor, nn
 from fisherscope.adapters.adapted import Adapted, overrides, plain_module
 from fisherscope.adapters.qiskit import measurements
 from fisherscope.adapters.qiskit.gates import Translation
+from fisherscope.circuits.circuit import Circuit, require_states
+from fisherscope.circuits.inputs import input_rows, real_tensor
+from fisherscope.circuits.model import CircuitModel
+from fisherscope.circuits.verification import same_state
 from fisherscope.core.errors import InputError, UnsupportedError
-from fisherscope.models.circuits.circuit import Circuit, require_states
-from fisherscope.models.circuits.inputs import input_rows, real_tensor
-from fisherscope.models.circuits.model import CircuitModel
-from fisherscope.models.circuits.verification import same_state
 
 _LIBRARY = "qiskit_machine_learning"
 _FORWARD = ("forward", "_forward", "_preprocess_forward", "_postprocess", "_forward_postprocess")
 
 
 @dataclass(frozen=True)
-class Network:
+class TranslatedNetwork:
     """A translated network.
 
     Attributes:
@@ -65,7 +65,7 @@ def _held_weights(model: Any) -> Tensor | None:
     return None
 
 
-def translate(qnn: Any, X: Any, theta: Tensor | None = None) -> Network:
+def translate(qnn: Any, X: Any, theta: Tensor | None = None) -> TranslatedNetwork:
     """Translate a network, and check the result against Qiskit's own state vector."""
     _require_network(qnn)
     inputs = _inputs(X, qnn.num_inputs)
@@ -106,7 +106,7 @@ def translate(qnn: Any, X: Any, theta: Tensor | None = None) -> Network:
             "An angle's formula, or a block, is nested hundreds deep. Split it over several gates."
         ) from None
     _check(model, inputs, unitary, list(symbols))
-    return Network(model, inputs, columns, (*found.warnings, *_inexact_primitive(qnn)))
+    return TranslatedNetwork(model, inputs, columns, (*found.warnings, *_inexact_primitive(qnn)))
 
 
 def _require_network(qnn: Any) -> None:

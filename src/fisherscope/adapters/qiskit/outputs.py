@@ -9,11 +9,11 @@ from qiskit_machine_learning import QiskitMachineLearningError
 from qiskit_machine_learning.neural_networks import EstimatorQNN, NeuralNetwork
 from qiskit_machine_learning.utils import algorithm_globals
 
-from fisherscope.adapters.qiskit.networks import Network, is_plain, translate
+from fisherscope.adapters.qiskit.networks import TranslatedNetwork, is_plain, translate
+from fisherscope.circuits.readout import probability_gradients
 from fisherscope.core.errors import InputError
 from fisherscope.execution.memory import require_memory
 from fisherscope.execution.progress import track
-from fisherscope.models.circuits.readout import probability_gradients
 
 _LOST_LIMIT = (
     "An outcome has probability 0 at some of these samples, but not nearby. Its gradient is 0 too, "
@@ -78,7 +78,7 @@ def monte_carlo(
     return gradients.reshape(pairs, width, d), outputs.reshape(pairs, width), notes
 
 
-def _columns(qnn: Any, network: Network) -> tuple[int, list[np.ndarray]]:
+def _columns(qnn: Any, network: TranslatedNetwork) -> tuple[int, list[np.ndarray]]:
     """Return the number of columns, and the column of each outcome of each experiment."""
     if network.columns is not None:
         return math.prod(qnn.output_shape), [network.columns]

@@ -18,9 +18,9 @@ from fisherscope.api.descriptions.volumes import (
 )
 from fisherscope.api.dimensions.job import Job
 from fisherscope.core.errors import InputError
-from fisherscope.dimension.description.extent import Extent
-from fisherscope.dimension.description.fits import nearest_inside, refitted_length
-from fisherscope.dimension.description.likelihood import Likelihood, Observed, gaussian_family
+from fisherscope.description.extent import Extent
+from fisherscope.description.fits import nearest_inside, refitted_length
+from fisherscope.description.likelihood import CodeLength, Observed, gaussian_family
 from fisherscope.domains.ball import Ball
 from fisherscope.models.batch import as_tensor
 
@@ -32,7 +32,7 @@ _BALL = (
 )
 
 
-class Candidate:
+class Contender:
     """Making one is quick, so every model's faults show before any integral is taken.
 
     Attributes:
@@ -63,7 +63,7 @@ class Candidate:
                 "limits within which to fit it as sd=(low, high)."
             )
         has_inputs = X is not None or engine.inputs > 1
-        likelihood = Likelihood(engine, observed, has_inputs=has_inputs, noise=self._noise)
+        likelihood = CodeLength(engine, observed, has_inputs=has_inputs, noise=self._noise)
         self._repeats, self.discrete = likelihood.repeats.numpy(), likelihood.discrete
         self.n = int(self._repeats.sum())
         extent, theta = Extent(job.domain, engine), engine.current()

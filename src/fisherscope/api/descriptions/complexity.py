@@ -8,7 +8,7 @@ import torch
 
 from fisherscope.api.descriptions.complexity_result import Complexity, shaped
 from fisherscope.api.descriptions.volumes import (
-    Measured,
+    MeasuredVolume,
     checked_domain,
     measured_volume,
     noise_limits,
@@ -20,16 +20,16 @@ from fisherscope.api.dimensions.job import Job
 from fisherscope.api.verb import verb
 from fisherscope.core.arguments import whole_number
 from fisherscope.core.errors import InputError, UnsupportedError
-from fisherscope.dimension.description import rissanen
-from fisherscope.dimension.description.extent import Extent
-from fisherscope.dimension.description.likelihood import gaussian_family
-from fisherscope.dimension.description.multinomial import log_multinomial_sum
-from fisherscope.dimension.description.shtarkov import ShtarkovSum, shtarkov_sum
-from fisherscope.dimension.description.trials import distinct_trials
+from fisherscope.description import rissanen
+from fisherscope.description.extent import Extent
+from fisherscope.description.likelihood import gaussian_family
+from fisherscope.description.multinomial import log_multinomial_sum
+from fisherscope.description.shtarkov import ShtarkovSum, shtarkov_sum
+from fisherscope.description.trials import distinct_trials
 from fisherscope.dimension.scales import sample_sizes
 from fisherscope.domains.ball import Ball
 from fisherscope.domains.box import Box
-from fisherscope.fisher.automatic import AutomaticEngine
+from fisherscope.fisher.engine import Engine
 from fisherscope.render.dimension_text import size
 
 # In nats: a factor of e in the number of distributions that the model can tell apart.
@@ -122,7 +122,7 @@ def complexity(
     return approximation(measured_volume(job, engine, limits), sizes, job)
 
 
-def approximation(measured: Measured, sizes: np.ndarray, job: Job) -> Complexity:
+def approximation(measured: MeasuredVolume, sizes: np.ndarray, job: Job) -> Complexity:
     """Return the result that a volume gives at each of `sizes`."""
     volume, warnings = measured.volume, list(measured.warnings)
     term, left_out = rissanen.dimension_term(volume.d, sizes), rissanen.remainder(volume, sizes)
@@ -224,7 +224,7 @@ def exact_complexity(
 
 
 def summed(
-    engine: AutomaticEngine,
+    engine: Engine,
     domain: Box | Ball,
     sizes: np.ndarray,
     seed: int,
@@ -267,7 +267,7 @@ def _sizes(n: Any) -> np.ndarray:
     return sizes
 
 
-def _default_size(engine: AutomaticEngine, X: Any) -> np.ndarray:
+def _default_size(engine: Engine, X: Any) -> np.ndarray:
     if X is None and engine.inputs == 1:
         raise InputError("The model has no inputs to count. Pass the number of observations as n=.")
     return sample_sizes(engine.observations)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fisherscope.api.descriptions.candidate import Candidate, observed_by
+from fisherscope.api.descriptions.candidate import Contender, observed_by
 from fisherscope.api.descriptions.description_result import (
     UNITS,
     DescriptionLengths,
@@ -99,7 +99,7 @@ def description_length(
         with _blaming(name):
             job = volume_job(options.pop("domain"), checkpoint=None, client=None, **shared)
             observed = observed_by(model, y, counts)
-            fits[name] = Candidate(
+            fits[name] = Contender(
                 model, inputs, observed, job, exact=bool(exact), device=device, **options
             )
     if len({fit.discrete for fit in fits.values()}) > 1:
@@ -110,7 +110,7 @@ def description_length(
     return _ranked(fits, unit=unit, seed=job.seed)
 
 
-def _ranked(fits: dict[Any, Candidate], *, unit: str, seed: int) -> DescriptionLengths:
+def _ranked(fits: dict[Any, Contender], *, unit: str, seed: int) -> DescriptionLengths:
     scale, lengths, likely, said = UNITS[unit], {}, {}, {}
     for name in track(fits, "Models", len(fits)):
         with _blaming(name):

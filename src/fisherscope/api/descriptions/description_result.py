@@ -8,7 +8,7 @@ from typing import Any
 
 from fisherscope.api.descriptions.complexity_result import outward
 from fisherscope.api.result import Result
-from fisherscope.dimension.description.rissanen import settling_size
+from fisherscope.description.rissanen import settling_size
 from fisherscope.render.summary import Summary, number
 
 UNITS = {"nats": 1.0, "bits": math.log(2)}

@@ -13,12 +13,12 @@ from fisherscope.api.dimensions.job import Job
 from fisherscope.api.prepare import prepare
 from fisherscope.core.arguments import real_number
 from fisherscope.core.errors import FisherscopeError, InputError, TooLargeError, UnsupportedError
-from fisherscope.dimension.description.extent import Extent
-from fisherscope.dimension.description.likelihood import gaussian_family
-from fisherscope.dimension.description.rissanen import with_noise
-from fisherscope.dimension.description.sampler import Sampler
-from fisherscope.dimension.description.trials import Experiment
-from fisherscope.dimension.description.volume import (
+from fisherscope.description.extent import Extent
+from fisherscope.description.likelihood import gaussian_family
+from fisherscope.description.rissanen import with_noise
+from fisherscope.description.sampler import Sampler
+from fisherscope.description.trials import RepeatedTrials
+from fisherscope.description.volume import (
     FEWEST_EVALUATIONS,
     Volume,
     default_evaluations,
@@ -30,8 +30,8 @@ from fisherscope.dimension.scales import Scale
 from fisherscope.domains.ball import Ball
 from fisherscope.domains.box import Box
 from fisherscope.execution.progress import task
-from fisherscope.fisher.autograd.module_source import ModuleSource
-from fisherscope.fisher.automatic import AutomaticEngine
+from fisherscope.fisher.engine import Engine
+from fisherscope.fisher.sources.module import ModuleSource
 from fisherscope.models.function import FunctionModel
 
 _DEFAULT_TOLERANCE = 0.01
@@ -53,7 +53,7 @@ def checked_domain(domain: Any) -> Box | Ball:
     return domain
 
 
-def precise_engine(model: Any, X: Any, **options: Any) -> AutomaticEngine:
+def precise_engine(model: Any, X: Any, **options: Any) -> Engine:
     """Return the model's engine, in float64 if it is a function that can run so."""
     rereadable = not hasattr(X, "__next__")
     if type(model) is FunctionModel and model.theta.dtype != torch.float64 and rereadable:
@@ -64,7 +64,7 @@ def precise_engine(model: Any, X: Any, **options: Any) -> AutomaticEngine:
     return prepare(model, X, **options)
 
 
-def noise_limits(sd: Any, engine: AutomaticEngine) -> tuple[float, float] | None:
+def noise_limits(sd: Any, engine: Engine) -> tuple[float, float] | None:
     """Return the least and greatest standard deviation that `sd` allows."""
     if sd is None:
         return None
@@ -81,7 +81,7 @@ def noise_limits(sd: Any, engine: AutomaticEngine) -> tuple[float, float] | None
 
 
 @dataclass(frozen=True)
-class Measured:
+class MeasuredVolume:
     """A volume, the Fisher matrices that it took, and what a result should say about it."""
 
     volume: Volume
@@ -101,13 +101,13 @@ def volume_job(domain: Any, **options: Any) -> Job:
 
 def measured_volume(
     job: Job,
-    engine: AutomaticEngine,
+    engine: Engine,
     noise: tuple[float, float] | None,
     repeats: np.ndarray | None = None,
-) -> Measured:
+) -> MeasuredVolume:
     """Integrate, with each input counted `repeats` times."""
     require_small(engine, exact=False)
-    experiment, tolerance = Experiment(engine, repeats), job.tolerance
+    experiment, tolerance = RepeatedTrials(engine, repeats), job.tolerance
     if tolerance is None and job.budget is None and job.seconds is None:
         tolerance = _DEFAULT_TOLERANCE
     evaluations = job.budget or (math.inf if job.seconds else default_evaluations(experiment))
@@ -121,10 +121,10 @@ def measured_volume(
     if noise is not None and (family := gaussian_family(engine)):
         own, outputs = family.sd, engine.rows // engine.inputs
         volume = with_noise(volume, *noise, own=own, outputs=outputs)
-    return Measured(volume, budget.spent, tolerance, _warnings(engine, volume, tolerance))
+    return MeasuredVolume(volume, budget.spent, tolerance, _warnings(engine, volume, tolerance))
 
 
-def require_small(engine: AutomaticEngine, *, exact: bool) -> None:
+def require_small(engine: Engine, *, exact: bool) -> None:
     """Refuse, from its sizes alone, a model that is beyond the exact sum or the integral."""
     if exact:
         if engine.d > _MOST_SEARCHED:
@@ -147,7 +147,7 @@ def require_small(engine: AutomaticEngine, *, exact: bool) -> None:
         )
 
 
-def _warnings(engine: AutomaticEngine, volume: Volume, tolerance: float | None) -> tuple[str, ...]:
+def _warnings(engine: Engine, volume: Volume, tolerance: float | None) -> tuple[str, ...]:
     said = list(engine.source.warnings)
     if volume.doubt:
         said.append(volume.doubt)

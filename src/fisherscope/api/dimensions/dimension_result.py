@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from fisherscope.api.dimensions.spectrum import Spectrum
-    from fisherscope.render.dimension_plots import Curve
+    from fisherscope.render.dimension_plots import DimensionCurve
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -74,7 +74,7 @@ class EffectiveDimension(Result):
 
         return dimension_plots.dimension_and_spectrum(self._curve())
 
-    def _curve(self, name: str = "") -> "Curve":
+    def _curve(self, name: str = "") -> "DimensionCurve":
         marks = np.array([np.ravel(x) for x in (self.n, self.value, self.lower, self.upper)])
         return self.spectrum._curve(name, Scale(self.scale, self.gamma), marks)
 

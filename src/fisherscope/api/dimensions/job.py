@@ -159,7 +159,7 @@ class Job:
         # Imported here because SciPy's statistics take most of a second to load.
         from fisherscope.dimension.integral.budget import Budget
         from fisherscope.dimension.integral.choice import default_evaluations, integrate
-        from fisherscope.dimension.integral.problem import Problem
+        from fisherscope.dimension.integral.problem import Integral
 
         if isinstance(self.domain, Box):
             region: Any = BoxRegion(self.domain, engine.d)
@@ -169,7 +169,7 @@ class Job:
         resolutions = tuple(self.scale.resolution(float(n)) for n in self.sizes(engine).flat)
         with task("Integrating", None if tolerance else self.budget) as advance:
             budget = Budget(evaluations, self.seconds or math.inf, advance)
-            problem = Problem(
+            problem = Integral(
                 engine, region, resolutions, tolerance or 0, self.seed, budget, runner
             )
             return integrate(problem, self.method), budget.spent

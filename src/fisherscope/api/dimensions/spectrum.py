@@ -21,7 +21,7 @@ from fisherscope.render.summary import Summary, number
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from fisherscope.render.dimension_plots import Curve
+    from fisherscope.render.dimension_plots import DimensionCurve
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -146,14 +146,14 @@ class Spectrum(Result):
             return Scale(self._setting.scale, self._setting.gamma if gamma is None else gamma)
         return Scale(name, 1.0 if gamma is None else gamma)
 
-    def _curve(self, name: str, scale: Scale, marks: np.ndarray) -> "Curve":
+    def _curve(self, name: str, scale: Scale, marks: np.ndarray) -> "DimensionCurve":
         """Return the dimension over a range of n that reaches well beyond the marked ones."""
-        from fisherscope.render.dimension_plots import Curve
+        from fisherscope.render.dimension_plots import DimensionCurve
 
         first = min(scale.size(10), marks[0].min())
         sizes = np.geomspace(first, min(max(1e3 * first, 100 * marks[0].max()), 1e100), 60)
         whole = self.effective_dimension(sizes, scale=scale.name, gamma=scale.gamma)
-        return Curve(
+        return DimensionCurve(
             name=name,
             line=np.array([sizes, whole.value, whole.lower, whole.upper]),
             resolved=whole.resolved,

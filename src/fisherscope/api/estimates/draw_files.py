@@ -20,7 +20,7 @@ from fisherscope.core.errors import InputError
 from fisherscope.divergences.outputs import USES_LAST_AXIS
 from fisherscope.generalization.posterior import Measure
 from fisherscope.io.draws.read import read_draws
-from fisherscope.io.draws.record import Draws
+from fisherscope.io.draws.record import DrawnVariable
 from fisherscope.io.draws.write import write_estimate
 from fisherscope.numerics.real_arrays import Origin
 from fisherscope.render.summary import Summary
@@ -110,12 +110,12 @@ def _number(text: str | None) -> float | None:
         return None
 
 
-def _netcdf(path: Path, variable: str | None, sd: str | None) -> Draws:
-    return Draws(*netcdf_draws(path, variable, sd), chained=True)
+def _netcdf(path: Path, variable: str | None, sd: str | None) -> DrawnVariable:
+    return DrawnVariable(*netcdf_draws(path, variable, sd), chained=True)
 
 
 def _axes(
-    draws: Draws, files: int, chain_axis: int | None, draw_axis: int | None
+    draws: DrawnVariable, files: int, chain_axis: int | None, draw_axis: int | None
 ) -> tuple[int | None, int]:
     if draws.chained:
         # Within one such file the draws run down the rows, so 0 says nothing new.
@@ -139,8 +139,8 @@ def _axes(
 
 
 def _outcomes_last(
-    draws: Draws, chain_axis: int | None, draw_axis: int
-) -> tuple[Draws, int | None, int]:
+    draws: DrawnVariable, chain_axis: int | None, draw_axis: int
+) -> tuple[DrawnVariable, int | None, int]:
     """Move the named axes to the front: a file cannot be transposed as easily as an array."""
     named, rank = [axis for axis in (chain_axis, draw_axis) if axis is not None], draws.values.ndim
     if len({axis % rank for axis in named if -rank <= axis < rank}) < len(named):

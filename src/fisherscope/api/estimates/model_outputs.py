@@ -43,7 +43,7 @@ def check_ordered(X: Any) -> None:
         sampler = getattr(sampler, "sampler", None)
 
 
-class Predictor:
+class ModelRunner:
     """Inputs and a family, through which any number of models can be run.
 
     Every law has the inputs along its first axis; a model with no inputs counts as having one.
@@ -132,7 +132,7 @@ def stacked_predictions(models: Any, X: Any, family: Any) -> tuple[Law, tuple[st
     modules = [as_module(f"Model {index}", model) for index, model in enumerate(models)]
     if not modules:
         raise InputError("models is empty. Pass at least one torch model.")
-    predictor = Predictor(X, family)
+    predictor = ModelRunner(X, family)
     laws = [
         predictor.predictions(module, room_for=1 if index else len(modules))
         for index, module in enumerate(track(modules, "Running the models", len(modules)))

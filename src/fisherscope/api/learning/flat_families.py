@@ -12,7 +12,7 @@ from torch import Tensor
 from fisherscope.core.arguments import one_of, whole_number
 from fisherscope.core.errors import InputError
 from fisherscope.divergences.finite import Finite
-from fisherscope.divergences.laws import Law, Normal, Poisson, ScalarLaw, StudentT
+from fisherscope.divergences.laws import Law, NormalLaw, PoissonLaw, ScalarLaw, StudentTLaw
 from fisherscope.generalization.learning import projection
 from fisherscope.generalization.learning.target import matched_moments
 from fisherscope.generalization.posterior import Measure
@@ -63,21 +63,23 @@ def named_projection(
 
 
 def _scalar_projection(law: ScalarLaw, delta: float) -> Law | Search:
-    if isinstance(law, Normal | Poisson):
+    if isinstance(law, NormalLaw | PoissonLaw):
         return law
     # A t may have no variance, and still a projection for δ < 1.
-    heavy = isinstance(law, StudentT) and delta < 1
-    start = Normal(*(part[..., 0] for part in law.bumps())) if heavy else matched_moments(law)
+    heavy = isinstance(law, StudentTLaw) and delta < 1
+    start = NormalLaw(*(part[..., 0] for part in law.bumps())) if heavy else matched_moments(law)
     if delta == 1:
         return start
     shift, stretch = (
         start.tensors()[0][0].new_zeros(law.shape, requires_grad=True) for _ in range(2)
     )
-    if isinstance(start, Poisson):
+    if isinstance(start, PoissonLaw):
         rate = start.rate
-        return Search([shift], lambda: Poisson(rate * (shift / (1 + rate).sqrt()).exp()))
+        return Search([shift], lambda: PoissonLaw(rate * (shift / (1 + rate).sqrt()).exp()))
     location, scale = start.location, start.scale
-    return Search([shift, stretch], lambda: Normal(location + scale * shift, scale * stretch.exp()))
+    return Search(
+        [shift, stretch], lambda: NormalLaw(location + scale * shift, scale * stretch.exp())
+    )
 
 
 def _groups(groups: Any, outcomes: int) -> np.ndarray:

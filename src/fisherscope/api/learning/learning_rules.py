@@ -141,7 +141,7 @@ class _Energy:
 
         return pulled
 
-    def step(self, delta: float, mean: energy_rules.Mean) -> Step:
+    def step(self, delta: float, mean: energy_rules.SampleMean) -> Step:
         def by_name(vector: np.ndarray) -> dict[str, Tensor]:
             pieces = torch.from_numpy(vector).split([p.numel() for p in self.parameters.values()])
             named = zip(self.parameters.items(), pieces, strict=True)

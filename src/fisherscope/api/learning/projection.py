@@ -13,7 +13,7 @@ from torch import nn
 from fisherscope.api.estimates.error_result import GeneralizationError
 from fisherscope.api.estimates.estimate import error_split
 from fisherscope.api.estimates.estimate_result import Estimate
-from fisherscope.api.estimates.model_outputs import Predictor
+from fisherscope.api.estimates.model_outputs import ModelRunner
 from fisherscope.api.estimates.predictions import as_posterior, check_comparable
 from fisherscope.api.learning.flat_families import Search, named_projection
 from fisherscope.api.result import Result
@@ -22,7 +22,7 @@ from fisherscope.core.arguments import real_number, whole_number
 from fisherscope.core.errors import InputError, UnsupportedError
 from fisherscope.divergences.laws import Law
 from fisherscope.generalization.learning.projection import fit
-from fisherscope.generalization.learning.target import Target
+from fisherscope.generalization.learning.target import ProjectionTarget
 from fisherscope.generalization.posterior import Measure, delta_average
 from fisherscope.models.forward import as_module, evaluating
 from fisherscope.models.parameters import select_parameters
@@ -138,11 +138,11 @@ def project(
     fitted, descent = None, None
     warnings: list[str] = []
     if name is None:
-        predictor = Predictor(X, family)
+        predictor = ModelRunner(X, family)
         fitted, law, descent = _fitted(model, params, predictor, average, delta, minimise)
         warnings += predictor.warnings
     elif isinstance(plan := named_projection(name, average, delta, groups, levels), Search):
-        search, target = plan.law, Target(average, delta, plan.law())
+        search, target = plan.law, ProjectionTarget(average, delta, plan.law())
         descent = minimise(plan.offsets, lambda: [target.excess(search())])
         law = search().mapped(lambda t, _: t.detach())
     else:
@@ -174,7 +174,7 @@ def _check_options(name: str | None, **options: Any) -> None:
 def _fitted(
     model: Any,
     params: Any,
-    predictor: Predictor,
+    predictor: ModelRunner,
     average: Measure,
     delta: float,
     minimise: Callable[..., Descent],
@@ -190,7 +190,9 @@ def _fitted(
         )
     check_comparable("The model", _reshaped(first, shape), average.law.support, shape)
     log_mass = average.log_mass.reshape(first.shape).to(device)
-    target = Target(Measure(_reshaped(average.law, first.shape).to(device), log_mass), delta, first)
+    target = ProjectionTarget(
+        Measure(_reshaped(average.law, first.shape).to(device), log_mass), delta, first
+    )
     with evaluating(model):
         working = _widened(model, predictor)
 
@@ -214,7 +216,7 @@ def _reshaped(law: Law, shape: tuple[int, ...]) -> Law:
     return whole.mapped(lambda t, axes: t.reshape((*shape, *t.shape[t.ndim - axes :])))
 
 
-def _widened(model: nn.Module, predictor: Predictor) -> nn.Module:
+def _widened(model: nn.Module, predictor: ModelRunner) -> nn.Module:
     """Return a float64 copy, which converges further, unless the model cannot run in float64."""
     wide = _copied(model).double()
     try:

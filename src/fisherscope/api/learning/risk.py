@@ -12,7 +12,7 @@ from torch import Tensor
 
 from fisherscope.api.estimates.predictions import as_prediction, check_comparable, check_normalised
 from fisherscope.api.learning.experiments import CountExperiment, Experiment, experiment
-from fisherscope.api.learning.risk_result import Risk, Trials, shaped_like
+from fisherscope.api.learning.risk_result import Risk, RuleErrors, shaped_like
 from fisherscope.api.switches import switch
 from fisherscope.api.verb import verb
 from fisherscope.core.arguments import real_number, whole_number
@@ -105,7 +105,7 @@ def risk(
         if counts is None and not 0 < delta < 1 and (rare := source.lopsided(size)):
             # One infinite error on data that can occur makes the mean infinite.
             found[np.isinf(_errors(named, source, rare, delta, normalized)).any(1)] = np.inf
-        trials.append(Trials(found, probabilities))
+        trials.append(RuleErrors(found, probabilities))
 
     n = np.array(sizes) if given.ndim else sizes[0]
     *means, optimal = (

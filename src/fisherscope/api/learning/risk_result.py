@@ -19,7 +19,7 @@ class Measured(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Trials:
+class RuleErrors:
     """The error of each rule on each data set of one size, and last that of the optimal rule.
 
     Attributes:
@@ -68,7 +68,7 @@ class Risk(Result):
     kind: str
     seed: int
     warnings: tuple[str, ...]
-    _trials: list[Trials] = field(kw_only=True)
+    _trials: list[RuleErrors] = field(kw_only=True)
 
     def difference(self, first: str, second: str) -> Measured:
         """Return the first rule's risk minus the second's, with the error of paired draws."""
@@ -94,7 +94,7 @@ class Risk(Result):
         return public | {"optimal": self.optimal._asdict()}
 
     def _summary(self) -> Summary:
-        def cell(trials: Trials, errors: np.ndarray) -> str:
+        def cell(trials: RuleErrors, errors: np.ndarray) -> str:
             value, error = trials.mean(errors)
             return number(value) + (f" ± {number(error, 2)}" if 0 < error < math.inf else "")
 

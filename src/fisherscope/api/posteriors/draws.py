@@ -11,7 +11,7 @@ from fisherscope.adapters.distributions import check_form, checked, converted, i
 from fisherscope.core.arguments import one_of, real_number
 from fisherscope.core.errors import InputError, UnsupportedError
 from fisherscope.divergences.finite import Finite
-from fisherscope.divergences.laws import Law, Normal, Poisson
+from fisherscope.divergences.laws import Law, NormalLaw, PoissonLaw
 from fisherscope.divergences.outputs import FAMILY_NAMES, FINITE_FORMS, USES_LAST_AXIS, output_law
 from fisherscope.execution.memory import require_memory
 from fisherscope.generalization.draws.law_draws import LawDraws
@@ -75,7 +75,7 @@ def law_posterior(law: Law, axes: Axes, weights: Any) -> MeasureDraws | LawDraws
     kept = _weights(weights, arranged.shape[:2], len(order) == 2, device)
     if isinstance(arranged, Finite):
         return MeasureDraws(arranged.values, arranged.form, kept)
-    if not isinstance(arranged, Normal | Poisson):
+    if not isinstance(arranged, NormalLaw | PoissonLaw):
         raise UnsupportedError(
             f"An ensemble of {law.name} distributions is not supported. Pass categorical, "
             "Bernoulli, normal or Poisson ones."

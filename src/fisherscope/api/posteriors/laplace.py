@@ -16,8 +16,7 @@ from fisherscope.core.arguments import whole_number
 from fisherscope.core.errors import InputError, TooLargeError, UnsupportedError
 from fisherscope.execution.memory import require_memory
 from fisherscope.families import Gaussian
-from fisherscope.fisher.automatic import AutomaticEngine
-from fisherscope.fisher.engine import MAX_RANK
+from fisherscope.fisher.engine import MAX_RANK, Engine
 from fisherscope.fisher.jacobian import family_of
 from fisherscope.generalization.laplace.parameter_spread import Spread, noise_variance
 from fisherscope.generalization.posterior import ConditionalPosterior, Posterior
@@ -141,7 +140,7 @@ class Laplace(ConditionalPosterior):
         return f"Laplace(d={len(self._mean)}, family={self._family_name!r}{noise})"
 
 
-def _check_size(engine: AutomaticEngine, adapted: Adapted) -> None:
+def _check_size(engine: Engine, adapted: Adapted) -> None:
     if adapted.readout is not None and adapted.readout.counts_positions:
         raise UnsupportedError(
             "A Laplace posterior over a language model's tokens is not supported. Use a "
@@ -155,7 +154,7 @@ def _check_size(engine: AutomaticEngine, adapted: Adapted) -> None:
     require_memory(48 * engine.d**2, job="The Laplace posterior", remedy=_FEWER_PARAMETERS)
 
 
-def _prior(given: Any, adapted: Adapted, engine: AutomaticEngine) -> np.ndarray:
+def _prior(given: Any, adapted: Adapted, engine: Engine) -> np.ndarray:
     """Return the precision given or, at unit noise, the one that the fit's penalty stands for."""
     if given is not None:
         prior = finite_tensor("prior_precision", given).detach().cpu().numpy()
@@ -180,7 +179,7 @@ def _prior(given: Any, adapted: Adapted, engine: AutomaticEngine) -> np.ndarray:
     return adapted.penalty[np.repeat([name in chosen for name in sizes], list(sizes.values()))]
 
 
-def _residuals(engine: AutomaticEngine, X: Any, y: Any) -> np.ndarray:
+def _residuals(engine: Engine, X: Any, y: Any) -> np.ndarray:
     if y is None or not isinstance(family_of(engine), Gaussian):
         raise InputError(
             "The noise variance is not known. Pass the targets as y to estimate it, or pass "

@@ -21,10 +21,10 @@ from fisherscope.families import (
     Probabilities,
 )
 from fisherscope.families.distributions import ClosedForm
-from fisherscope.fisher.autograd.inspection import plain_outputs
-from fisherscope.fisher.autograd.module_source import ModuleSource
-from fisherscope.fisher.automatic import AutomaticEngine
+from fisherscope.fisher.engine import Engine
 from fisherscope.fisher.jacobian import family_of, output_jacobians
+from fisherscope.fisher.sources.autograd.inspection import plain_outputs
+from fisherscope.fisher.sources.module import ModuleSource
 from fisherscope.generalization.laplace.linearized import (
     UncertainLogits,
     UncertainLogRates,
@@ -39,13 +39,13 @@ from fisherscope.numerics.real_arrays import Origin
 _WIDE = 2.0
 
 
-def unit_family(engine: AutomaticEngine) -> Family:
+def unit_family(engine: Engine) -> Family:
     """Return the family of one observation, whatever weights the rows have."""
     family = family_of(engine)
     return family.unit if isinstance(family, Weighted) else family
 
 
-def outputs_of(engine: AutomaticEngine, *, first_only: bool = False) -> Tensor:
+def outputs_of(engine: Engine, *, first_only: bool = False) -> Tensor:
     """Return the outputs at every input or at the first, shape (inputs, positions, k)."""
     source = engine.source
     assert isinstance(source, ModuleSource)
@@ -54,7 +54,7 @@ def outputs_of(engine: AutomaticEngine, *, first_only: bool = False) -> Tensor:
 
 
 def output_posterior(
-    engine: AutomaticEngine,
+    engine: Engine,
     spread: Spread,
     *,
     noise: float | None,
@@ -106,9 +106,7 @@ def _kind(family: Family) -> str:
     )
 
 
-def _moments(
-    engine: AutomaticEngine, family: Family, spread: Spread
-) -> tuple[np.ndarray, np.ndarray]:
+def _moments(engine: Engine, family: Family, spread: Spread) -> tuple[np.ndarray, np.ndarray]:
     """Return means (*predictions, k) and covariances, for the k outputs of one distribution."""
     _, positions, width = outputs_of(engine, first_only=True).shape
     used, kind = 1 if isinstance(family_of(engine), Weighted) else width, _kind(family)

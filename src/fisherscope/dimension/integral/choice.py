@@ -7,7 +7,7 @@ from fisherscope.core.survey import AUTO, PLAIN, QUADRATURE, SMC, SOBOL, Sample
 from fisherscope.dimension.blocks import operations
 from fisherscope.dimension.integral import quadrature
 from fisherscope.dimension.integral.normaliser import has_rare_traces
-from fisherscope.dimension.integral.problem import Problem, relative_error
+from fisherscope.dimension.integral.problem import Integral, relative_error
 from fisherscope.dimension.integral.smc import least_cost, sample_by_smc
 from fisherscope.dimension.integral.uniform import UniformDraws
 from fisherscope.fisher.engine import Engine
@@ -23,7 +23,7 @@ def default_evaluations(engine: Engine) -> int:
     return int(min(500_000, max(32, _DEFAULT_OPERATIONS / operations(engine))))
 
 
-def integrate(problem: Problem, method: str) -> Sample:
+def integrate(problem: Integral, method: str) -> Sample:
     """Return weighted spectra over the region, by the cheapest method that can vouch for them."""
     _check_applies(problem, method)
     limits = problem.region.limits()
@@ -40,7 +40,7 @@ def integrate(problem: Problem, method: str) -> Sample:
     return drawn if relative_error(problem.readings(drawn)) <= error else rules
 
 
-def _by_drawing(problem: Problem, method: str) -> Sample:
+def _by_drawing(problem: Integral, method: str) -> Sample:
     draws = UniformDraws(problem, sobol=method != PLAIN)
     if method in (SOBOL, PLAIN) or not _has_exact_matrices(problem.engine):
         return draws.grow()
@@ -62,7 +62,7 @@ def _by_drawing(problem: Problem, method: str) -> Sample:
     return replace(sample, spectra=replace(sample.spectra, warnings=warnings))
 
 
-def _wants_smc(problem: Problem, uniform: Sample) -> bool:
+def _wants_smc(problem: Integral, uniform: Sample) -> bool:
     count = len(uniform.log_weights)
     size = min(reading.effective_sample_size for reading in problem.readings(uniform))
     dominated = size < max(4, _LEAST_EFFICIENCY * count)
@@ -70,7 +70,7 @@ def _wants_smc(problem: Problem, uniform: Sample) -> bool:
     return (dominated or has_rare_traces(uniform)) and affordable
 
 
-def _suits_rules(problem: Problem) -> bool:
+def _suits_rules(problem: Integral) -> bool:
     d = problem.engine.d
     return (
         d <= quadrature.MOST_PARAMETERS
@@ -84,7 +84,7 @@ def _has_exact_matrices(engine: Engine) -> bool:
     return engine.side <= engine.max_rank and not engine.sampled
 
 
-def _check_applies(problem: Problem, method: str) -> None:
+def _check_applies(problem: Integral, method: str) -> None:
     engine = problem.engine
     if method == SMC and not _has_exact_matrices(engine):
         raise InputError(

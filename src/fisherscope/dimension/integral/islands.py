@@ -7,9 +7,9 @@ from scipy.special import logsumexp
 
 from fisherscope.core.spectra import Spectra
 from fisherscope.core.spectra_arrays import joined
+from fisherscope.dimension.integral.ladder import Ladder
 from fisherscope.dimension.integral.particles import Key, moved, resampled, scattered
-from fisherscope.dimension.integral.pilot import Ladder
-from fisherscope.dimension.integral.problem import Problem
+from fisherscope.dimension.integral.problem import Integral
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Climb:
     islands: np.ndarray
 
 
-def climb(problem: Problem, key: Key, ladder: Ladder, islands: int, size: int) -> Climb:
+def climb(problem: Integral, key: Key, ladder: Ladder, islands: int, size: int) -> Climb:
     """Run `islands` islands of `size` particles each."""
     particles = scattered(problem, key, islands * size)
     logs = np.zeros(islands * size)

@@ -13,7 +13,7 @@ import torch
 
 from fisherscope.core.seeds import generator
 from fisherscope.dimension.blocks import packed
-from fisherscope.dimension.integral.targets import Target
+from fisherscope.dimension.integral.targets import TemperedDensity
 from fisherscope.domains.region import Region
 from fisherscope.execution.runner import Sums
 from fisherscope.fisher.engine import Engine
@@ -51,7 +51,7 @@ class Rung:
         careful: Whether densities must come from spectra, with their noise floor.
     """
 
-    target: Target
+    target: TemperedDensity
     centre: np.ndarray
     spread: np.ndarray
     moves: tuple[Move, ...]
@@ -64,7 +64,7 @@ class Rung:
 
 
 @dataclass(frozen=True)
-class Block:
+class ParticleBlock:
     """Some particles and their log densities. `key` is the seed and index of their randomness."""
 
     region: Region
@@ -74,7 +74,7 @@ class Block:
     key: tuple[int, ...]
 
 
-def move_block(engine: Engine, block: Block) -> Sums:
+def move_block(engine: Engine, block: ParticleBlock) -> Sums:
     """Make the rung's moves.
 
     Returns:
@@ -92,7 +92,7 @@ def move_block(engine: Engine, block: Block) -> Sums:
 
 
 class _Walker:
-    def __init__(self, engine: Engine, block: Block) -> None:
+    def __init__(self, engine: Engine, block: ParticleBlock) -> None:
         self._engine, self._region, self._rung = engine, block.region, block.rung
         self._random = generator(*block.key)
         self.normals, self._logs = block.normals.copy(), block.logs.copy()

@@ -14,10 +14,10 @@ from torch import Tensor
 from fisherscope.core.survey import Sample
 from fisherscope.dimension.blocks import block_size
 from fisherscope.dimension.integral.islands import climb
+from fisherscope.dimension.integral.ladder import lay_ladder
 from fisherscope.dimension.integral.particles import Key
-from fisherscope.dimension.integral.pilot import lay_ladder
 from fisherscope.dimension.integral.points import SOBOL_DIMENSIONS, Points
-from fisherscope.dimension.integral.problem import Problem
+from fisherscope.dimension.integral.problem import Integral
 from fisherscope.dimension.integral.targets import TracePower, traces_of
 from fisherscope.execution.runner import Sums
 from fisherscope.fisher.engine import Engine
@@ -38,7 +38,7 @@ class Normaliser:
         unit_variance: The relative variance of an estimate, times its `size`.
     """
 
-    def __init__(self, problem: Problem, key: Key, uniform: Sample) -> None:
+    def __init__(self, problem: Integral, key: Key, uniform: Sample) -> None:
         traces = uniform.spectra.traces
         self._problem, self._ladder = problem, None
         self.typical, self.unit_cost = float(traces.mean()), 1

@@ -9,9 +9,9 @@ from fisherscope.core.seeds import generator
 from fisherscope.core.spectra import Spectra
 from fisherscope.core.spectra_arrays import joined
 from fisherscope.dimension.blocks import block_size, unpacked
-from fisherscope.dimension.integral.moves import Block, Rung, move_block
+from fisherscope.dimension.integral.moves import ParticleBlock, Rung, move_block
 from fisherscope.dimension.integral.points import Points
-from fisherscope.dimension.integral.problem import Problem
+from fisherscope.dimension.integral.problem import Integral
 from fisherscope.fisher.engine import Engine
 from fisherscope.numerics.log_means import shares
 
@@ -41,7 +41,7 @@ class Scores:
     change: np.ndarray
 
 
-def scattered(problem: Problem, key: Key, count: int) -> Particles:
+def scattered(problem: Integral, key: Key, count: int) -> Particles:
     """Return `count` independent uniform draws."""
     problem.budget.require(count)
     normals, _ = Points(problem.region, problem.seed, [key], sobol=False).take(count)
@@ -50,7 +50,7 @@ def scattered(problem: Problem, key: Key, count: int) -> Particles:
     return Particles(normals, problem.spectra(f"particles {key}", blocks, optional=True))
 
 
-def resampled(problem: Problem, key: Key, log_weights: np.ndarray) -> np.ndarray:
+def resampled(problem: Integral, key: Key, log_weights: np.ndarray) -> np.ndarray:
     """Return each new particle's parent, for weights of shape (islands, particles each).
 
     Systematic resampling: a particle's number of copies is within 1 of its expectation.
@@ -63,13 +63,13 @@ def resampled(problem: Problem, key: Key, log_weights: np.ndarray) -> np.ndarray
 
 
 def moved(
-    problem: Problem, key: Key, rung: Rung, normals: np.ndarray, logs: np.ndarray
+    problem: Integral, key: Key, rung: Rung, normals: np.ndarray, logs: np.ndarray
 ) -> tuple[Particles, Scores]:
     """Move particles whose log densities under the rung's target are `logs`."""
     problem.budget.require(rung.cost * len(normals))
     size = _particles_in_a_block(problem.engine, len(normals))
     blocks = (
-        Block(
+        ParticleBlock(
             problem.region,
             rung,
             normals[start : start + size],

@@ -22,7 +22,7 @@ _MOST_DRAWS = 2**21
 
 
 @dataclass(frozen=True)
-class Problem:
+class Integral:
     """The mean over `region` at each of `resolutions`, to a relative half-width of `tolerance`."""
 
     engine: Engine

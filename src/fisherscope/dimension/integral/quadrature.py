@@ -13,7 +13,7 @@ from fisherscope.core.spectra_arrays import joined
 from fisherscope.core.survey import QUADRATURE, Sample
 from fisherscope.dimension.blocks import block_size, operations
 from fisherscope.dimension.integral.budget import OutOfBudget
-from fisherscope.dimension.integral.problem import Problem, relative_error
+from fisherscope.dimension.integral.problem import Integral, relative_error
 
 MOST_PARAMETERS = 3
 # All even, so that no node lies on the centre, where F is often singular.
@@ -30,7 +30,7 @@ def fewest_evaluations(d: int) -> int:
     return sum(order**d for order in _ORDERS[:3])
 
 
-def refine(problem: Problem, low: np.ndarray, high: np.ndarray, share: float) -> Sample | None:
+def refine(problem: Integral, low: np.ndarray, high: np.ndarray, share: float) -> Sample | None:
     """Raise the order until three rules agree, within `share` of the budget.
 
     Returns:
@@ -56,7 +56,7 @@ def refine(problem: Problem, low: np.ndarray, high: np.ndarray, share: float) ->
 
 
 def _rule(
-    problem: Problem, low: np.ndarray, high: np.ndarray, order: int, *, optional: bool
+    problem: Integral, low: np.ndarray, high: np.ndarray, order: int, *, optional: bool
 ) -> Rule:
     nodes, weights = roots_legendre(order)
     grid = np.stack(np.meshgrid(*[(nodes + 1) / 2] * len(low), indexing="ij"), axis=-1)

@@ -16,9 +16,9 @@ from fisherscope.dimension.blocks import block_size
 from fisherscope.dimension.formula import determined_counts, log_cube_counts
 from fisherscope.dimension.integral.budget import OutOfBudget
 from fisherscope.dimension.integral.islands import climb
+from fisherscope.dimension.integral.ladder import Ladder, lay_ladder, pilot_particles
 from fisherscope.dimension.integral.normaliser import Normaliser
-from fisherscope.dimension.integral.pilot import Ladder, lay_ladder, pilot_particles
-from fisherscope.dimension.integral.problem import Problem, relative_error
+from fisherscope.dimension.integral.problem import Integral, relative_error
 from fisherscope.dimension.integral.targets import CubeCount
 from fisherscope.execution.runner import Scoped
 from fisherscope.numerics.log_means import log_sums_by_group
@@ -41,14 +41,14 @@ class _Design:
     attempt: int = 0
 
 
-def least_cost(problem: Problem, uniform: Sample) -> float:
+def least_cost(problem: Integral, uniform: Sample) -> float:
     """Return a low estimate of the evaluations before the first interval, from uniform draws."""
     scale = max(problem.resolutions) * problem.engine.d / uniform.spectra.traces.mean()
     rungs = 4 + log_cube_counts(uniform.spectra.eigenvalues, scale).std() / 0.6
     return 20 * rungs * (pilot_particles(problem) + _FEWEST_ISLANDS)
 
 
-def sample_by_smc(problem: Problem, uniform: Sample) -> Sample | None:
+def sample_by_smc(problem: Integral, uniform: Sample) -> Sample | None:
     """Add islands until the tolerance is met. Return None if the first ones do not fit."""
     best, top = None, max(problem.resolutions) * problem.engine.d
     # Stages are named by all that sets their work, so a checkpoint never mistakes one for another.
@@ -81,7 +81,7 @@ def sample_by_smc(problem: Problem, uniform: Sample) -> Sample | None:
     return best
 
 
-def _first_design(problem: Problem, ladder: Ladder, normaliser: Normaliser, top: float) -> _Design:
+def _first_design(problem: Integral, ladder: Ladder, normaliser: Normaliser, top: float) -> _Design:
     """Split the work between the climb and the normaliser so that their errors cost alike."""
     slope = determined_counts(ladder.top.spectra.eigenvalues, top / normaliser.typical).mean() / 2
     trace_variance = slope**2 * normaliser.unit_variance
@@ -108,7 +108,7 @@ def _enlarged(design: _Design) -> _Design:
     return _Design(ladder, *sizes, design.variance, design.attempt + 1)
 
 
-def _room(problem: Problem, design: _Design, normaliser: Normaliser, sample: Sample | None) -> int:
+def _room(problem: Integral, design: _Design, normaliser: Normaliser, sample: Sample | None) -> int:
     """Return how many more islands fit in the budget and in the sample."""
     cost = design.particles * design.ladder.cost + design.trace_size * normaliser.unit_cost
     free = problem.most_draws - (0 if sample is None else len(sample.log_weights))
@@ -117,7 +117,7 @@ def _room(problem: Problem, design: _Design, normaliser: Normaliser, sample: Sam
 
 
 def _with_islands(
-    problem: Problem, design: _Design, normaliser: Normaliser, sample: Sample | None, count: int
+    problem: Integral, design: _Design, normaliser: Normaliser, sample: Sample | None, count: int
 ) -> Sample:
     first = 0 if sample is None else len(sample.mean_traces)
     key = (design.attempt, design.particles, first, count)

@@ -16,7 +16,7 @@ from fisherscope.dimension.formula import log_cube_counts
 
 
 @dataclass(frozen=True)
-class Target(ABC):
+class TemperedDensity(ABC):
     """A density, relative to uniform, that is uniform at `level` 0 and the goal at 1.
 
     Attributes:
@@ -44,7 +44,7 @@ class Target(ABC):
 
 
 @dataclass(frozen=True)
-class CubeCount(Target):
+class CubeCount(TemperedDensity):
     """sqrt det(I + sF). The path raises s, so on its way it serves every smaller n.
 
     Attributes:
@@ -82,7 +82,7 @@ class CubeCount(Target):
 
 
 @dataclass(frozen=True)
-class TracePower(Target):
+class TracePower(TemperedDensity):
     """(1 + tr F/unit)^level, for a normalising trace that rare draws dominate."""
 
     def of_spectra(self, spectra: Spectra) -> np.ndarray:

@@ -14,7 +14,7 @@ from fisherscope.dimension.blocks import block_size, operations
 from fisherscope.dimension.error_bars import FEWEST_DRAWS
 from fisherscope.dimension.integral.budget import OutOfBudget
 from fisherscope.dimension.integral.points import SOBOL_DIMENSIONS, Points
-from fisherscope.dimension.integral.problem import Problem, relative_error
+from fisherscope.dimension.integral.problem import Integral, relative_error
 
 _STREAM = 1
 # Cheap models take this many draws before their weights are judged; rare ones show by then.
@@ -27,7 +27,7 @@ _SEARCHED = 1024
 class UniformDraws:
     """A sample that grows by doubling, in 16 independent replicates."""
 
-    def __init__(self, problem: Problem, *, sobol: bool) -> None:
+    def __init__(self, problem: Integral, *, sobol: bool) -> None:
         sobol = sobol and problem.engine.d <= SOBOL_DIMENSIONS
         keys = [(_STREAM, replicate) for replicate in range(FEWEST_DRAWS)]
         self._problem, self._method = problem, SOBOL if sobol else PLAIN

@@ -8,6 +8,8 @@ from torch import Tensor
 
 # The size of a temporary array: large enough for fast products, and no burden on memory.
 TILE_ENTRIES = 2**22
+# The most entries of a dense d × max_rank factor that bounds may hold.
+DENSE_ENTRIES = 2**25
 
 
 class Block(ABC):

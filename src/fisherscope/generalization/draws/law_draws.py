@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fisherscope.divergences import integrals
 from fisherscope.divergences.closed_forms import closed_form_divergence, has_closed_form
-from fisherscope.divergences.laws import Normal, Poisson, ScalarLaw
+from fisherscope.divergences.laws import NormalLaw, PoissonLaw, ScalarLaw
 from fisherscope.divergences.measures import outcome_shares
 from fisherscope.divergences.terms import log_shares
 from fisherscope.generalization.draws.power_mean import PowerMean
@@ -20,7 +20,7 @@ from fisherscope.numerics.powers import log_power_mean, safe_log, scaled_expm1
 class LawDraws(Posterior):
     """Holds members whose batch is (*inputs, draws)."""
 
-    def __init__(self, members: Normal | Poisson, weights: Weights) -> None:
+    def __init__(self, members: NormalLaw | PoissonLaw, weights: Weights) -> None:
         members = members.expanded(members.shape)
         self.members = members.mapped(lambda tensor, axes: weights.without_idle(tensor, -1))
         self.weights, self.shape = weights, members.shape[:-1]
@@ -40,11 +40,11 @@ class LawDraws(Posterior):
     def _geometric_mean(self) -> ScalarLaw:
         """An exponential family is 0-flat, so this is a member: average natural parameters."""
         weights, members = self.weights.values, self.members
-        if isinstance(members, Poisson):
-            return Poisson((safe_log(members.rate) @ weights).exp())
+        if isinstance(members, PoissonLaw):
+            return PoissonLaw((safe_log(members.rate) @ weights).exp())
         scale = log_power_mean(members.scale.log().movedim(-1, 0), weights, -2.0).exp()
         precisions = (scale[..., None] / members.scale) ** 2
-        return Normal((precisions * members.location) @ weights, scale)
+        return NormalLaw((precisions * members.location) @ weights, scale)
 
     def _closed_form_errors(self, q: ScalarLaw, delta: float) -> Tensor:
         return closed_form_divergence(self.members, q.mapped(lambda t, _: t[..., None]), delta)

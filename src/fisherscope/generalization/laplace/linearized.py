@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fisherscope.divergences.finite import Finite, Form
-from fisherscope.divergences.laws import Poisson, ScalarLaw
+from fisherscope.divergences.laws import PoissonLaw, ScalarLaw
 from fisherscope.divergences.measures import measure_divergence
 from fisherscope.generalization.conjugate import UncertainMean
 from fisherscope.generalization.errors import log_measure
@@ -165,7 +165,7 @@ class UncertainLogRates(_Linearized):
         log_mass = self._shaped(self._log_mass_and_errors(delta)[0])
         means, variances = map(self._shaped, self._moments)
         if delta == 0:
-            return Measure(Poisson(means.exp()), log_mass)
+            return Measure(PoissonLaw(means.exp()), log_mass)
         return Measure(LognormalCounts(means, variances, log_mass, delta), log_mass)
 
 

@@ -17,7 +17,7 @@ from fisherscope.divergences.measures import measure_divergence
 from fisherscope.execution.memory import require_memory
 from fisherscope.execution.progress import Advance, task
 from fisherscope.numerics import normal_rules
-from fisherscope.numerics.normal_rules import Rule
+from fisherscope.numerics.normal_rules import NormalRule
 from fisherscope.numerics.powers import log_power_mean
 
 _TOLERANCE = 1e-9
@@ -106,7 +106,7 @@ def _roots_and_spreads(covariances: np.ndarray) -> tuple[np.ndarray, np.ndarray]
 
 def _rule(
     spread: float, means: np.ndarray, delta: float, seed: int, replicates: int, all_inputs: int
-) -> Rule:
+) -> NormalRule:
     dimensions = means.shape[1] - 1
     affordable = _BUDGET / means.size
     # The softmax has poles a distance π off the real axis, and a large power sharpens it.
@@ -150,7 +150,7 @@ def _hermite_error(order: int, sharpness: float) -> float:
 
 
 def _integrate(
-    means: np.ndarray, roots: np.ndarray, rule: Rule, delta: float, advance: Advance
+    means: np.ndarray, roots: np.ndarray, rule: NormalRule, delta: float, advance: Advance
 ) -> tuple[Tensor, Tensor]:
     """Return each replicate's log p̂, (replicates, inputs, classes), and its own E(q̂)."""
     inputs, classes = means.shape

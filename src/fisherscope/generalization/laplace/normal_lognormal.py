@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from fisherscope.core.errors import UnsupportedError
-from fisherscope.divergences.laws import Normal
+from fisherscope.divergences.laws import NormalLaw
 from fisherscope.execution.memory import require_memory
 from fisherscope.generalization.conjugate import UncertainMean
 from fisherscope.generalization.draws.law_draws import LawDraws
@@ -25,7 +25,7 @@ _MOST_NODES = 1000
 
 
 @dataclass(frozen=True, eq=False)
-class _ScaledNormal(Normal):
+class _ScaledNormal(NormalLaw):
     log_mass: Tensor
 
     def log_prob(self, y: Tensor) -> Tensor:
@@ -61,7 +61,7 @@ class UncertainVariances(Posterior):
         of_mean, cross, _, of_log_variance = self._covariances.flatten(-2).unbind(-1)
         variance = (log_variance - of_log_variance / 2).exp()
         log_mass = -of_mean / variance / 2 - of_log_variance / 4
-        return Measure(Normal(mean - cross, variance.sqrt()), log_mass)
+        return Measure(NormalLaw(mean - cross, variance.sqrt()), log_mass)
 
     def _spread(self, average: Measure, delta: float) -> Tensor:
         if delta == 0:
@@ -94,7 +94,7 @@ class UncertainVariances(Posterior):
         noise = (log_variance + sd * z).exp()
         given = UncertainMean(mean + slope * z, rest / noise, noise.sqrt(), self._origin)
         own = given._average(delta)
-        assert isinstance(own.law, Normal)
+        assert isinstance(own.law, NormalLaw)
         members = _ScaledNormal(own.law.location, own.law.scale, own.log_mass)
         return LawDraws(members, Weights(weights, None)), given._spread(own, delta)
 

@@ -14,7 +14,7 @@ import numpy as np
 Pull = Callable[[slice, np.ndarray], np.ndarray]
 
 
-class Mean(NamedTuple):
+class SampleMean(NamedTuple):
     value: np.ndarray
     variance: np.ndarray
 
@@ -24,20 +24,20 @@ def split_runs(count: int, runs: int) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise(ends)]
 
 
-def mean_gradient(pull: Pull, runs: list[slice]) -> Mean:
+def mean_gradient(pull: Pull, runs: list[slice]) -> SampleMean:
     """Return the mean of ∂E/∂w over the samples."""
     sizes = np.array([run.stop - run.start for run in runs])
     sums = np.stack([pull(run, np.ones(run.stop - run.start)) for run in runs])
     mean = sums.sum(0) / sizes.sum()
-    return Mean(mean, _variance(sums - sizes[:, None] * mean, sizes.sum()))
+    return SampleMean(mean, _variance(sums - sizes[:, None] * mean, sizes.sum()))
 
 
-def boltzmann_direction(clamped: Mean, free: Mean) -> Mean:
+def boltzmann_direction(clamped: SampleMean, free: SampleMean) -> SampleMean:
     """Return (11), -∂KL(p‖q)/∂w = ⟨∂E/∂w⟩_q - ⟨∂E/∂w⟩_p."""
-    return Mean(free.value - clamped.value, free.variance + clamped.variance)
+    return SampleMean(free.value - clamped.value, free.variance + clamped.variance)
 
 
-def reinforcement_direction(pull: Pull, runs: list[slice], rewards: np.ndarray) -> Mean:
+def reinforcement_direction(pull: Pull, runs: list[slice], rewards: np.ndarray) -> SampleMean:
     """Return (12), -∂KL(q‖p)/∂w = Cov_q(-∂E/∂w, log p + E), given log p + E at each sample.
 
     It is the covariance, not the plain product, that cancels both normalising constants.
@@ -46,7 +46,7 @@ def reinforcement_direction(pull: Pull, runs: list[slice], rewards: np.ndarray) 
     sums = np.stack([pull(run, -centred[run]) for run in runs])
     totals = np.array([[centred[run].sum(), run.stop - run.start] for run in runs])
     means = np.stack([-mean_gradient(pull, runs).value, sums.sum(0) / count])
-    return Mean(sums.sum(0) / (count - 1), _variance(sums - totals @ means, count))
+    return SampleMean(sums.sum(0) / (count - 1), _variance(sums - totals @ means, count))
 
 
 def _variance(deviations: np.ndarray, count: int) -> np.ndarray:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from fisherscope.core.errors import InputError
 from fisherscope.divergences import integrals
-from fisherscope.divergences.laws import Law, Normal, Poisson, ScalarLaw
+from fisherscope.divergences.laws import Law, NormalLaw, PoissonLaw, ScalarLaw
 from fisherscope.divergences.pairs import law_divergence
 from fisherscope.execution.memory import require_memory
 from fisherscope.generalization.posterior import Measure
@@ -15,7 +15,7 @@ from fisherscope.generalization.posterior import Measure
 _POINTS = 256
 
 
-def matched_moments(law: ScalarLaw) -> Normal | Poisson:
+def matched_moments(law: ScalarLaw) -> NormalLaw | PoissonLaw:
     """Return the 1-projection on the Gaussians, or for counts on the Poisson distributions."""
     mean, variance = integrals.moments(law)
     if not variance.isfinite().all():
@@ -23,10 +23,10 @@ def matched_moments(law: ScalarLaw) -> Normal | Poisson:
             "The estimate has infinite variance, so its KL divergence from every Gaussian is "
             "infinite. Use a δ between 0 and 1, or more data."
         )
-    return Poisson(mean) if law.discrete else Normal(mean, variance.sqrt())
+    return PoissonLaw(mean) if law.discrete else NormalLaw(mean, variance.sqrt())
 
 
-class Target:
+class ProjectionTarget:
     """Gives the excess error Z^δ·D_δ(q̂, q) of laws like `example`, up to a constant."""
 
     def __init__(self, average: Measure, delta: float, example: Law) -> None:
@@ -34,10 +34,10 @@ class Target:
         self.weights = (delta * average.log_mass).exp()
         self.table: _Table | None = None
         if isinstance(self.law, ScalarLaw) and type(self.law) is not type(example):
-            if delta == 1 and isinstance(example, Normal | Poisson):
+            if delta == 1 and isinstance(example, NormalLaw | PoissonLaw):
                 # By Pythagoras this changes the error by a constant, and needs no quadrature.
                 self.law = matched_moments(self.law)
-            elif 0.01 <= delta <= 0.99 and isinstance(example, Normal):
+            elif 0.01 <= delta <= 0.99 and isinstance(example, NormalLaw):
                 self.table = _Table(self.law, delta)
 
     def excess(self, q: Law, index: Any = ...) -> Tensor:
@@ -45,7 +45,7 @@ class Target:
         if self.table is None:
             divergences = law_divergence(self.law.indexed(index), q, self.delta)
         else:
-            assert isinstance(q, Normal)
+            assert isinstance(q, NormalLaw)
             divergences, doubtful = self.table.divergences(q, index)
             if doubtful.any():
                 own = self.law.indexed(index).indexed(doubtful)
@@ -71,7 +71,7 @@ class _Table:
         logs = [law.log_prob(self.low + step * self.spacing) for step in steps]
         self.logs = torch.stack(logs, -1).mul_(delta).add_(self.spacing.log()[..., None])
 
-    def divergences(self, q: Normal, index: Any) -> tuple[Tensor, Tensor]:
+    def divergences(self, q: NormalLaw, index: Any) -> tuple[Tensor, Tensor]:
         """Return D_δ(q̂, q) by equation 1, and where the grid is too coarse or short for it."""
         spacing = self.spacing[index]
         shifted = q.shifted(self.low[index]).mapped(lambda tensor, _: tensor[..., None])

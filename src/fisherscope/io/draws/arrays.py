@@ -12,23 +12,23 @@ import numpy as np
 from fisherscope.core.arguments import one_of
 from fisherscope.core.errors import FileError, FisherscopeError, InputError
 from fisherscope.execution.memory import require_memory
-from fisherscope.io.draws.record import Draws, with_axes_of
+from fisherscope.io.draws.record import DrawnVariable, with_axes_of
 from fisherscope.io.npz import array_members, mapped_array, read_member
 
 # What NumPy and zipfile raise on damaged bytes.
 _DAMAGE = (ValueError, EOFError, MemoryError, OverflowError, RuntimeError, SyntaxError, TypeError)
 
 
-def read_npy(path: Path, variable: str | None, sd: str | None) -> Draws:
+def read_npy(path: Path, variable: str | None, sd: str | None) -> DrawnVariable:
     if variable is not None or sd is not None:
         raise InputError(
             "It holds one array with no name. Drop --variable, and give --sd a number."
         )
     with _naming_damage():
-        return Draws(mapped_array(path))
+        return DrawnVariable(mapped_array(path))
 
 
-def read_npz(path: Path, variable: str | None, sd: str | None) -> Draws:
+def read_npz(path: Path, variable: str | None, sd: str | None) -> DrawnVariable:
     with _naming_damage(), zipfile.ZipFile(path) as archive:
         members = array_members(archive)
         if not members:
@@ -42,7 +42,7 @@ def read_npz(path: Path, variable: str | None, sd: str | None) -> Draws:
             return read_member(archive, member)
 
         values = read(variable or next(name for name in members if name != sd))
-        return Draws(values, None if sd is None else with_axes_of(read(sd), values))
+        return DrawnVariable(values, None if sd is None else with_axes_of(read(sd), values))
 
 
 @contextmanager

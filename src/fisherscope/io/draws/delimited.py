@@ -11,7 +11,7 @@ from fisherscope.execution.memory import require_memory
 from fisherscope.io.draws import cmdstan
 from fisherscope.io.draws.cells import Text, is_number, numbers
 from fisherscope.io.draws.columns import column_grid, variables
-from fisherscope.io.draws.record import Draws, with_axes_of
+from fisherscope.io.draws.record import DrawnVariable, with_axes_of
 
 # As ArviZ, CmdStanPy and R's posterior package write them.
 _CHAIN_COLUMNS = ("chain", "chain__", ".chain")
@@ -19,7 +19,7 @@ _DRAW_COLUMNS = ("draw", "draw__", ".draw", "iter__", ".iteration", "iteration")
 _AS_NPY = "Save the draws as .npy."
 
 
-def read_csv(path: Path, variable: str | None, sd: str | None) -> Draws:
+def read_csv(path: Path, variable: str | None, sd: str | None) -> DrawnVariable:
     require_memory(6 * path.stat().st_size, job="Reading it", remedy=_AS_NPY)
     warnings: list[str] = []
     text = Text.of(path.read_bytes(), warnings)
@@ -48,7 +48,7 @@ def read_csv(path: Path, variable: str | None, sd: str | None) -> Draws:
         order = _chain_order(read.get("chain", np.zeros(len(lines))))
         read = {name: values[order] for name, values in read.items()}
     spread = with_axes_of(read["sd"], read["values"]) if "sd" in read else None
-    return Draws(read["values"], spread, chained, tuple(warnings))
+    return DrawnVariable(read["values"], spread, chained, tuple(warnings))
 
 
 def _has_header(rows: list[list[str]], warnings: list[str]) -> bool:

@@ -11,9 +11,9 @@ from fisherscope.execution.memory import require_memory
 from fisherscope.execution.progress import track
 from fisherscope.io.draws.arrays import read_npy, read_npz
 from fisherscope.io.draws.delimited import read_csv
-from fisherscope.io.draws.record import Draws
+from fisherscope.io.draws.record import DrawnVariable
 
-Reader = Callable[[Path, str | None, str | None], Draws]
+Reader = Callable[[Path, str | None, str | None], DrawnVariable]
 
 _ARCHIVES = (b"PK\x03\x04", b"PK\x05\x06")
 _PICKLES = tuple(bytes([0x80, protocol]) for protocol in range(2, 6))
@@ -21,7 +21,7 @@ _PICKLES = tuple(bytes([0x80, protocol]) for protocol in range(2, 6))
 
 def read_draws(
     paths: Sequence[Path], variable: str | None, sd: str | None, *, netcdf: Reader
-) -> Draws:
+) -> DrawnVariable:
     """Return one variable. Several files are several chains.
 
     Args:
@@ -38,7 +38,7 @@ def read_draws(
     if len({path.resolve() for path in paths}) < len(paths):
         raise InputError("One file is named twice, which would count its draws twice. Drop one.")
 
-    def form(part: Draws) -> tuple[object, ...]:
+    def form(part: DrawnVariable) -> tuple[object, ...]:
         return part.chained, part.values.shape[part.chained :], np.shape(part.sd)[part.chained :]  # type: ignore[arg-type]
 
     for path, part in zip(paths, parts, strict=True):
@@ -53,10 +53,10 @@ def read_draws(
     spreads = [part.sd for part in parts if part.sd is not None]
     warnings = tuple(warning for part in parts for warning in part.warnings)
     values = join([part.values for part in parts])
-    return Draws(values, join(spreads) if spreads else None, parts[0].chained, warnings)
+    return DrawnVariable(values, join(spreads) if spreads else None, parts[0].chained, warnings)
 
 
-def _read(path: Path, variable: str | None, sd: str | None, netcdf: Reader) -> Draws:
+def _read(path: Path, variable: str | None, sd: str | None, netcdf: Reader) -> DrawnVariable:
     try:
         if not path.is_file():
             raise FileError(

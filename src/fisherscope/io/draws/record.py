@@ -6,7 +6,7 @@ import numpy as np
 
 
 @dataclass(frozen=True, eq=False)
-class Draws:
+class DrawnVariable:
     """One variable of one or more files.
 
     Attributes:

@@ -11,7 +11,7 @@ from fisherscope.selection.data.folds import Folds
 from fisherscope.selection.data.targets import Target
 from fisherscope.selection.fitting.architecture import Architecture
 from fisherscope.selection.fitting.learners import learner_for
-from fisherscope.selection.fitting.problem import Problem
+from fisherscope.selection.fitting.problem import FittingProblem
 from fisherscope.selection.measures.posterior import LEAST_NOISE
 
 # A held-out rate is scored as at most e to this power. Beyond it, float64 skips whole counts.
@@ -31,7 +31,7 @@ class Trial:
 
     candidate: Candidate
     design: Design
-    problem: Problem
+    problem: FittingProblem
     fits: Validated
     outputs: np.ndarray
     noises: np.ndarray
@@ -53,7 +53,7 @@ def run_trial(
     network = Architecture((design.features.shape[1], *candidate.hidden, target.likelihood.outputs))
     sizes = np.bincount(folds.blocks)
     edges = np.concatenate([[0], np.cumsum(sizes)])
-    problem = Problem(network, target.likelihood, design.features, target.y, edges)
+    problem = FittingProblem(network, target.likelihood, design.features, target.y, edges)
     fits = validate(learner_for(problem, seed), folds)
 
     held_out = [design.features[edges[block] : edges[block + 1]] for block in folds.tests]

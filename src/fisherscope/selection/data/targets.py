@@ -11,7 +11,12 @@ from fisherscope.io.tables.cells import text_of
 from fisherscope.io.tables.screening import words_of
 from fisherscope.selection.data.design import is_numeric, standardize
 from fisherscope.selection.data.limits import MAX_CLASSES
-from fisherscope.selection.fitting.likelihoods import Categorical, Gaussian, Likelihood, Poisson
+from fisherscope.selection.fitting.likelihoods import (
+    CategoricalLikelihood,
+    GaussianLikelihood,
+    Likelihood,
+    PoissonLikelihood,
+)
 
 FAMILIES = ("categorical", "bernoulli", "gaussian", "poisson")
 
@@ -84,7 +89,7 @@ def encode_target(column: pd.Series, family: str) -> Target:
                 f"The target {column.name!r} has {len(labels):,} classes, and the limit is "
                 f"{MAX_CLASSES}. Merge its rare classes or, for a measurement, drop --family."
             )
-        return Target(Categorical(len(labels)), y, tuple(map(text_of, labels)))
+        return Target(CategoricalLikelihood(len(labels)), y, tuple(map(text_of, labels)))
     if not is_numeric(column):
         raise InputError(
             f"The family {family} needs numbers, and {column.name!r} holds labels. Use "
@@ -97,11 +102,11 @@ def encode_target(column: pd.Series, family: str) -> Target:
                 f"The family poisson needs whole numbers from 0 to {_LARGEST_COUNT:,.0f}, and "
                 f"{column.name!r} holds {bad[0]:g}. Use --family gaussian."
             )
-        return Target(Poisson(), values)
+        return Target(PoissonLikelihood(), values)
     y, spread = standardize(values[:, None])
     if not _SPREADS[0] < spread[0] < _SPREADS[1]:
         raise InputError(
             f"The target {column.name!r} has a standard deviation of {spread[0]:g}, which is too "
             "extreme to compute with. Change its unit or its origin."
         )
-    return Target(Gaussian(), y[:, 0], spread=float(spread[0]))
+    return Target(GaussianLikelihood(), y[:, 0], spread=float(spread[0]))

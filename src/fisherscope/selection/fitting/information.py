@@ -2,23 +2,23 @@
 
 import numpy as np
 
-from fisherscope.selection.fitting.likelihoods import Categorical
-from fisherscope.selection.fitting.problem import Problem
+from fisherscope.selection.fitting.likelihoods import CategoricalLikelihood
+from fisherscope.selection.fitting.problem import FittingProblem
 from fisherscope.selection.fitting.threads import threads_for
 
 
-def information(problem: Problem, theta: np.ndarray, train: np.ndarray) -> np.ndarray:
+def information(problem: FittingProblem, theta: np.ndarray, train: np.ndarray) -> np.ndarray:
     """Return nF for the blocks in `train`, shape (d, d)."""
     if problem.architecture.is_linear:
         return linear_information(problem, theta, train)
     return _network_information(problem, theta, train)
 
 
-def linear_information(problem: Problem, theta: np.ndarray, train: np.ndarray) -> np.ndarray:
+def linear_information(problem: FittingProblem, theta: np.ndarray, train: np.ndarray) -> np.ndarray:
     """Return Σ over rows of curvature ⊗ xxᵀ, which is also the Hessian of the loss."""
     network, likelihood = problem.architecture, problem.likelihood
     inputs, outputs = network.widths
-    classes = likelihood if isinstance(likelihood, Categorical) and outputs > 1 else None
+    classes = likelihood if isinstance(likelihood, CategoricalLikelihood) and outputs > 1 else None
     side = (outputs + 1 if classes else 1) * (inputs + 1)
     products = np.zeros((side, side))
     for block in np.flatnonzero(train).tolist():
@@ -47,7 +47,9 @@ def linear_information(problem: Problem, theta: np.ndarray, train: np.ndarray) -
     return (classes.contrasts.T @ half).reshape(len(theta), -1)[np.ix_(order, order)]
 
 
-def _network_information(problem: Problem, theta: np.ndarray, train: np.ndarray) -> np.ndarray:
+def _network_information(
+    problem: FittingProblem, theta: np.ndarray, train: np.ndarray
+) -> np.ndarray:
     # Imported here, so that a bad option is refused before torch has loaded.
     import torch
 
@@ -58,7 +60,7 @@ def _network_information(problem: Problem, theta: np.ndarray, train: np.ndarray)
     for weights, biases in problem.architecture.layers(theta[None]):
         layers += [linear_layer(weights[0], biases[0]), torch.nn.Tanh()]
     layers.pop()
-    if isinstance(problem.likelihood, Categorical):
+    if isinstance(problem.likelihood, CategoricalLikelihood):
         layers.append(linear_layer(problem.likelihood.contrasts, None).requires_grad_(False))
     features = torch.from_numpy(problem.features[problem.rows(train)])
     engine = build_engine(torch.nn.Sequential(*layers), features, family=problem.likelihood.name)

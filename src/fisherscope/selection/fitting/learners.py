@@ -11,7 +11,7 @@ from scipy import linalg
 from fisherscope.core.seeds import generator
 from fisherscope.selection.fitting import lbfgs
 from fisherscope.selection.fitting.information import linear_information
-from fisherscope.selection.fitting.problem import Problem
+from fisherscope.selection.fitting.problem import FittingProblem
 from fisherscope.selection.fitting.threads import threads_for
 
 Fits = tuple[np.ndarray, np.ndarray]
@@ -32,7 +32,7 @@ class Learner(ABC):
     penalties: np.ndarray
     overshoot: float
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: FittingProblem) -> None:
         self.problem = problem
         # What one row tells about an output. Counts of 1,000 need penalties 1,000 times as large.
         is_counts = problem.likelihood.name == "poisson"
@@ -56,7 +56,7 @@ class Learner(ABC):
 
 
 class _Linear(Learner):
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: FittingProblem) -> None:
         super().__init__(problem)
         rows, inputs = problem.features.shape
         strongest = math.ceil(math.log10(rows * self.unit)) + 2
@@ -68,7 +68,7 @@ class Ridge(_Linear):
 
     overshoot = math.inf
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: FittingProblem) -> None:
         super().__init__(problem)
         self._products = []
         for block in map(slice, problem.edges[:-1], problem.edges[1:]):
@@ -102,7 +102,7 @@ class GeneralizedLinear(_Linear):
 
     overshoot = 1.5
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: FittingProblem) -> None:
         super().__init__(problem)
         self._anchor = np.full(problem.architecture.d, np.inf)
         self._fisher = np.empty((0, 0))
@@ -162,7 +162,7 @@ class Network(Learner):
 
     overshoot = 1.3
 
-    def __init__(self, problem: Problem, seed: int) -> None:
+    def __init__(self, problem: FittingProblem, seed: int) -> None:
         super().__init__(problem)
         self.penalties = self.unit * np.array([100, 30, 10, 3, 1, 0.3, 0.1, 0.03, 0.01, 0.001])
         self._single = dataclasses.replace(problem, features=problem.features.astype(np.float32))
@@ -196,7 +196,7 @@ class Network(Learner):
         return thetas.astype(float), converged
 
 
-def learner_for(problem: Problem, seed: int) -> Learner:
+def learner_for(problem: FittingProblem, seed: int) -> Learner:
     if not problem.architecture.is_linear:
         return Network(problem, seed)
     return Ridge(problem) if problem.likelihood.name == "gaussian" else GeneralizedLinear(problem)

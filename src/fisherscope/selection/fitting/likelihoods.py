@@ -38,7 +38,7 @@ class Likelihood(ABC):
         return np.zeros(self.outputs)
 
 
-class Gaussian(Likelihood):
+class GaussianLikelihood(Likelihood):
     """The output is the mean."""
 
     name = "gaussian"
@@ -54,7 +54,7 @@ class Gaussian(Likelihood):
         return ((outputs[0] - y) ** 2 / noise + np.log(2 * np.pi * noise)) / 2
 
 
-class Poisson(Likelihood):
+class PoissonLikelihood(Likelihood):
     """The output is the log rate."""
 
     name = "poisson"
@@ -76,7 +76,7 @@ class Poisson(Likelihood):
         return np.log([(y.sum() + 0.5) / len(y)])
 
 
-class Categorical(Likelihood):
+class CategoricalLikelihood(Likelihood):
     """The outputs are C - 1 orthonormal contrasts of the logits, so no class is special."""
 
     name = "categorical"

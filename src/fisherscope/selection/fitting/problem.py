@@ -15,7 +15,7 @@ _LEAST_CHUNK = 400
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class FittingProblem:
     """A model and a table whose rows are sorted by block.
 
     A set of rows is a boolean vector over the blocks, so no fit copies or masks the table.

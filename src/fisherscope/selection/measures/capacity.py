@@ -12,7 +12,7 @@ from fisherscope.dimension.reading import Reader
 from fisherscope.dimension.scales import Scale
 from fisherscope.generalization import forecast
 from fisherscope.selection.fitting.threads import threads_for
-from fisherscope.selection.measures.posterior import Posterior
+from fisherscope.selection.measures.posterior import WeightPosterior
 
 MULTIPLES = (1, 2, 5, 10)
 
@@ -30,7 +30,7 @@ class Capacity:
     forecast: tuple[Forecast, ...]
 
 
-def measure_capacity(posterior: Posterior, parameters: int) -> Capacity:
+def measure_capacity(posterior: WeightPosterior, parameters: int) -> Capacity:
     """Return the measures of a fit to all rows.
 
     Args:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from fisherscope.divergences.laws import Poisson
+from fisherscope.divergences.laws import PoissonLaw
 from fisherscope.execution.memory import require_memory
 
 # In roots: beyond this distance from its rate, a law has under e^-25 of its mass.
@@ -47,7 +47,7 @@ def count_measures(rates: Tensor, delta: float) -> Iterator[Tensor]:
     whole = torch.arange(middle + _BLEND_REACH, dtype=rates.dtype)
     rows = max(1, _TILE_VALUES // size)
     for some, first in zip(rates.split(rows, 1), firsts.split(rows), strict=True):
-        law = Poisson(some[..., None])
+        law = PoissonLaw(some[..., None])
         halves = (first[..., None] + torch.arange(length)).flatten(1) * step / 2
         small = law.log_prob(whole) + torch.special.log_ndtr((middle - whole) / _BLEND)
         large = law.log_prob(halves**2) + torch.special.log_ndtr((halves**2 - middle) / _BLEND)

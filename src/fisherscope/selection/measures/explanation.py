@@ -15,12 +15,12 @@ from fisherscope.selection.comparison.trial import Trial
 from fisherscope.selection.data.folds import Folds
 from fisherscope.selection.data.hazards import separated_classes
 from fisherscope.selection.data.targets import Target
-from fisherscope.selection.fitting.likelihoods import Categorical, Likelihood
+from fisherscope.selection.fitting.likelihoods import CategoricalLikelihood, Likelihood
 from fisherscope.selection.fitting.threads import threads_for
 from fisherscope.selection.measures import predictive
 from fisherscope.selection.measures.capacity import Capacity, measure_capacity
 from fisherscope.selection.measures.identifiability import identify
-from fisherscope.selection.measures.posterior import Posterior, laplace
+from fisherscope.selection.measures.posterior import WeightPosterior, laplace
 
 _SAMPLE_STREAM = 3
 # Each fold's posterior costs d³, so a large model is checked on fewer folds.
@@ -78,7 +78,7 @@ def explain(
     capacity = measure_capacity(posterior, trial.parameters)
 
     separated = []
-    if isinstance(target.likelihood, Categorical) and trial.candidate.kind != "baseline":
+    if isinstance(target.likelihood, CategoricalLikelihood) and trial.candidate.kind != "baseline":
         separated = separated_classes(target.likelihood.log_probabilities(outputs), target)
     doubts = _doubts(trial, posterior, outputs, capacity.gamma)
     if increase.value > max(_WORSE, 2 * increase.standard_error):
@@ -132,7 +132,9 @@ def _laplace_loss_increase(trial: Trial, folds: Folds, seed: int) -> Mean:
     return Mean(float(gap.mean()), standard_error(gap, folds.clusters[np.concatenate(used)]))
 
 
-def _doubts(trial: Trial, posterior: Posterior, outputs: np.ndarray, gamma: float) -> list[str]:
+def _doubts(
+    trial: Trial, posterior: WeightPosterior, outputs: np.ndarray, gamma: float
+) -> list[str]:
     y, family, doubts = trial.problem.y, trial.problem.likelihood.name, []
     if len(trial.design.names) >= len(y):
         doubts.append("there are no more rows than columns")
@@ -163,7 +165,7 @@ def _dependence(trial: Trial, folds: Folds) -> float | None:
     return inflation if inflation > max(_OVERDISPERSED, by_chance) else None
 
 
-def _without_intercept(posterior: Posterior) -> np.ndarray:
+def _without_intercept(posterior: WeightPosterior) -> np.ndarray:
     """Return the Schur complement: what the rows tell about the weights alone."""
     matrix, cut = posterior.information, -posterior.problem.architecture.outputs
     across = matrix[cut:, :cut]

@@ -9,7 +9,7 @@ from scipy import special
 
 from fisherscope.core.findings import Coefficient, Combination, Identifiability
 from fisherscope.selection.data.design import NEGLIGIBLE, Design
-from fisherscope.selection.fitting.likelihoods import Categorical, Likelihood
+from fisherscope.selection.fitting.likelihoods import CategoricalLikelihood, Likelihood
 
 # An effect not known to within one unit (a standard deviation of the target, or a factor e in
 # the odds or the rate) is unresolved.
@@ -53,7 +53,7 @@ def identify(
     coefficients = map(Coefficient, design.names, widths.tolist(), needed.tolist())
 
     # The log odds of two classes are √2 times an orthonormal contrast.
-    scale = 2 / outputs if isinstance(likelihood, Categorical) else 1
+    scale = 2 / outputs if isinstance(likelihood, CategoricalLikelihood) else 1
     variances, directions = np.linalg.eigh(scale * np.tensordot(root, root, ([0, 2], [0, 2])))
     widths = _half_widths(variances.clip(0))
     weak = np.flatnonzero(widths > UNRESOLVED_WIDTH)[::-1]
@@ -71,7 +71,7 @@ def _half_widths(variances: np.ndarray) -> np.ndarray:
 
 
 def _worst_variances(covariances: np.ndarray, likelihood: Likelihood) -> np.ndarray:
-    if not isinstance(likelihood, Categorical):
+    if not isinstance(likelihood, CategoricalLikelihood):
         return covariances[:, 0, 0]
     logits = likelihood.contrasts @ covariances @ likelihood.contrasts.T
     own = logits.diagonal(axis1=1, axis2=2)

@@ -15,7 +15,7 @@ from fisherscope.generalization.draws.measure_draws import MeasureDraws
 from fisherscope.generalization.draws.weights import Weights
 from fisherscope.generalization.errors import least_error
 from fisherscope.numerics.normal_rules import rotated_axes
-from fisherscope.selection.fitting.likelihoods import Categorical
+from fisherscope.selection.fitting.likelihoods import CategoricalLikelihood
 
 _REPLICATES = 6
 _AXES_A_REPLICATE = 48
@@ -23,7 +23,11 @@ _TILE_VALUES = 2**19
 
 
 def class_errors(
-    likelihood: Categorical, outputs: np.ndarray, covariances: np.ndarray, delta: float, seed: int
+    likelihood: CategoricalLikelihood,
+    outputs: np.ndarray,
+    covariances: np.ndarray,
+    delta: float,
+    seed: int,
 ) -> tuple[np.ndarray, float]:
     """Return each row's E(q̂), and the Monte Carlo error of their mean."""
     errors, replicates = [], []
@@ -36,7 +40,7 @@ def class_errors(
 
 
 def class_log_predictive(
-    likelihood: Categorical, outputs: np.ndarray, covariances: np.ndarray, seed: int
+    likelihood: CategoricalLikelihood, outputs: np.ndarray, covariances: np.ndarray, seed: int
 ) -> np.ndarray:
     """Return the log of the mean probabilities, shape (rows, classes)."""
     tiles = _log_probabilities(likelihood, outputs, covariances, seed)
@@ -44,7 +48,7 @@ def class_log_predictive(
 
 
 def _log_probabilities(
-    likelihood: Categorical, outputs: np.ndarray, covariances: np.ndarray, seed: int
+    likelihood: CategoricalLikelihood, outputs: np.ndarray, covariances: np.ndarray, seed: int
 ) -> Iterator[Tensor]:
     """Yield runs of rows, shape (replicates, draws, rows, classes). The draws weigh the same."""
     dimensions, contrasts = likelihood.outputs, likelihood.contrasts

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg
 
 from fisherscope.selection.fitting.information import information
-from fisherscope.selection.fitting.problem import Problem
+from fisherscope.selection.fitting.problem import FittingProblem
 from fisherscope.selection.fitting.threads import threads_for
 from fisherscope.selection.measures.jacobians import jacobian_factors, sandwiches, spanning_jacobian
 
@@ -15,7 +15,7 @@ LEAST_NOISE = 1e-20
 
 
 @dataclass(frozen=True, eq=False)
-class Posterior:
+class WeightPosterior:
     """N(θ, noise·(information + precisions)⁻¹).
 
     Attributes:
@@ -26,7 +26,7 @@ class Posterior:
             the coordinates that it spans. The matrices are then in those coordinates too.
     """
 
-    problem: Problem
+    problem: FittingProblem
     theta: np.ndarray
     information: np.ndarray
     precisions: np.ndarray
@@ -44,7 +44,9 @@ class Posterior:
         return sandwiches(factors, self.covariance)
 
 
-def laplace(problem: Problem, theta: np.ndarray, penalty: float, train: np.ndarray) -> Posterior:
+def laplace(
+    problem: FittingProblem, theta: np.ndarray, penalty: float, train: np.ndarray
+) -> WeightPosterior:
     """Return the posterior of a fit to the blocks in `train`."""
     network, rows, spanning = problem.architecture, problem.rows(train), None
     if network.side(len(rows)) < network.d:
@@ -69,4 +71,4 @@ def laplace(problem: Problem, theta: np.ndarray, penalty: float, train: np.ndarr
         gamma = len(matrix) - precisions @ covariance.diagonal()
         noise = max(residuals @ residuals / max(len(residuals) - gamma, 1e-9), LEAST_NOISE)
         covariance *= noise
-    return Posterior(problem, theta, matrix, precisions, covariance, noise, spanning)
+    return WeightPosterior(problem, theta, matrix, precisions, covariance, noise, spanning)

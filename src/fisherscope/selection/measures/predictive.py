@@ -6,7 +6,11 @@ The mathematics is imported on use, so that a bad option is refused before torch
 import numpy as np
 
 from fisherscope.core.errors import UnsupportedError
-from fisherscope.selection.fitting.likelihoods import Categorical, Gaussian, Likelihood
+from fisherscope.selection.fitting.likelihoods import (
+    CategoricalLikelihood,
+    GaussianLikelihood,
+    Likelihood,
+)
 
 
 def delta_errors(
@@ -30,14 +34,14 @@ def delta_errors(
     from fisherscope.generalization.laplace import logit_normal, normal_means, poisson_lognormal
     from fisherscope.selection.measures import logit_draws
 
-    if isinstance(likelihood, Categorical):
+    if isinstance(likelihood, CategoricalLikelihood):
         if likelihood.outputs > 1:
             return logit_draws.class_errors(likelihood, outputs, covariances, delta, seed)
         logits = _logits(likelihood, outputs, covariances)
         estimate = logit_normal.class_estimate(*logits, delta, seed=seed)
         return estimate.errors, estimate.standard_error
     variances = covariances[:, 0, 0].clip(0)
-    if isinstance(likelihood, Gaussian):
+    if isinstance(likelihood, GaussianLikelihood):
         return normal_means.mean_mass_and_errors(variances / noise, delta)[1], 0.0
     try:
         with np.errstate(over="ignore"):
@@ -58,7 +62,7 @@ def log_losses(
     from fisherscope.generalization.laplace import logit_normal, poisson_lognormal
     from fisherscope.selection.measures import logit_draws
 
-    if isinstance(likelihood, Categorical):
+    if isinstance(likelihood, CategoricalLikelihood):
         if likelihood.outputs > 1:
             logs = logit_draws.class_log_predictive(likelihood, outputs, covariances, seed)
         else:
@@ -66,7 +70,7 @@ def log_losses(
             logs = logit_normal.class_estimate(*logits, 1, seed=seed).log_probabilities
         return -logs[np.arange(len(y)), y]
     variances = covariances[:, 0, 0].clip(0)
-    if isinstance(likelihood, Gaussian):
+    if isinstance(likelihood, GaussianLikelihood):
         return likelihood.log_loss(outputs, y, noise + variances)
     try:
         return -poisson_lognormal.count_log_measure(y, outputs[0], variances, 1)
@@ -75,7 +79,7 @@ def log_losses(
 
 
 def _logits(
-    likelihood: Categorical, outputs: np.ndarray, covariances: np.ndarray
+    likelihood: CategoricalLikelihood, outputs: np.ndarray, covariances: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     contrasts = likelihood.contrasts
     return outputs.T @ contrasts.T, contrasts @ covariances @ contrasts.T

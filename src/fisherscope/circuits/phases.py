@@ -1,0 +1,114 @@
+"""Layers of rotations, in the basis where they are all diagonal."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fisherscope.circuits.circuit import spread
+from fisherscope.circuits.expressions import Expression, Formulas, slopes
+from fisherscope.core.errors import InputError
+
+# A larger table is made piece by piece on each use, so that it never outweighs the states.
+_TABLE_ENTRIES = 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class Diagonal:
+    """The gate exp(-i·angle·diag(rates)) on `wires`."""
+
+    wires: tuple[int, ...]
+    rates: np.ndarray
+    angle: Expression
+
+
+class RateTable:
+    """How fast each gate of a layer turns each basis state: a matrix (gates, 2^qubits)."""
+
+    def __init__(self, gates: Sequence[Diagonal], qubits: int) -> None:
+        self._gates, self._qubits = gates, qubits
+        self._height = max(1, _TABLE_ENTRIES >> qubits)
+        self._whole = self._rows(gates) if len(gates) <= self._height else None
+
+    def _rows(self, gates: Sequence[Diagonal]) -> Tensor:
+        rows = np.stack([spread(gate.rates, gate.wires, self._qubits) for gate in gates])
+        return torch.from_numpy(rows.reshape(len(gates), -1))
+
+    def pieces(self) -> Iterator[Tensor]:
+        """Yield the table's rows, a few at a time."""
+        if self._whole is not None:
+            yield self._whole
+        else:
+            for start in range(0, len(self._gates), self._height):
+                yield self._rows(self._gates[start : start + self._height])
+
+    def times(self, values: Tensor) -> Tensor:
+        """Return the table times `values`, shape (2^qubits, columns)."""
+        if self._whole is not None:
+            return self._whole @ values
+        return torch.cat([piece @ values for piece in self.pieces()])
+
+    def transposed_times(self, values: Tensor) -> Tensor:
+        """Return the table's transpose times `values`, shape (gates, columns)."""
+        if self._whole is not None:
+            return self._whole.T @ values
+        total = values.new_zeros(2**self._qubits, values.shape[1])
+        for piece, part in zip(self.pieces(), values.split(self._height), strict=True):
+            total.addmm_(piece.T, part)
+        return total
+
+
+class Phases:
+    """A layer of diagonal gates.
+
+    Attributes:
+        table: The gates' rates.
+        gates: For each link from a weight to a gate's angle, the gate.
+        weights: For each link, the weight.
+        reach: For each link, the largest rate of its gate.
+    """
+
+    def __init__(self, gates: Sequence[Diagonal], table: RateTable) -> None:
+        self.table = table
+        self._angles = Formulas([gate.angle for gate in gates])
+        links = [(i, *link) for i, gate in enumerate(gates) for link in slopes(gate.angle).items()]
+        self.gates = torch.tensor([link[0] for link in links], dtype=torch.int64)
+        self.weights = torch.tensor([link[1] for link in links], dtype=torch.int64)
+        self.reach = torch.tensor([float(abs(gates[link[0]].rates).max()) for link in links])
+        self._slopes = Formulas([link[2] for link in links])
+        self.size = len(gates)
+        # Where each angle is one weight, there is no chain rule and nothing can be undefined.
+        self._plain = all(gate.angle[0] == "weight" for gate in gates)
+
+    def factors(self, thetas: Tensor, inputs: Tensor) -> Tensor:
+        """Return the diagonal, shape (2^qubits, 1, draws or 1, inputs or 1)."""
+        angles = self._angles(thetas, inputs)
+        if not self._plain:
+            _require_finite(angles, "angle")
+        turns = self.table.transposed_times(-angles.flatten(1))
+        # Several times faster than torch.polar, which is not vectorised.
+        return torch.complex(turns.cos(), turns.sin()).view(-1, 1, *angles.shape[1:])
+
+    def slopes(self, thetas: Tensor, inputs: Tensor) -> Tensor:
+        """Return ∂angle/∂weight, shape (links, draws or 1, inputs or 1)."""
+        values = self._slopes(thetas, inputs)
+        if not self._plain:
+            _require_finite(values, "derivative")
+        return values
+
+    def chained(self, by_angle: Tensor, thetas: Tensor, inputs: Tensor) -> Tensor:
+        """Turn derivatives (gates, vectors, draws, inputs) into those along each link."""
+        if self._plain:
+            return by_angle
+        return by_angle.index_select(0, self.gates) * self.slopes(thetas, inputs)[:, None]
+
+
+def _require_finite(values: Tensor, what: str) -> None:
+    if not values.isfinite().all():
+        raise InputError(
+            f"A gate's {what} is not a finite real number at some of these weights and inputs. "
+            "Keep them where its formula is defined: inside (-1, 1) for arcsin and arccos, and "
+            "above 0 for a logarithm or a root."
+        )

@@ -1,0 +1,192 @@
+"""The code length of the data under a model at given parameters: minus its log likelihood."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.distributions import Distribution
+
+from fisherscope.core.errors import InputError, UnsupportedError
+from fisherscope.description.predictions import (
+    class_logs,
+    has_classes,
+    outputs_at,
+    replaced,
+    running,
+)
+from fisherscope.families import Gaussian, GaussianLogVariance, Poisson
+from fisherscope.fisher.engine import Engine
+from fisherscope.fisher.sources.module import ModuleSource
+
+_LOG_TWO_PI = math.log(2 * math.pi)
+
+
+@dataclass(frozen=True)
+class Observed:
+    """What was seen: `values`, float64 with one row an input, or an observation without inputs.
+
+    Attributes:
+        are_counts: Whether the last axis counts the outcomes, in place of naming one.
+    """
+
+    values: Tensor
+    are_counts: bool
+
+
+class CodeLength:
+    """A model and the data that it is to encode.
+
+    Args:
+        noise: The limits of a Gaussian model's standard deviation, within which it is fitted.
+
+    Attributes:
+        discrete: Whether code lengths come from probabilities, and not from densities.
+        repeats: The number of observations at each input, shape (inputs,).
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        observed: Observed,
+        *,
+        has_inputs: bool,
+        noise: tuple[float, float] | None,
+    ) -> None:
+        self._engine, self._values, self._noise = engine, observed.values, noise
+        self._has_inputs, self._counts, self.discrete = has_inputs, None, True
+        self.repeats = torch.full((engine.inputs,), 1 if has_inputs else len(observed.values))
+        if has_inputs and len(observed.values) != engine.inputs:
+            raise InputError(
+                f"There are {engine.inputs:,} inputs and {len(observed.values):,} rows of "
+                "outcomes. Pass one row for each input."
+            )
+        law = self._laws(engine.current()[None])
+        if observed.are_counts or (law is None and has_classes(engine)):
+            self._counts = self._tallied(observed)
+            self._lengths = self._from_classes
+        elif law is not None:
+            self.discrete = law.support is not None and bool(law.support.is_discrete)
+            self._lengths = self._from_distributions
+        else:
+            self._lengths = self._from_outputs
+            self.discrete = engine.family_name == Poisson.name
+
+    def lengths(self, thetas: Tensor) -> Tensor:
+        """Return minus the log likelihood at each θ, in nats, shape (draws,)."""
+        return torch.stack([self._lengths(theta[None]) for theta in thetas])
+
+    def information(self, theta: Tensor) -> Tensor:
+        """Return the Fisher matrix of the whole sample at θ, with any noise fitted there."""
+        fisher = self._engine.fisher_matrices(theta[None])[0].detach().cpu() * self.repeats.sum()
+        family = gaussian_family(self._engine)
+        if family is None or self._noise is None:
+            return fisher
+        return fisher * (family.sd / self.residual_sd(theta).clamp(*self._noise)) ** 2
+
+    def residual_sd(self, theta: Tensor) -> Tensor:
+        """Return the root mean square of y less a Gaussian model's means."""
+        assert isinstance(self._engine.source, ModuleSource)
+        means = outputs_at(self._engine.source, theta[None])[0].flatten(1)
+        return (self._rows(means.shape[1]) - means).square().mean().sqrt()
+
+    def _laws(self, thetas: Tensor) -> Distribution | None:
+        """Return what the model predicts, if that is a torch distribution."""
+        source = self._engine.source
+        if not isinstance(source, ModuleSource):
+            return None
+        with running(source) as session, replaced(session, thetas[0]):
+            returned = session.call(session.arguments(next(source.batches(2))))
+        return returned if isinstance(returned, Distribution) else None
+
+    def _tallied(self, observed: Observed) -> Tensor:
+        """Return the count of each outcome, shape (inputs, answers, classes)."""
+        _, inputs, answers, classes = class_logs(self._engine, self._engine.current()[None]).shape
+        values = observed.values
+        if not observed.are_counts:
+            labels = self._rows(answers)
+            _require(_is_whole(labels) and labels.max() < classes, f"classes 0 to {classes - 1}")
+            places = labels.long().T[None] if not self._has_inputs else labels.long()[..., None]
+            counts = values.new_zeros(inputs, answers, classes)
+            return counts.scatter_add_(2, places, values.new_ones(()).expand(places.shape))
+        if values.numel() != inputs * answers * classes or values.shape[-1] != classes:
+            raise InputError(
+                f"counts has shape {tuple(values.shape)}, and the model gives {answers} "
+                f"answer(s) of {classes} classes for each of {inputs:,} input(s). Put the classes "
+                "on the last axis."
+            )
+        counts = values.reshape(inputs, answers, classes)
+        totals = counts.sum(dim=2)
+        if not _is_whole(counts) or not 0 < totals.sum() < 2**53 or (totals != totals[:, :1]).any():
+            raise InputError(
+                "counts must be whole numbers, not negative and not all zero, with the same total "
+                "for every answer to one input. Pass how often each outcome was seen."
+            )
+        self.repeats = totals[:, 0].long()
+        return counts
+
+    def _rows(self, width: int) -> Tensor:
+        rows = self._values.reshape(len(self._values), -1)
+        if rows.shape[1] != width:
+            raise InputError(
+                f"y has shape {tuple(self._values.shape)}, and the model predicts {width} value(s) "
+                "for each observation. Pass one row for each; for a table of counts use counts=."
+            )
+        return rows
+
+    def _from_classes(self, thetas: Tensor) -> Tensor:
+        assert self._counts is not None
+        seen = self._counts > 0
+        return -(class_logs(self._engine, thetas)[0][seen] * self._counts[seen]).sum()
+
+    def _from_distributions(self, thetas: Tensor) -> Tensor:
+        source, total = self._engine.source, torch.zeros((), dtype=torch.float64)
+        assert isinstance(source, ModuleSource)
+        with running(source) as session, replaced(session, thetas[0]):
+            for batch in source.batches(2**15):
+                law = session.call(session.arguments(batch))
+                shape = law.batch_shape + law.event_shape
+                rows = self._rows(shape.numel() // len(batch))
+                rows = rows[batch.index] if self._has_inputs else rows
+                values = rows.reshape(-1, *shape).to(session.model.device)
+                _require(law.support.check(values).all(), f"values of a {type(law).__name__}")
+                total -= law.log_prob(values.to(session.model.dtype)).double().sum().cpu()
+        return total
+
+    def _from_outputs(self, thetas: Tensor) -> Tensor:
+        source = self._engine.source
+        family = source.measurement.family if isinstance(source, ModuleSource) else None
+        if not isinstance(family, Gaussian | GaussianLogVariance | Poisson):
+            raise UnsupportedError(
+                "This model gives a Fisher matrix but no likelihood: its family is a custom, "
+                "weighted or quasi-likelihood one. Write it as an fs.FunctionModel that returns a "
+                "torch distribution."
+            )
+        assert isinstance(source, ModuleSource)
+        if isinstance(family, Gaussian):
+            residual = self.residual_sd(thetas[0])
+            sd = residual.clamp(*(self._noise or (family.sd, family.sd)))
+            return self._values.numel() * ((residual / sd) ** 2 + 2 * sd.log() + _LOG_TWO_PI) / 2
+        outputs = outputs_at(source, thetas)[0]
+        if isinstance(family, GaussianLogVariance):
+            means, log_variances = (half.flatten(1) for half in outputs.chunk(2, dim=-1))
+            squares = (self._rows(means.shape[1]) - means).square()
+            return (squares * (-log_variances).exp() + log_variances + _LOG_TWO_PI).sum() / 2
+        outputs = outputs.flatten(1)
+        values = self._rows(outputs.shape[1])
+        _require(_is_whole(values), "counts")
+        return (outputs.exp() - values * outputs + (values + 1).lgamma()).sum()
+
+
+def gaussian_family(engine: Engine) -> Gaussian | None:
+    family = engine.source.measurement.family if isinstance(engine.source, ModuleSource) else None
+    return family if isinstance(family, Gaussian) else None
+
+
+def _is_whole(values: Tensor) -> bool:
+    return bool(((values >= 0) & (values == values.round())).all())
+
+
+def _require(holds: Tensor | bool, what: str) -> None:
+    if not holds:
+        raise InputError(f"y holds values that the model cannot predict. Pass {what}.")

@@ -1,0 +1,125 @@
+"""An experiment's inputs, with the repeats of each counted instead of computed again."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fisherscope.core.errors import UnsupportedError
+from fisherscope.dimension.blocks import operations
+from fisherscope.fisher.build import build_engine
+from fisherscope.fisher.engine import Engine
+from fisherscope.fisher.sources.module import ModuleSource
+from fisherscope.fisher.sources.rows import RowSource
+from fisherscope.models.batch import Batch, joined
+from fisherscope.models.readout import Readout
+
+# Setting up one more engine, and calling it, costs about as much as this many inputs.
+_INPUTS_PER_ENGINE = 16
+# The overhead of a draw that cannot be batched with others: a few milliseconds.
+_UNBATCHED_OPERATIONS = 5e7
+
+
+@dataclass(frozen=True)
+class Trials:
+    """The distinct inputs, in order of first appearance, and how often each is presented."""
+
+    inputs: Batch
+    counts: np.ndarray
+
+
+def distinct_trials(engine: Engine, repeats: np.ndarray | None = None) -> Trials | None:
+    """Merge equal inputs, each row counting `repeats` times. Return None if they do not stack."""
+    whole = _whole(engine)
+    if whole is None and repeats is not None:
+        raise UnsupportedError("counts= needs inputs of one shape. Pass one row for each trial.")
+    if whole is None:
+        return None
+    columns = [t.reshape(len(whole), -1).cpu().contiguous() for t in whole.tensors]
+    keys = np.hstack([np.zeros((len(whole), 1), np.uint8), *map(_as_bytes, columns)])
+    rows = keys.view(f"V{keys.shape[1]}").ravel()
+    _, first, places = np.unique(rows, return_index=True, return_inverse=True)
+    counts = np.bincount(places, repeats)
+    order = np.argsort(first)
+    order = order[counts[order] > 0]
+    return Trials(whole.take(torch.from_numpy(first[order])), counts[order].astype(np.int64))
+
+
+def engine_on(engine: Engine, inputs: Batch) -> Engine:
+    """Return the same model's engine on some of its inputs."""
+    if torch.equal(inputs.index, torch.arange(engine.inputs)):
+        return engine
+    source = engine.source
+    if isinstance(source, RowSource):
+        return build_engine(source.model, inputs.args[0], family=source.family_name)
+    assert isinstance(source, ModuleSource)
+    return build_engine(
+        source.model.module,
+        inputs.kwargs or inputs.args,
+        family=source.measurement.family,
+        params=source.model.parameters(),
+        device=source.device,
+    )
+
+
+class RepeatedTrials:
+    """The mean Fisher matrix over the trials, from one engine for each number of repeats.
+
+    Attributes:
+        parts: Engines, and the weight of each in the mean.
+        operations: A rough cost of one draw. It is not a timing, so it never varies between runs.
+        rows: The number of Jacobian rows that are computed, which caps the rank.
+        rounding: The relative precision of the derivatives.
+    """
+
+    def __init__(self, engine: Engine, repeats: np.ndarray | None = None) -> None:
+        self.d, self.rounding = engine.d, engine.source.rounding
+        self.parts = _parts(engine, repeats)
+        self.operations = sum(_operations(part) for part, _ in self.parts)
+        self.rows = sum(part.rows for part, _ in self.parts)
+
+    def fisher_matrices(self, thetas: Tensor) -> Tensor:
+        """Return F at each θ, shape (draws, d, d)."""
+        terms = (weight * part.fisher_matrices(thetas).detach() for part, weight in self.parts)
+        return sum(terms, next(terms))
+
+
+def _parts(engine: Engine, repeats: np.ndarray | None) -> list[tuple[Engine, float]]:
+    trials = distinct_trials(engine, repeats)
+    if trials is None:
+        return [(engine, 1.0)]
+    levels, reduced = np.unique(trials.counts), trials.counts // np.gcd.reduce(trials.counts)
+    if reduced.sum() > len(reduced) + _INPUTS_PER_ENGINE * (len(levels) - 1):
+        return [_part(engine, trials, level) for level in levels]
+    if reduced.sum() == engine.inputs and repeats is None:
+        return [(engine, 1.0)]
+    rows = torch.from_numpy(np.repeat(np.arange(len(reduced)), reduced))
+    return [(engine_on(engine, trials.inputs.take(rows)), 1.0)]
+
+
+def _operations(engine: Engine) -> float:
+    source = engine.source
+    batched = isinstance(source, RowSource) or source.across_draws(engine.current()[None])
+    return operations(engine) + (0 if batched else _UNBATCHED_OPERATIONS)
+
+
+def _part(engine: Engine, trials: Trials, level: int) -> tuple[Engine, float]:
+    chosen = trials.counts == level
+    share = trials.counts[chosen].sum() / trials.counts.sum()
+    return engine_on(engine, trials.inputs.take(torch.from_numpy(chosen))), float(share)
+
+
+def _whole(engine: Engine) -> Batch | None:
+    source = engine.source
+    if isinstance(source, RowSource):
+        return source.whole
+    assert isinstance(source, ModuleSource)
+    if source.streamed or type(source.measurement.readout) is not Readout:
+        return None
+    batches = list(source.batches())
+    return joined(batches) if len({batch.layout for batch in batches}) == 1 else None
+
+
+def _as_bytes(rows: Tensor) -> np.ndarray:
+    return rows.flatten().view(torch.uint8).view(len(rows), -1).numpy()

@@ -1,1 +1,0 @@
-"""Guaranteed bounds on a spectrum that is too large to decompose."""

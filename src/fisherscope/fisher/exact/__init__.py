@@ -1,0 +1,1 @@
+"""Whole spectra, from the smaller of the Fisher and Gram matrices."""

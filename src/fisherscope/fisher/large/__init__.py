@@ -1,0 +1,1 @@
+"""Matrices too large to decompose: guaranteed bounds, products and quadrature."""

@@ -1,0 +1,1 @@
+"""Where Jacobian rows come from: one interface, and one source for each kind of model."""

@@ -1,0 +1,139 @@
+"""One piece's Jacobian, each parameter by the fastest route that the guard accepts."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fisherscope.core.errors import FisherscopeError, InputError, TooLargeError, UnsupportedError
+from fisherscope.fisher.blocks import Block
+from fisherscope.fisher.exact.decompose import require_finite
+from fisherscope.fisher.notes import noted
+from fisherscope.fisher.sources.autograd.general import column_blocks, looped_blocks, vmapped_blocks
+from fisherscope.fisher.sources.autograd.guard import Guard, gradients
+from fisherscope.fisher.sources.autograd.measurement import Cotangents, OutputMap
+from fisherscope.fisher.sources.base import Jacobian, Piece
+from fisherscope.fisher.sources.layerwise.gradients import GradientEdges, tapped_block
+from fisherscope.fisher.sources.layerwise.recorder import Recorder
+from fisherscope.models.session import Session
+
+
+class Linearization:
+    """A recorded forward pass over one piece.
+
+    Args:
+        routes: The first route to try for each parameter. One that fails is not tried again.
+    """
+
+    def __init__(
+        self, session: Session, measurement: OutputMap, routes: list[str], piece: Piece
+    ) -> None:
+        self._session, self._measurement, self._routes = session, measurement, routes
+        self._piece, self._batch = piece, piece.batch
+        self._points = GradientEdges()
+        watched = {i: leaf for i, leaf in session.leaves.items() if routes[i] == "layer-wise"}
+        arguments = session.arguments(self._batch)
+        with Recorder(watched, self._points.keep) as self._recorder:
+            self.outputs = running(lambda: measurement.outputs(session, arguments))
+        self._warnings = measurement.check(self.outputs)
+        root = measurement.root(self.outputs.detach(), self._batch)
+        self._cotangents = Cotangents(root, self.outputs, piece.rows)
+        self._guard = Guard(self.outputs, session.leaves, self._cotangents, self._points)
+        if not math.isfinite(self._guard.total):
+            require_finite(torch.tensor(self._guard.total))
+        self._blocks: dict[int, Block] = {}
+
+    def jacobian(self, *, at_current: bool) -> Jacobian:
+        """Return the rows. A gradient that is zero is worth naming only `at_current` weights."""
+        session, guard, cotangents = self._session, self._guard, self._cotangents
+        general = (session, self._measurement, self._batch, cotangents)
+        noise = self._attempt("layer-wise", "vmap", self._tapped)
+        written_out = [index for index in guard.moving if index not in self._blocks]
+        self._attempt("columns", "", lambda i: column_blocks(session, self.outputs, cotangents, i))
+        if len(self._batch) > 1:
+            self._attempt(
+                "vmap", "loop", lambda indices: _or_nothing(vmapped_blocks, *general, indices)
+            )
+        routes = {self._routes[index] for index in self._blocks}
+        if left := [index for index in guard.moving if index not in self._blocks]:
+            self._blocks |= running(lambda: looped_blocks(*general, left))
+            routes.add("loop")
+        noise += guard.noise(written_out)
+        used = torch.zeros(len(self._routes))
+        used[guard.moving if at_current else list(guard.expected)] = 1
+        blocks, boost = self._blocks, cotangents.boost
+        if boost != 1:
+            blocks = {index: block.widened(1 / boost) for index, block in blocks.items()}
+        notes = noted(
+            noise=noise / boost / boost, used=used, routes=routes, warnings=self._warnings
+        )
+        return Jacobian(self._piece, blocks, notes)
+
+    def _attempt(
+        self, route: str, after: str, find: Callable[[list[int]], dict[int, Any]]
+    ) -> float:
+        """Keep the route's blocks that pass the guard, and return their squared discrepancy."""
+        indices = [index for index in self._guard.moving if self._routes[index] == route]
+        found = find(indices) if indices else {}
+        noise = 0.0
+        for index in indices:
+            block = found.get(index)
+            discrepancy = None if block is None else self._guard.discrepancy(index, block)
+            if block is not None and discrepancy is not None:
+                self._blocks[index] = block
+                noise += discrepancy
+            elif after:
+                self._routes[index] = after
+            else:
+                raise UnsupportedError(
+                    f"The second derivatives of {self._session.model.names[index]} disagree with "
+                    "its first. Check any custom autograd.Function that uses it."
+                )
+        return noise
+
+    def _tapped(self, indices: Sequence[int]) -> dict[int, Block | None]:
+        taps: dict[int, list[Any]] = {i: [] for i in indices if i not in self._recorder.elsewhere}
+        for tap in self._recorder.taps:
+            taps.get(tap.parameter, []).append(tap)
+        mixtures, count = self._guard.at_points, self._cotangents.count
+        needed = {tap.point for uses in taps.values() for tap in uses}
+        points = sorted(point for point in needed if mixtures[point] is not None)
+        rows: list[Tensor | None] = [None] * len(mixtures)
+        for row in range(count if points else 0):
+            edges = [self._points[point] for point in points]
+            found = gradients(self.outputs, edges, self._cotangents.row(row))
+            for point, gradient in zip(points, found, strict=True):
+                if count == 1:
+                    rows[point] = gradient[None]
+                    continue
+                held = rows[point]
+                rows[point] = held = (
+                    gradient.new_empty(count, *gradient.shape) if held is None else held
+                )
+                held[row] = gradient
+        weights = self._cotangents.weights
+        return {index: tapped_block(uses, rows, mixtures, weights) for index, uses in taps.items()}
+
+
+def _or_nothing(route: Callable[..., dict[int, Block]], *arguments: Any) -> dict[int, Block]:
+    try:
+        return route(*arguments)
+    except TooLargeError:
+        raise
+    except Exception:  # Whatever vmap cannot do, the loop can; the result names the route taken.
+        return {}
+
+
+def running(call: Callable[[], Any]) -> Any:
+    """Return `call()`, with a failure inside the user's model reported as bad input."""
+    try:
+        return call()
+    except FisherscopeError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"The model failed on these inputs, with {type(error).__name__}: {error}. Check that "
+            "X has one input a row, in the shape and type that the model takes."
+        ) from error
