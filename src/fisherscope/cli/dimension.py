@@ -12,7 +12,7 @@ from fisherscope.core.errors import FileError, InputError
 from fisherscope.io.atomic import check_writable, replacing
 
 if TYPE_CHECKING:
-    from fisherscope.api.dimensions.network_files import NetworkDimension
+    from fisherscope.cli.network_files import NetworkDimension
 
 _MEASURE, _FILES, _OUTPUT = (
     Parameter(group=Group.create_ordered(name)) for name in ("Measurement", "Files", "Output")
@@ -81,7 +81,7 @@ def dimension(
     sizes = _sizes(n)
     _check_outputs(output, plot, [inputs, weights, Path(model.rpartition(":")[0])])
 
-    from fisherscope.api.dimensions.network_files import measure_files
+    from fisherscope.cli.network_files import measure_files
     from fisherscope.io.networks.network import NetworkFiles
 
     files = NetworkFiles(

@@ -42,7 +42,7 @@ def estimate(
     if output is not None:
         check_output(output, [*draws, prediction] if prediction else draws)
 
-    from fisherscope.api.estimates.draw_files import combine_files
+    from fisherscope.cli.draw_files import combine_files
 
     result = combine_files(
         draws,
