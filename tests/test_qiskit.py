@@ -1,4 +1,5 @@
 import inspect
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -214,15 +215,29 @@ ODD = st.one_of(
 )
 
 
+def assert_one_weight_counts(name, weights):
+    kappa = 5000 / (2 * np.pi * np.log(5000))
+    estimate = getattr(fs.qiskit, name)(turned(), weights)
+    assert estimate.get_effective_dimension(5000) == pytest.approx(np.log1p(kappa) / np.log(kappa))
+    return estimate
+
+
+@pytest.mark.parametrize(
+    ("name", "weights"),
+    [
+        *(("EffectiveDimension", w) for w in (1, 3, [[0.5], [2]], np.ones((2, 1), np.float32))),
+        *(("LocalEffectiveDimension", w) for w in (1, 3, 2.5, [0.5], np.ones((1, 1), int))),
+    ],
+)
+def test_counts_lists_and_arrays_are_accepted_as_samples(name, weights):
+    estimate = assert_one_weight_counts(name, weights)
+    fishers = estimate.get_fisher_information(*estimate.run_monte_carlo())
+    assert estimate.get_normalized_fisher(fishers)[1] == pytest.approx(1)
+
+
 @pytest.mark.filterwarnings("ignore:An outcome has probability 0")
 @given(ODD, ODD, st.sampled_from(fs.qiskit.__all__))
 def test_odd_arguments_give_the_right_number_or_a_clear_error(weights, other, name):
-    kappa = 5000 / (2 * np.pi * np.log(5000))
-    try:
-        estimate = getattr(fs.qiskit, name)(turned(), weights)
-        assert estimate.get_effective_dimension(5000) == pytest.approx(
-            np.log1p(kappa) / np.log(kappa)
-        )
+    with suppress(fs.FisherscopeError):
+        estimate = assert_one_weight_counts(name, weights)
         estimate.get_normalized_fisher(estimate.get_fisher_information(other, weights))
-    except fs.FisherscopeError:
-        pass

@@ -12,11 +12,9 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp
 
-from fisherscope.adapters.qiskit.networks import translate
-from fisherscope.adapters.qiskit.outputs import SampleError, is_circuit, monte_carlo, random_source
+from fisherscope.adapters.qiskit import arrays
+from fisherscope.adapters.qiskit.networks import is_plain, translate
 from fisherscope.api.dimensions.dimension import effective_dimension
-from fisherscope.circuits.inputs import real_tensor
-from fisherscope.core.arguments import whole_number
 from fisherscope.core.errors import InputError, UnsupportedError
 from fisherscope.dimension.formula import log_cube_counts
 from fisherscope.dimension.scales import Scale, sample_sizes
@@ -64,7 +62,7 @@ class EffectiveDimension:
     def __init__(
         self, qnn: Any, weight_samples: np.ndarray | int = 1, input_samples: np.ndarray | int = 1
     ) -> None:
-        self._circuit_based = is_circuit(qnn)
+        arrays.require_network(qnn)
         self._model = qnn
         self.weight_samples = weight_samples
         self.input_samples = input_samples
@@ -80,7 +78,7 @@ class EffectiveDimension:
         self._num_weight_samples = len(self._weight_samples)
 
     def _weights(self, samples: Any) -> np.ndarray:
-        return _samples("weight_samples", samples, self._model.num_weights, "uniform")
+        return arrays.sample_array("weight_samples", samples, self._model.num_weights, "uniform")
 
     @property
     def input_samples(self) -> Any:
@@ -89,7 +87,8 @@ class EffectiveDimension:
 
     @input_samples.setter
     def input_samples(self, samples: Any) -> None:
-        self._input_samples = _samples("input_samples", samples, self._model.num_inputs, "normal")
+        width = self._model.num_inputs
+        self._input_samples = arrays.sample_array("input_samples", samples, width, "normal")
         self._num_input_samples = len(self._input_samples)
 
     def run_monte_carlo(self) -> tuple[np.ndarray, np.ndarray]:
@@ -98,16 +97,14 @@ class EffectiveDimension:
         An `EstimatorQNN` has a column for each eigenvalue of each observable: first the largest
         of every observable, then the second largest, and so on.
         """
-        gradients, outputs, notes = monte_carlo(
-            self._model, self.weight_samples, self.input_samples
-        )
+        *found, notes = arrays.monte_carlo(self._model, self.weight_samples, self.input_samples)
         _warn(notes)
-        return gradients, outputs
+        return found[0], found[1]
 
     def get_fisher_information(self, gradients: Any, model_outputs: Any) -> np.ndarray:
         """Return Σ ∂p ∂pᵀ / p for each pair of samples, shape (M·N, num_weights, num_weights)."""
-        slopes = real_tensor("gradients", gradients).numpy()
-        outputs = real_tensor("model_outputs", model_outputs).numpy()
+        slopes = arrays.real_array("gradients", gradients)
+        outputs = arrays.real_array("model_outputs", model_outputs)
         if slopes.ndim != 3 or outputs.shape not in (slopes.shape[:2], (*slopes.shape[:2], 1)):
             raise InputError(
                 f"gradients has shape {slopes.shape} and model_outputs {outputs.shape}. Pass "
@@ -130,7 +127,7 @@ class EffectiveDimension:
         Args:
             normalized_fisher: What `get_fisher_information` returns. The name is Qiskit's.
         """
-        fishers = real_tensor("normalized_fisher", normalized_fisher).numpy()
+        fishers = arrays.real_array("normalized_fisher", normalized_fisher)
         draws, d = self._num_weight_samples, self._model.num_weights
         expected = (draws * self._num_input_samples, d, d)
         if fishers.shape != expected:
@@ -155,7 +152,7 @@ class EffectiveDimension:
             getattr(getattr(self, step), "__func__", None) is not getattr(EffectiveDimension, step)
             for step in _STEPS
         )
-        if self._circuit_based and not overridden:
+        if is_plain(self._model) and not overridden:
             network = translate(self._model, self.input_samples)
             domain = Draws(self.weight_samples)
             result = effective_dimension(
@@ -173,7 +170,7 @@ class EffectiveDimension:
     def _get_effective_dimension(self, normalized_fisher: Any, dataset_size: Any) -> Any:
         # Private in Qiskit too, but the only way to finish from the steps' own matrices.
         resolutions = [Scale("abbas").resolution(n) for n in sample_sizes(dataset_size).ravel()]
-        fishers = real_tensor("normalized_fisher", normalized_fisher).numpy()
+        fishers = arrays.real_array("normalized_fisher", normalized_fisher)
         eigenvalues = np.linalg.eigvalsh(fishers)
         rounding = eigenvalues.shape[1] * np.finfo(float).eps * eigenvalues[:, -1:]
         eigenvalues[eigenvalues < rounding] = 0
@@ -205,33 +202,13 @@ class LocalEffectiveDimension(EffectiveDimension):
     def _weights(self, samples: Any) -> np.ndarray:
         if isinstance(samples, numbers.Integral):
             return super()._weights(1)
-        weights = super()._weights(np.atleast_2d(_array("weight_samples", samples)))
+        weights = super()._weights(np.atleast_2d(arrays.real_array("weight_samples", samples)))
         if len(weights) != 1:
-            raise SampleError(
+            raise arrays.SampleError(
                 f"weight_samples has shape {weights.shape}, and the local effective dimension is "
                 f"at one point. Pass shape ({weights.shape[1]},), or use EffectiveDimension."
             )
         return weights
-
-
-def _array(name: str, samples: Any) -> np.ndarray:
-    try:
-        return real_tensor(name, samples).numpy()
-    except InputError as error:
-        raise SampleError(str(error)) from error
-
-
-def _samples(name: str, samples: Any, width: int, distribution: str) -> np.ndarray:
-    if isinstance(samples, numbers.Integral):
-        count = whole_number(name, samples)
-        require_memory(8 * count * width, job=f"{name}={count}", remedy="Draw fewer.")
-        return getattr(random_source(), distribution)(0, 1, size=(count, width))
-    array = _array(name, samples)
-    if array.ndim != 2 or array.shape[1] != width or not len(array):
-        raise SampleError(
-            f"{name} has shape {array.shape}. Pass an array (samples, {width}), or a whole number."
-        )
-    return array
 
 
 def _warn(notes: tuple[str, ...]) -> None:

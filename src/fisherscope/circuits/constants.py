@@ -3,19 +3,19 @@
 States have shape (2^qubits, ...), with the batch last, so that every pass moves long rows.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from fisherscope.circuits.circuit import Fixed, require_states
-from fisherscope.circuits.scheduling import layers
 
 # Up to this size one product with the whole unitary beats several passes.
 _WHOLE_QUBITS = 5
 _BLOCK_QUBITS = 4
-_IN_BLOCK, _SHUFFLE, _ACROSS_BLOCKS = range(3)
+_IN_BLOCK, _PERMUTATION, _ACROSS_BLOCKS = range(3)
 
 
 class LocalUnitary:
@@ -50,7 +50,7 @@ def _product(matrix: Tensor, states: Tensor, leading: int) -> Tensor:
     return result if matrix.is_complex() else torch.view_as_complex(result)
 
 
-class Shuffle:
+class Permutation:
     """Any number of gates that only permute amplitudes and change their phases, such as CX."""
 
     def __init__(self, gates: Sequence[Fixed], qubits: int) -> None:
@@ -60,7 +60,7 @@ class Shuffle:
         for gate in gates:
             origins = abs(gate.matrix).argmax(axis=1)
             factors = gate.matrix[np.arange(len(origins)), origins]
-            index = _gathered(unmoved, gate.wires, qubits)
+            index = _by_reading(unmoved, gate.wires, qubits)
             moved, scaled = np.empty_like(sources), np.empty_like(phases)
             moved[index] = sources[index[origins]]
             scaled[index] = factors[:, None] * phases[index[origins]]
@@ -82,14 +82,14 @@ class Shuffle:
         return rows.view(states.shape)
 
 
-def _gathered(indices: np.ndarray, wires: tuple[int, ...], qubits: int) -> np.ndarray:
+def _by_reading(indices: np.ndarray, wires: tuple[int, ...], qubits: int) -> np.ndarray:
     """Arrange the basis states' `indices` with one row for each reading of `wires`."""
     order = [*wires, *(wire for wire in range(qubits) if wire not in wires)]
     return indices.reshape((2,) * qubits).transpose(order).reshape(2 ** len(wires), -1)
 
 
-def is_shuffle(matrix: np.ndarray) -> bool:
-    """Whether a unitary has one entry in each row."""
+def is_permutation(matrix: np.ndarray) -> bool:
+    """Whether a unitary has one entry in each row: a permutation, up to phases."""
     return np.count_nonzero(matrix) == len(matrix)
 
 
@@ -98,7 +98,7 @@ def unitary(gates: Sequence[Fixed], wires: tuple[int, ...]) -> np.ndarray:
     indices = np.arange(2 ** len(wires))
     total = np.eye(len(indices), dtype=complex)
     for gate in gates:
-        index = _gathered(indices, tuple(map(wires.index, gate.wires)), len(wires))
+        index = _by_reading(indices, tuple(map(wires.index, gate.wires)), len(wires))
         rows = total[index]
         total[index] = (gate.matrix @ rows.reshape(len(rows), -1)).reshape(rows.shape)
     return total
@@ -112,14 +112,14 @@ class Constant:
         block_of = [wire * blocks // qubits for wire in range(qubits)]
 
         def kind(gate: Fixed) -> int:
-            if blocks > 1 and is_shuffle(gate.matrix):
-                return _SHUFFLE
+            if blocks > 1 and is_permutation(gate.matrix):
+                return _PERMUTATION
             return _IN_BLOCK if len({block_of[w] for w in gate.wires}) == 1 else _ACROSS_BLOCKS
 
-        self._passes: list[LocalUnitary | Shuffle] = []
+        self._passes: list[LocalUnitary | Permutation] = []
         for layer_kind, layer in layers(gates, kind, 3):
-            if layer_kind == _SHUFFLE:
-                self._passes.append(Shuffle(layer, qubits))
+            if layer_kind == _PERMUTATION:
+                self._passes.append(Permutation(layer, qubits))
             elif layer_kind == _ACROSS_BLOCKS:
                 self._passes += [LocalUnitary(gate.wires, gate.matrix, qubits) for gate in layer]
             else:
@@ -134,3 +134,22 @@ class Constant:
         for one in reversed(self._passes) if transposed else self._passes:
             states = one.apply(states, transposed=transposed)
         return states
+
+
+def layers(gates: Iterable[Any], kind: Callable[[Any], int], kinds: int) -> list[tuple[int, Any]]:
+    """Group gates into layers of one kind each, every gate as early as its wires allow.
+
+    Gates that share a wire keep their order, so the product is unchanged.
+
+    Returns:
+        Each layer's kind, from 0 to `kinds` - 1, and its gates.
+    """
+    reached: dict[int, int] = {}
+    found: dict[int, list[Any]] = {}
+    for gate in gates:
+        level = max([reached.get(wire, 0) for wire in gate.wires], default=0)
+        level += (kind(gate) - level) % kinds
+        found.setdefault(level, []).append(gate)
+        for wire in gate.wires:
+            reached[wire] = level
+    return [(level % kinds, found[level]) for level in sorted(found)]

@@ -22,7 +22,7 @@ def input_rows(X: Any) -> Tensor:
     if isinstance(X, DataLoader):
         # Even an unshuffled loader draws from the global generator.
         with torch.random.fork_rng(devices=[]):
-            batches = [input_rows(_without_labels(batch)) for batch in X]
+            batches = [input_rows(one[0] if isinstance(one, tuple | list) else one) for one in X]
         if len({batch.shape[1:] for batch in batches}) != 1:
             raise InputError("X yields no batches, or batches of different widths. Pass an array.")
         return torch.cat(batches)
@@ -39,7 +39,3 @@ def input_rows(X: Any) -> Tensor:
     if not len(rows):
         raise InputError("X has no rows. Pass at least one input.")
     return rows
-
-
-def _without_labels(batch: Any) -> Any:
-    return batch[0] if isinstance(batch, tuple | list) else batch

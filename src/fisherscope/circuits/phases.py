@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import torch
@@ -38,26 +39,18 @@ class RateTable:
 
     def pieces(self) -> Iterator[Tensor]:
         """Yield the table's rows, a few at a time."""
-        if self._whole is not None:
-            yield self._whole
-        else:
-            for start in range(0, len(self._gates), self._height):
-                yield self._rows(self._gates[start : start + self._height])
+        for start in range(0, len(self._gates), self._height):
+            gates = self._gates[start : start + self._height]
+            yield self._rows(gates) if self._whole is None else self._whole
 
     def times(self, values: Tensor) -> Tensor:
         """Return the table times `values`, shape (2^qubits, columns)."""
-        if self._whole is not None:
-            return self._whole @ values
-        return torch.cat([piece @ values for piece in self.pieces()])
+        return reduce(lambda *two: torch.cat(two), (piece @ values for piece in self.pieces()))
 
     def transposed_times(self, values: Tensor) -> Tensor:
         """Return the table's transpose times `values`, shape (gates, columns)."""
-        if self._whole is not None:
-            return self._whole.T @ values
-        total = values.new_zeros(2**self._qubits, values.shape[1])
-        for piece, part in zip(self.pieces(), values.split(self._height), strict=True):
-            total.addmm_(piece.T, part)
-        return total
+        pairs = zip(self.pieces(), values.split(self._height), strict=True)
+        return reduce(Tensor.add_, (piece.T @ part for piece, part in pairs))
 
 
 class Phases:
@@ -84,19 +77,14 @@ class Phases:
 
     def factors(self, thetas: Tensor, inputs: Tensor) -> Tensor:
         """Return the diagonal, shape (2^qubits, 1, draws or 1, inputs or 1)."""
-        angles = self._angles(thetas, inputs)
-        if not self._plain:
-            _require_finite(angles, "angle")
+        angles = self._finite(self._angles(thetas, inputs), "angle")
         turns = self.table.transposed_times(-angles.flatten(1))
         # Several times faster than torch.polar, which is not vectorised.
         return torch.complex(turns.cos(), turns.sin()).view(-1, 1, *angles.shape[1:])
 
     def slopes(self, thetas: Tensor, inputs: Tensor) -> Tensor:
         """Return ∂angle/∂weight, shape (links, draws or 1, inputs or 1)."""
-        values = self._slopes(thetas, inputs)
-        if not self._plain:
-            _require_finite(values, "derivative")
-        return values
+        return self._finite(self._slopes(thetas, inputs), "derivative")
 
     def chained(self, by_angle: Tensor, thetas: Tensor, inputs: Tensor) -> Tensor:
         """Turn derivatives (gates, vectors, draws, inputs) into those along each link."""
@@ -104,9 +92,9 @@ class Phases:
             return by_angle
         return by_angle.index_select(0, self.gates) * self.slopes(thetas, inputs)[:, None]
 
-
-def _require_finite(values: Tensor, what: str) -> None:
-    if not values.isfinite().all():
+    def _finite(self, values: Tensor, what: str) -> Tensor:
+        if self._plain or values.isfinite().all():
+            return values
         raise InputError(
             f"A gate's {what} is not a finite real number at some of these weights and inputs. "
             "Keep them where its formula is defined: inside (-1, 1) for arcsin and arccos, and "

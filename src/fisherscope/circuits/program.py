@@ -4,6 +4,7 @@ A rotation is V·exp(-i·angle·Λ)·V†, with V constant. Once the Vs have joi
 around them, all that depends on a weight or an input is diagonal.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -12,14 +13,13 @@ import torch
 from torch import Tensor
 
 from fisherscope.circuits.circuit import Circuit, Fixed, Load, Rotation, spread
-from fisherscope.circuits.constants import Constant, is_shuffle, unitary
+from fisherscope.circuits.constants import Constant, is_permutation, layers, unitary
 from fisherscope.circuits.expressions import Formulas, variables
 from fisherscope.circuits.phases import Diagonal, Phases, RateTable
-from fisherscope.circuits.scheduling import layers
 from fisherscope.core.errors import InputError
 
 Step = Constant | Phases
-_WIDEST_FOLD = 6
+_WIDEST_DIAGONAL = 6
 
 
 class Program:
@@ -34,17 +34,17 @@ class Program:
     def __init__(self, circuit: Circuit) -> None:
         self.qubits, self.d = circuit.qubits, circuit.d
         self._loads = circuit.loads
-        encoding, body = _split(_folded(_diagonalised(circuit.gates)))
+        encoding, body = _encoding_and_body(_without_conjugations(_diagonalised(circuit.gates)))
         shared: dict[Any, Any] = {}
         self._encoding = _steps(encoding, self.qubits, shared)
         self.body = _steps(body, self.qubits, shared)
         self.layers = [step for step in self.body if isinstance(step, Phases) and len(step.weights)]
-        self.reuploads = any(_needs(gate, "input") for gate in body)
+        self.reuploads = any(_depends_on(gate, "input") for gate in body)
 
     def encode(self, inputs: Tensor) -> Tensor:
         """Return the states before any weight acts, shape (2^qubits, 1, 1, inputs)."""
         no_weights = inputs.new_zeros(1, self.d)
-        states = _start(self._loads, self.qubits, inputs)
+        states = _initial_states(self._loads, self.qubits, inputs)
         return run(self._encoding, states, no_weights, inputs).expand(-1, -1, -1, len(inputs))
 
 
@@ -58,7 +58,7 @@ def run(steps: Iterable[Step], states: Tensor, thetas: Tensor, inputs: Tensor) -
     return states
 
 
-def _start(loads: Sequence[Load], qubits: int, inputs: Tensor) -> Tensor:
+def _initial_states(loads: Sequence[Load], qubits: int, inputs: Tensor) -> Tensor:
     idle = tuple(sorted(set(range(qubits)).difference(*(load.wires for load in loads))))
     ground = np.eye(1, 2 ** len(idle))
     states = torch.tensor(spread(ground, idle, qubits).reshape(-1, 1, 1))
@@ -105,14 +105,14 @@ def _eigenbasis(generator: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
     return rates, [np.diag(phases), vectors]
 
 
-def _folded(gates: Iterable[Fixed | Diagonal]) -> list[Fixed | Diagonal]:
+def _without_conjugations(gates: Iterable[Fixed | Diagonal]) -> list[Fixed | Diagonal]:
     """Rewrite CX, phase, CX and its like as the one diagonal gate that it is."""
     kept: list[Fixed | Diagonal] = []
     for gate in gates:
         match kept[-2:], gate:
             case [Fixed() as before, Diagonal() as inner], Fixed() if _undoes(gate, before):
                 wires = tuple(sorted({*gate.wires, *inner.wires}))
-                if len(wires) <= _WIDEST_FOLD:
+                if len(wires) <= _WIDEST_DIAGONAL:
                     rates = spread(inner.rates, tuple(map(wires.index, inner.wires)), len(wires))
                     origins = abs(unitary([gate], wires)).argmax(axis=1)
                     kept[-2:] = [Diagonal(wires, rates.ravel()[origins], inner.angle)]
@@ -124,21 +124,21 @@ def _folded(gates: Iterable[Fixed | Diagonal]) -> list[Fixed | Diagonal]:
 def _undoes(gate: Fixed, before: Fixed) -> bool:
     return (
         gate.wires == before.wires
-        and is_shuffle(gate.matrix)
+        and is_permutation(gate.matrix)
         and np.array_equal(gate.matrix, before.matrix.conj().T)
     )
 
 
-def _needs(gate: Fixed | Diagonal, kind: str) -> bool:
+def _depends_on(gate: Fixed | Diagonal, kind: str) -> bool:
     return isinstance(gate, Diagonal) and bool(variables(gate.angle, kind))
 
 
-def _split(gates: Iterable[Fixed | Diagonal]) -> tuple[list[Any], list[Any]]:
+def _encoding_and_body(gates: Iterable[Fixed | Diagonal]) -> tuple[list[Any], list[Any]]:
     """Separate the gates that no weight comes before, which run once for all draws."""
     encoding, body = [], []
     trained: set[int] = set()
     for gate in gates:
-        if trained.isdisjoint(gate.wires) and not _needs(gate, "weight"):
+        if trained.isdisjoint(gate.wires) and not _depends_on(gate, "weight"):
             encoding.append(gate)
         else:
             trained.update(gate.wires)
@@ -161,8 +161,8 @@ def _steps(gates: Sequence[Any], qubits: int, shared: dict[Any, Any]) -> list[St
             steps.append(once(Constant, layer, "matrix"))
             continue
         # Apart, phases of weights alone cost a sine for each draw, not for each draw and input.
-        groups: dict[tuple[bool, bool], list[Diagonal]] = {}
+        groups: dict[tuple[bool, bool], list[Diagonal]] = defaultdict(list)
         for gate in layer:
-            groups.setdefault((_needs(gate, "weight"), _needs(gate, "input")), []).append(gate)
+            groups[_depends_on(gate, "weight"), _depends_on(gate, "input")].append(gate)
         steps += [Phases(group, once(RateTable, group, "rates")) for group in groups.values()]
     return steps

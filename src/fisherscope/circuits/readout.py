@@ -31,7 +31,7 @@ class Detection:
     duals: Tensor
 
     @property
-    def shares(self) -> Tensor:
+    def reflector(self) -> Tensor:
         """How much of the first outcome's row the reflection takes from each of the others."""
         return self.roots[1:] / (1 + self.roots[:1])
 
@@ -69,8 +69,8 @@ class Detector:
 
     def covectors(self, reading: Detection) -> Tensor:
         """Return the μ whose Re(μ·∂ψ) are the rows, shape (2^qubits, outcomes - 1, ...)."""
-        mixing = reading.roots.new_zeros(self.outcomes, *reading.shares[:, 0].shape)
-        mixing[0] = -2 * reading.shares[:, 0]
+        mixing = reading.roots.new_zeros(self.outcomes, *reading.reflector[:, 0].shape)
+        mixing[0] = -2 * reading.reflector[:, 0]
         mixing[1:].diagonal().fill_(2)
         return self.basis.apply(
             reading.duals * mixing.index_select(0, self._labels), transposed=True
@@ -79,7 +79,7 @@ class Detector:
     def rows(self, reading: Detection, tangents: Tensor) -> Tensor:
         """Return the rows, shape (outcomes - 1, tangents, ...), from tangents in this basis."""
         full = self._by_outcome((2 * reading.duals * tangents).real)
-        return torch.addcmul(full[1:], reading.shares, full[:1], value=-1)
+        return torch.addcmul(full[1:], reading.reflector, full[:1], value=-1)
 
 
 def independent_rows(roots: Tensor, gradients: Tensor) -> Tensor:

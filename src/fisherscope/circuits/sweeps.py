@@ -7,10 +7,11 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from fisherscope.circuits.constants import Constant
 from fisherscope.circuits.phases import Phases
-from fisherscope.circuits.program import Program
+from fisherscope.circuits.program import Program, run
 
 
 def adjoint_sweep(
@@ -84,19 +85,15 @@ def tangent_sweep(
     states = torch.eye(size, dtype=start.dtype)[:, None, None] if by_basis else start
     place: dict[int, int] = {}
     for step in program.body:
-        if isinstance(step, Constant):
-            states = step.apply(states)
-            continue
-        states = states * step.factors(thetas, inputs)
-        if len(step.weights):
+        states = run([step], states, thetas, inputs)
+        if isinstance(step, Phases) and len(step.weights):
             slots = [place.setdefault(weight, len(place) + 1) for weight in step.weights.tolist()]
-            kicks = _kicks(step, states[:, :1], step.slopes(thetas, inputs))
-            fresh = len(place) + 1 - states.shape[1]
+            added = _new_tangents(step, states[:, :1], step.slopes(thetas, inputs))
             if slots == list(range(states.shape[1], len(place) + 1)):
-                states = torch.cat([states, kicks], dim=1)
+                states = torch.cat([states, added], dim=1)
             else:
-                states = torch.cat([states, states.new_zeros(size, fresh, *states.shape[2:])], 1)
-                states.index_add_(1, torch.tensor(slots), kicks)
+                states = pad(states, (0, 0, 0, 0, 0, len(place) + 1 - states.shape[1]))
+                states.index_add_(1, torch.tensor(slots), added)
     if by_basis:
         states = states @ start[:, 0, 0]
     weights = torch.tensor(list(place), dtype=torch.int64)
@@ -109,11 +106,8 @@ def directional_sweep(
     """Return the derivative of ψ along one `direction` (d,), shape (2^qubits, 1, draws, inputs)."""
     states = torch.cat([start, torch.zeros_like(start)], dim=1)
     for step in program.body:
-        if isinstance(step, Constant):
-            states = step.apply(states)
-            continue
-        states = states * step.factors(thetas, inputs)
-        if len(step.weights):
+        states = run([step], states, thetas, inputs)
+        if isinstance(step, Phases) and len(step.weights):
             links = step.slopes(thetas, inputs) * direction[step.weights, None, None]
             speeds = links.new_zeros(step.size, *links.shape[1:]).index_add_(0, step.gates, links)
             turns = step.table.transposed_times(speeds.flatten(1)).view(-1, *speeds.shape[1:])
@@ -121,7 +115,7 @@ def directional_sweep(
     return states[:, 1:].expand(-1, -1, len(thetas), len(inputs))
 
 
-def _kicks(step: Phases, states: Tensor, slopes: Tensor) -> Tensor:
+def _new_tangents(step: Phases, states: Tensor, slopes: Tensor) -> Tensor:
     """Return what each link of a layer adds to its weight's tangent."""
     rates = torch.cat(list(step.table.pieces()))[step.gates].T
     return states * (-1j * rates[:, :, None, None] * slopes).contiguous()

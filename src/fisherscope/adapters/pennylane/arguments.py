@@ -12,7 +12,7 @@ import pennylane as qml
 import torch
 from torch import Tensor
 
-from fisherscope.adapters.pennylane.shapes import probed_shapes
+from fisherscope.adapters.pennylane.tracing import probed_shapes
 from fisherscope.circuits.inputs import input_rows, real_tensor
 from fisherscope.core.errors import InputError
 
@@ -112,7 +112,7 @@ def _qnode_arguments(qnode: Any, X: Any) -> tuple[dict[str, Any], dict[str, Any]
     data = {name for name in given if _INPUT_NAME.fullmatch(name) and name not in by_name}
     if trainable - data:
         trainable -= data
-    if not isinstance(X, tuple | Mapping):
+    if not (by_argument := isinstance(X, tuple | Mapping)):
         trainable -= set(given)
     # A default value is a setting, unless the QNode has no other weights.
     trainable = trainable & (missing | set(given)) or trainable
@@ -120,21 +120,18 @@ def _qnode_arguments(qnode: Any, X: Any) -> tuple[dict[str, Any], dict[str, Any]
     frozen = {name for name in trainable if not getattr(values[name], "requires_grad", True)}
     frozen = frozen if trainable & marked else set()
 
-    rows, weights, constants = {}, {}, {}
+    rows, weights = {}, {}
+    constants: dict[str, Any] = {}
     for name, value in values.items():
         if name in frozen:
             constants[name] = real_tensor(name, value)
         elif name in trainable:
             weights[name] = None if name in missing else real_tensor(name, value)
-        elif name in given and isinstance(X, tuple | Mapping) and _is_setting(value):
+        elif name in given and by_argument and isinstance(value, str | int | float | None):
             constants[name] = value
         elif name in given:
             rows[name] = input_rows(value)
     return rows, weights, constants
-
-
-def _is_setting(value: Any) -> bool:
-    return value is None or isinstance(value, str | int | float)
 
 
 def _given(X: Any, defaults: dict[str, Any]) -> dict[str, Any]:

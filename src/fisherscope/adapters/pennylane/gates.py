@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pennylane as qml
 
-from fisherscope.adapters.pennylane.terms import UntraceableError, expression, is_traced
+from fisherscope.adapters.pennylane.tracing import UntraceableError, expression, is_traced
 from fisherscope.circuits.circuit import Fixed, Measurement, Rotation, rotation
 from fisherscope.circuits.observables import (
     MAX_DENSE_QUBITS,
@@ -27,7 +27,7 @@ _ROTATIONS = (
 
 
 def gates(operations: Iterable[Any], wire_of: Mapping[Any, int]) -> Iterator[Fixed | Rotation]:
-    """Return the gates of operations whose parameters are numbers or terms.
+    """Return the gates of operations whose parameters are numbers or symbols.
 
     Raises:
         UntraceableError: For an operation that is not a product of such gates.
@@ -55,7 +55,11 @@ def _with_phases(
         elif not wires or isinstance(operation, qml.Barrier | qml.Snapshot | qml.WireCut):
             continue
         elif small and not traced and operation.has_matrix:
-            yield Fixed(wires, _unitary(operation))
+            matrix = _matrix(operation, operation.wires)
+            identity = np.eye(len(matrix))
+            if matrix.ndim != 2 or not abs(matrix @ matrix.conj().T - identity).max() < 1e-6:
+                raise UntraceableError(operation.name)
+            yield Fixed(wires, matrix)
         elif small and traced and isinstance(operation, qml.ops.Exp):
             generator = _matrix(operation.base, operation.wires)
             yield rotation(wires, generator, expression(operation.coeff * 1j))
@@ -90,13 +94,6 @@ def _of_class(kind: Any) -> np.ndarray:
 
 def _matrix(operator: Any, wires: Any) -> np.ndarray:
     return np.array(qml.math.unwrap([qml.matrix(operator, wire_order=wires)])[0], dtype=complex)
-
-
-def _unitary(operation: Any) -> np.ndarray:
-    matrix = _matrix(operation, operation.wires)
-    if matrix.ndim != 2 or not abs(matrix @ matrix.conj().T - np.eye(len(matrix))).max() < 1e-6:
-        raise UntraceableError(operation.name)
-    return matrix
 
 
 def measurement(process: Any, wire_of: Mapping[Any, int]) -> Measurement:

@@ -14,7 +14,7 @@ from fisherscope.adapters.adapted import Adapted, overrides
 from fisherscope.adapters.pennylane.arguments import Call, read_call
 from fisherscope.adapters.pennylane.gates import gates, measurement
 from fisherscope.adapters.pennylane.interface import InterfaceModel
-from fisherscope.adapters.pennylane.terms import UntraceableError, is_traced, terms
+from fisherscope.adapters.pennylane.tracing import UntraceableError, is_traced, symbols
 from fisherscope.circuits.circuit import Circuit, Rotation, require_states
 from fisherscope.circuits.expressions import variables
 from fisherscope.circuits.model import CircuitModel
@@ -90,7 +90,7 @@ def _traced(call: Call, wires: list[Any], width: int) -> Circuit | None:
     wire_of = {label: wire for wire, label in enumerate(wires)}
     try:
         with warnings.catch_warnings(action="ignore"), qml.QueuingManager.stop_recording():
-            tape = call.tape(terms("weight", call.d), terms("input", width))
+            tape = call.tape(symbols("weight", call.d), symbols("input", width))
             observed = [one.obs for one in tape.measurements if one.obs is not None]
             if any(is_traced(value) for observable in observed for value in observable.data):
                 raise UntraceableError("an observable")
@@ -98,7 +98,7 @@ def _traced(call: Call, wires: list[Any], width: int) -> Circuit | None:
             measured = tuple(measurement(process, wire_of) for process in tape.measurements)
     except FisherscopeError:
         raise
-    # The function and PennyLane's templates can fail in any way on a term in place of a number.
+    # The function and PennyLane's templates can fail in any way on a symbol in place of a number.
     except Exception:
         return None
     return Circuit(len(wires), call.d, found, measured)

@@ -18,7 +18,7 @@ from fisherscope.core.errors import InputError, UnsupportedError
 _WIDEST_BLOCK = 8
 
 
-class Parts:
+class SplitCircuit:
     """A circuit, split into its gates and its final measurements.
 
     Attributes:
@@ -42,7 +42,7 @@ class Parts:
                 self._read.add(on[0])
             elif name in IDLE:
                 continue
-            elif (inner := _opened(instruction)) is not None:
+            elif (inner := _block_contents(instruction)) is not None:
                 self._walk(inner, on, [index[clbit] for clbit in instruction.clbits])
             elif self._read.isdisjoint(on):
                 self._gates.append((instruction, on))
@@ -63,7 +63,7 @@ class Parts:
         return circuit
 
 
-def _opened(instruction: Any) -> Any:
+def _block_contents(instruction: Any) -> Any:
     """Return the inside of a block that is wide or holds measurements, or None."""
     if instruction.is_standard_gate():
         return None
@@ -81,7 +81,7 @@ def _opened(instruction: Any) -> Any:
         return None
 
 
-def sampled_qubits(qnn: Any, parts: Parts) -> list[int | None]:
+def sampled_qubits(qnn: Any, parts: SplitCircuit) -> list[int | None]:
     """Return the qubit behind each bit of the integer that `interpret` gets, lowest bit first."""
     circuit = qnn._circuit
     registers = {register.name: register for register in circuit.cregs}
@@ -104,8 +104,11 @@ def sampler_measurement(
         if qubit is not None:
             keys |= (readings >> (len(qubits) - 1 - qubits.index(qubit)) & 1) << position
     try:
-        classes = np.array([qnn.interpret(key) for key in keys.tolist()])
-        places = np.ravel_multi_index(tuple(_indices(classes, qnn.output_shape)), qnn.output_shape)
+        classes = np.array([qnn.interpret(key) for key in keys.tolist()]).reshape(len(keys), -1)
+        classes = classes.astype(np.int64, casting="same_kind")
+        # Negative classes count from the end, as they do in Qiskit.
+        classes = np.where(classes < 0, classes + qnn.output_shape, classes)
+        places = np.ravel_multi_index(tuple(classes.T), qnn.output_shape)
     except Exception as error:
         raise InputError(
             f"The network's interpret function does not map every reading into its output_shape "
@@ -113,12 +116,6 @@ def sampler_measurement(
         ) from error
     columns, labels = np.unique(places, return_inverse=True)
     return Measurement((), tuple(wire_of[qubit] for qubit in qubits), labels), columns
-
-
-def _indices(classes: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """Return one row for each axis. Negative classes count from the end, as they do in Qiskit."""
-    classes = classes.reshape(len(classes), -1).astype(np.int64, casting="same_kind")
-    return np.where(classes < 0, classes + shape, classes).T
 
 
 def observable_terms(observable: Any, qubits: int) -> Any:

@@ -67,12 +67,12 @@ def _held_weights(model: Any) -> Tensor | None:
 
 def translate(qnn: Any, X: Any, theta: Tensor | None = None) -> TranslatedNetwork:
     """Translate a network, and check the result against Qiskit's own state vector."""
-    _require_network(qnn)
+    _require_translatable(qnn)
     inputs = _inputs(X, qnn.num_inputs)
     # What the network runs: a copy made when it was built, with its parameters put in order.
     source = qnn._circuit
     symbols = _symbols(qnn, source)
-    parts = measurements.Parts(source)
+    parts = measurements.SplitCircuit(source)
 
     if isinstance(qnn, SamplerQNN):
         bits = measurements.sampled_qubits(qnn, parts)
@@ -92,8 +92,7 @@ def translate(qnn: Any, X: Any, theta: Tensor | None = None) -> TranslatedNetwor
         sampled, columns = measurements.sampler_measurement(qnn, bits, wire_of)
         measured = [sampled]
     else:
-        measured = [measurements.estimator_measurement(terms, wire_of) for terms in sums]
-        columns = None
+        measured, columns = [measurements.estimator_measurement(one, wire_of) for one in sums], None
 
     unitary = parts.unitary(qubits)
     try:
@@ -109,7 +108,7 @@ def translate(qnn: Any, X: Any, theta: Tensor | None = None) -> TranslatedNetwor
     return TranslatedNetwork(model, inputs, columns, (*found.warnings, *_inexact_primitive(qnn)))
 
 
-def _require_network(qnn: Any) -> None:
+def _require_translatable(qnn: Any) -> None:
     if isinstance(qnn, QuantumCircuit):
         names = [parameter.name for parameter in qnn.parameters]
         listed = ", ".join(names[:6]) + (", …" if len(names) > 6 else "")

@@ -1,6 +1,7 @@
-"""A network's probabilities and their gradients, laid out as Qiskit's own classes lay them out."""
+"""Samples, probabilities and their gradients, laid out as Qiskit's own classes lay them out."""
 
 import math
+import numbers
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,9 @@ from qiskit_machine_learning.neural_networks import EstimatorQNN, NeuralNetwork
 from qiskit_machine_learning.utils import algorithm_globals
 
 from fisherscope.adapters.qiskit.networks import TranslatedNetwork, is_plain, translate
+from fisherscope.circuits.inputs import real_tensor
 from fisherscope.circuits.readout import probability_gradients
+from fisherscope.core.arguments import whole_number
 from fisherscope.core.errors import InputError
 from fisherscope.execution.memory import require_memory
 from fisherscope.execution.progress import track
@@ -28,19 +31,33 @@ class SampleError(InputError, QiskitMachineLearningError):
         return str(self.args[0])
 
 
-def random_source() -> np.random.Generator:
-    """Return the generator that `algorithm_globals.random_seed` seeds."""
-    return algorithm_globals.random
+def sample_array(name: str, samples: Any, width: int, distribution: str) -> np.ndarray:
+    """Return `samples` as (samples, width), or draw that many from Qiskit's own generator."""
+    if isinstance(samples, numbers.Integral):
+        count = whole_number(name, samples)
+        require_memory(8 * count * width, job=f"{name}={count}", remedy="Draw fewer.")
+        return getattr(algorithm_globals.random, distribution)(0, 1, size=(count, width))
+    array = real_array(name, samples)
+    if array.ndim != 2 or array.shape[1] != width or not len(array):
+        raise SampleError(
+            f"{name} has shape {array.shape}. Pass an array (samples, {width}), or a whole number."
+        )
+    return array
 
 
-def is_circuit(qnn: Any) -> bool:
-    """Whether a network can be translated. What is no network at all is refused."""
+def real_array(name: str, values: Any) -> np.ndarray:
+    try:
+        return real_tensor(name, values).numpy()
+    except InputError as error:
+        raise SampleError(str(error)) from error
+
+
+def require_network(qnn: Any) -> None:
     if not isinstance(qnn, NeuralNetwork):
         raise InputError(
             f"qnn is a {type(qnn).__name__}. Pass a SamplerQNN, an EstimatorQNN or another "
             "NeuralNetwork of Qiskit Machine Learning."
         )
-    return is_plain(qnn)
 
 
 def monte_carlo(
@@ -48,7 +65,7 @@ def monte_carlo(
 ) -> tuple[np.ndarray, np.ndarray, tuple[str, ...]]:
     """Return gradients (pairs, columns, d), probabilities (pairs, columns) and any warnings."""
     pairs, d = len(weights) * len(inputs), qnn.num_weights
-    if not is_circuit(qnn):
+    if not is_plain(qnn):
         outputs = np.array([qnn.forward(inputs, theta) for theta in weights], float)
         gradients = np.array([qnn.backward(inputs, theta)[1] for theta in weights], float)
         gradients, outputs = gradients.reshape(pairs, -1, d), outputs.reshape(pairs, -1)
