@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import logsumexp, softmax
 
 from fisherscope.core.errors import InputError
 from fisherscope.core.seeds import generator
@@ -11,8 +12,8 @@ from fisherscope.description.extent import Extent
 from fisherscope.description.proposal import Proposal, fitted, log_sine_density
 from fisherscope.description.sampler import Candidates, Sampler
 from fisherscope.description.walls import approaching
-from fisherscope.numerics.bisection import last_holding
-from fisherscope.numerics.log_means import effective_size, log_sum, shares
+from fisherscope.numerics.monte_carlo import effective_size
+from fisherscope.numerics.search import last_holding
 
 _DRAWS, _FIT = 11, 12
 _MOST_CANDIDATES, _MOST_COORDINATES = 2**20, 2**24
@@ -90,14 +91,14 @@ def adapted_proposal(sampler: Sampler, probe: Candidates, tolerance: float) -> P
         roomy = drawn.allowed_share >= 0.01
         if turn == 1 and settled and (simple := _simple(extent, proposal, normals, logs)):
             return simple
-        efficiency = effective_size(shares(logs)) / count
+        efficiency = effective_size(softmax(logs)) / count
         # Plain Monte Carlo's cost, which Sobol points only improve on.
         needed = 4 * (1 / efficiency - 1) / max(tolerance, 1e-3) ** 2
         if settled and (efficiency > 0.5 or needed < 4 * size):
             break
         power = _tempering(logs)
         random = generator(sampler.seed, _FIT, turn)
-        proposal = fitted(normals, shares(power * logs), sine=extent.has_faces, random=random)
+        proposal = fitted(normals, softmax(power * logs), sine=extent.has_faces, random=random)
         size = int(size * (2 if power == 1 else 1.2))
         if needed < 4 * size and settled:
             break
@@ -112,7 +113,7 @@ def _simple(
 
     def efficiency(density: np.ndarray | float) -> float:
         own = np.zeros(len(logs)) + density - (elements - logs)
-        return math.exp(2 * log_sum(logs) - log_sum(logs + elements - density) - log_sum(own))
+        return math.exp(2 * logsumexp(logs) - logsumexp(logs + elements - density) - logsumexp(own))
 
     uniform = efficiency(0.0)
     sine = efficiency(log_sine_density(normals)) if extent.has_faces else 0.0
@@ -125,6 +126,6 @@ def _tempering(logs: np.ndarray) -> float:
     """Return the highest power, up to 1, of the weights that leaves enough of them effective."""
 
     def is_even(power: float) -> bool:
-        return effective_size(shares(power * logs)) >= _KEPT * len(logs)
+        return effective_size(softmax(power * logs)) >= _KEPT * len(logs)
 
     return last_holding(is_even, 0.0, 1.0)[0]

@@ -6,10 +6,10 @@ exp COMP_n = Σ over k from 0 to n of t_k, with t_0 = 1 and t_k / t_(k-1) = (n-k
 import math
 
 import numpy as np
+from scipy.special import logsumexp
 
 from fisherscope.core.errors import TooLargeError
 from fisherscope.execution.progress import task
-from fisherscope.numerics.log_means import log_sum
 
 _CHUNK = 2**14
 _MOST_TERMS = 2e9
@@ -33,7 +33,7 @@ def log_multinomial_sum(categories: int, n: int) -> float:
             before = np.arange(start, min(start + _CHUNK, n), dtype=np.float64)
             ratios = np.log1p(-before / float(n)) + np.log1p(float(categories - 2) / (before + 1))
             logs = ratios.cumsum()
-            total = float(np.logaddexp(total, last + log_sum(logs)))
+            total = float(np.logaddexp(total, last + logsumexp(logs)))
             last += float(ratios.sum())
             advance(len(before))
             if last < total - _NEGLIGIBLE:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 from scipy.linalg import solve_triangular
 
-from fisherscope.numerics.log_means import effective_size
+from fisherscope.numerics.monte_carlo import effective_size
 
 _FIXED = 2
 # The fixed densities keep this share each, so that no part of the domain goes unvisited.

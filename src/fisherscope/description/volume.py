@@ -11,8 +11,7 @@ from fisherscope.description import adaptation
 from fisherscope.description.proposal import Proposal
 from fisherscope.description.sampler import Candidates, Sampler, Weighed
 from fisherscope.description.trials import RepeatedTrials
-from fisherscope.numerics.log_means import effective_size, log_sum, shares
-from fisherscope.numerics.replicates import student_factor
+from fisherscope.numerics.monte_carlo import effective_size, student_factor
 
 _STREAM, _REPLICATES = 13, 16
 FEWEST_EVALUATIONS = 64
@@ -138,8 +137,8 @@ class _Tally:
             return None
         parts, streams, depths = zip(*self._parts, strict=True)
         extent, logs = self._sampler.extent, np.concatenate([part.logs for part in parts])
-        total, weights = log_sum(logs), shares(logs)
-        hidden = max(0.0, log_sum(np.array([part.ceiling for part in parts])) - total)
+        total, weights = float(special.logsumexp(logs)), special.softmax(logs)
+        hidden = max(0.0, float(special.logsumexp([part.ceiling for part in parts])) - total)
         if hidden > 1:
             raise _singular("to rounding where most of its volume could lie")
         means = _REPLICATES * np.bincount(np.concatenate(streams), weights, _REPLICATES)

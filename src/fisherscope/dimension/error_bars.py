@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import logsumexp, softmax
 
 from fisherscope.core.survey import DRAWS, POINT, QUADRATURE, SMC, Sample
 from fisherscope.dimension.formula import mean_trace
-from fisherscope.numerics.log_means import effective_size, log_sum, log_sums_by_group, shares
-from fisherscope.numerics.replicates import student_factor
+from fisherscope.numerics.monte_carlo import effective_size, log_sums_by_group, student_factor
 
 # Below this effective sample size, uneven weights say that larger ones have yet to be seen.
 _ENOUGH_DRAWS = 100
@@ -42,7 +42,7 @@ class Integrand:
 
     def log_mean(self) -> float:
         weights = self.sample.log_weights
-        return log_sum(self.logs + weights) - log_sum(weights)
+        return float(logsumexp(self.logs + weights) - logsumexp(weights))
 
     def replicate_log_means(self) -> np.ndarray:
         weights, groups = self.sample.log_weights, self.sample.replicates
@@ -82,7 +82,7 @@ def _between_rules(integrand: Integrand) -> Bar:
     sample = integrand.sample
     finest = sample.replicates == len(means) - 1
     # Rules that all miss a narrow peak agree on its flanks, where one node then carries the sum.
-    nodes = effective_size(shares((integrand.logs + sample.log_weights)[finest]))
+    nodes = effective_size(softmax((integrand.logs + sample.log_weights)[finest]))
     if nodes < 4 or np.ptp(sample.mean_traces) > 0.02 * sample.mean_traces[-1]:
         return Bar(value, 0.0, math.inf)
     return Bar(value, value - error, value + error)
@@ -91,7 +91,7 @@ def _between_rules(integrand: Integrand) -> Bar:
 def _is_covered(integrand: Integrand) -> bool:
     """Return whether the draws reach the part of the domain that carries the integral."""
     sample = integrand.sample
-    weights = shares(integrand.logs + sample.log_weights)
+    weights = softmax(integrand.logs + sample.log_weights)
     if sample.method != SMC:
         return _are_even(weights) and _are_even(sample.spectra.traces)
     traces = sample.mean_traces / sample.mean_traces.mean()

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.special import softmax
 
 from fisherscope.core.survey import QUADRATURE, Sample
 from fisherscope.dimension import formula
 from fisherscope.dimension.error_bars import Integrand, error_bar
-from fisherscope.numerics.log_means import effective_size, shares
+from fisherscope.numerics.monte_carlo import effective_size
 
 # From the strongest claim to the weakest.
 KINDS = ("exact", "bounds", "interval", "estimate")
@@ -59,7 +60,7 @@ class Reader:
             # The coarser rules only gauge the error.
             finest = sample.replicates == sample.replicates.max()
             self._log_weights = np.where(finest, sample.log_weights, -np.inf)
-        self.weights = shares(self._log_weights)
+        self.weights = softmax(self._log_weights)
 
     @property
     def rank(self) -> int:
@@ -70,13 +71,13 @@ class Reader:
         """Return the reading at κ = `resolution`, which is above 1."""
         spectra = self.sample.spectra
         logs = formula.log_cube_counts(self.eigenvalues, resolution)
-        importance = shares(self._log_weights + logs)
+        importance = softmax(self._log_weights + logs)
         determined = float(importance @ formula.determined_counts(self.eigenvalues, resolution))
         floor = ceiling = error_bar(Integrand(self.sample, resolution, logs, determined / 2))
         if spectra.ceilings is not None:
             highs = formula.log_cube_ceilings(spectra.ceilings, self._unit, resolution)
             steeper = formula.log_cube_ceilings(spectra.ceilings, self._unit, resolution * 1.01)
-            slope = shares(self._log_weights + highs) @ (steeper - highs) / math.log(1.01)
+            slope = softmax(self._log_weights + highs) @ (steeper - highs) / math.log(1.01)
             ceiling = error_bar(Integrand(self.sample, resolution, np.maximum(highs, logs), slope))
         if math.isinf(ceiling.upper):
             kind = "estimate"

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from fisherscope.divergences import terms
+from fisherscope.numerics.partition import tiles
 from fisherscope.numerics.powers import log_ratio, saturate, scaled_expm1
-from fisherscope.numerics.real_arrays import as_float64, tiles
+from fisherscope.numerics.real_arrays import as_float64
 
 
 def outcome_shares(p: Tensor, q: Tensor, delta: float, *, log: bool = False) -> Tensor:

@@ -1,8 +1,7 @@
 """Arrays of real numbers from NumPy or torch, computed on in float64 and returned as they came."""
 
-import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -14,11 +13,6 @@ from torch import Tensor
 from fisherscope.core.errors import InputError, UnsupportedError
 
 Array = np.ndarray | Tensor
-Tile = tuple[slice, ...]
-
-# Half a megabyte of float64: a kernel's few temporaries then stay in the processor's cache.
-_CPU_TILE = 2**16
-_GPU_TILE = 2**23
 
 
 def real_array(name: str, value: Any) -> Array:
@@ -135,18 +129,6 @@ def common_shape(**shapes: Sequence[int]) -> tuple[int, ...]:
     except ValueError:
         listed = " and ".join(f"{name} {tuple(shape)}" for name, shape in shapes.items())
         raise InputError(f"The shapes of {listed} do not broadcast. Make them match.") from None
-
-
-def tiles(shape: Sequence[int], device: torch.device, *, depth: int = 1) -> Iterator[Tile]:
-    """Yield slices that cover `shape` in cache-sized pieces, if each entry holds `depth` values."""
-    size = _CPU_TILE if device.type == "cpu" else _GPU_TILE
-    room = max(1, size // depth)
-    cuts = []
-    for length in reversed(shape):
-        step = max(1, min(length, room))
-        cuts.append([slice(start, start + step) for start in range(0, length, step)])
-        room = room // step if step == length else 1
-    return itertools.product(*reversed(cuts))
 
 
 @dataclass(frozen=True)

@@ -26,8 +26,8 @@ from fisherscope.generalization.learning.target import ProjectionTarget
 from fisherscope.generalization.posterior import Measure, delta_average
 from fisherscope.models.forward import as_module, evaluating
 from fisherscope.models.parameters import select_parameters
-from fisherscope.numerics.descent import Descent
 from fisherscope.numerics.real_arrays import Origin
+from fisherscope.numerics.search import Descent
 from fisherscope.render.summary import Summary
 
 

@@ -8,6 +8,7 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import logsumexp, softmax
 
 from fisherscope.core.errors import UnsupportedError
 from fisherscope.dimension.blocks import block_size
@@ -15,8 +16,8 @@ from fisherscope.dimension.integral.moves import HAMILTONIAN, REDRAW, TURN, Move
 from fisherscope.dimension.integral.particles import Key, Particles, moved, resampled, scattered
 from fisherscope.dimension.integral.problem import Integral
 from fisherscope.dimension.integral.targets import TemperedDensity, TracePower
-from fisherscope.numerics.bisection import last_holding
-from fisherscope.numerics.log_means import effective_size, log_sum, shares
+from fisherscope.numerics.monte_carlo import effective_size
+from fisherscope.numerics.search import last_holding
 
 # Each step keeps this share of the effective sample size: log weights spread by about 0.5.
 _KEPT = 0.8
@@ -71,13 +72,13 @@ def lay_ladder(problem: Integral, key: Key, bottom: TemperedDensity) -> Ladder:
         target = _next_target(rung.target, particles)
         logs = target.of_spectra(particles.spectra)
         gains = logs - rung.target.of_spectra(particles.spectra)
-        steps.append(log_sum(gains) - math.log(len(gains)))
-        centre, spread = _fitted_gaussian(particles.normals, shares(gains), rung)
+        steps.append(logsumexp(gains) - math.log(len(gains)))
+        centre, spread = _fitted_gaussian(particles.normals, softmax(gains), rung)
         rung = Rung(target, centre, spread, (), target.feels_noise(particles.spectra))
         parents = resampled(problem, here, gains[None])
         rung, particles, mixing = tuner.tune(here, rung, particles.normals[parents], logs[parents])
         rungs.append(rung)
-        variance += (len(gains) / effective_size(shares(gains)) - 1) / math.tanh(mixing / 2)
+        variance += (len(gains) / effective_size(softmax(gains)) - 1) / math.tanh(mixing / 2)
         if isinstance(target, TracePower):
             _refuse_infinite_trace(particles)
     return Ladder(tuple(rungs), np.cumsum(steps), variance, particles)
@@ -89,7 +90,7 @@ def _next_target(target: TemperedDensity, particles: Particles) -> TemperedDensi
 
     def is_even(level: float) -> bool:
         gains = replace(target, level=level).of_spectra(particles.spectra) - base
-        return effective_size(shares(gains)) >= _KEPT * len(gains)
+        return effective_size(softmax(gains)) >= _KEPT * len(gains)
 
     # A few particles cannot foresee what matters many powers of ten higher.
     _, high = last_holding(is_even, target.level, min(1.0, target.level + 0.25))

@@ -21,7 +21,7 @@ from fisherscope.dimension.integral.problem import Integral
 from fisherscope.dimension.integral.targets import TracePower, traces_of
 from fisherscope.execution.runner import Sums
 from fisherscope.fisher.engine import Engine
-from fisherscope.numerics.log_means import effective_size, log_sums_by_group
+from fisherscope.numerics.monte_carlo import effective_size, log_sums_by_group
 
 
 def has_rare_traces(sample: Sample) -> bool:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from scipy.special import softmax
 
 from fisherscope.core.seeds import generator
 from fisherscope.core.spectra import Spectra
@@ -13,7 +14,6 @@ from fisherscope.dimension.integral.moves import ParticleBlock, Rung, move_block
 from fisherscope.dimension.integral.points import Points
 from fisherscope.dimension.integral.problem import Integral
 from fisherscope.fisher.engine import Engine
-from fisherscope.numerics.log_means import shares
 
 Key = tuple[int, ...]
 
@@ -57,7 +57,7 @@ def resampled(problem: Integral, key: Key, log_weights: np.ndarray) -> np.ndarra
     """
     islands, size = log_weights.shape
     teeth = (generator(problem.seed, *key).random((islands, 1)) + np.arange(size)) / size
-    edges = shares(log_weights).cumsum(axis=1)[:, :-1]
+    edges = softmax(log_weights, axis=1).cumsum(axis=1)[:, :-1]
     parents = [np.searchsorted(*pair, side="right") for pair in zip(edges, teeth, strict=True)]
     return (np.array(parents) + size * np.arange(islands)[:, None]).ravel()
 

@@ -21,7 +21,7 @@ from fisherscope.dimension.integral.normaliser import Normaliser
 from fisherscope.dimension.integral.problem import Integral, relative_error
 from fisherscope.dimension.integral.targets import CubeCount
 from fisherscope.execution.runner import Scoped
-from fisherscope.numerics.log_means import log_sums_by_group
+from fisherscope.numerics.monte_carlo import log_sums_by_group
 
 _PILOT, _TRACE_PILOT, _ISLANDS, _TRACES = 2, 3, 4, 5
 _FEWEST_ISLANDS = 8

@@ -22,7 +22,7 @@ from fisherscope.fisher.large.preconditioner import Preconditioned
 from fisherscope.fisher.large.products import kept_products, streamed_products
 from fisherscope.fisher.passes import Passes
 from fisherscope.numerics.lanczos import Lanczos
-from fisherscope.numerics.replicates import student_factor
+from fisherscope.numerics.monte_carlo import student_factor
 
 # A Jacobian smaller than this is kept between steps.
 _KEEP_BYTES = 2**29

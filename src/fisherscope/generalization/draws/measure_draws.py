@@ -13,8 +13,9 @@ from fisherscope.execution.progress import track
 from fisherscope.generalization.draws.weights import Weights
 from fisherscope.generalization.errors import log_measure
 from fisherscope.generalization.posterior import Measure, Posterior
+from fisherscope.numerics.partition import Tile, tiles
 from fisherscope.numerics.powers import log_power_mean, scaled_expm1
-from fisherscope.numerics.real_arrays import Array, Tile, as_float64, tiles
+from fisherscope.numerics.real_arrays import Array, as_float64
 
 # The logarithm of about the smallest double that has all its digits.
 _LOG_TINY = -700.0

@@ -14,8 +14,8 @@ from fisherscope.execution.memory import require_memory
 from fisherscope.execution.progress import task
 from fisherscope.generalization.errors import log_measure
 from fisherscope.generalization.posterior import Measure
-from fisherscope.numerics.descent import Descent, descend
 from fisherscope.numerics.powers import log_power_mean
+from fisherscope.numerics.search import Descent, descend
 
 
 def constant_projection(average: Measure, delta: float) -> Law:

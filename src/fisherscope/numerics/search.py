@@ -1,4 +1,4 @@
-"""Local minimisation by L-BFGS, which says whether it converged."""
+"""Local minimisation by L-BFGS, which says whether it converged, and bisection."""
 
 import math
 from collections.abc import Callable
@@ -8,6 +8,7 @@ import numpy as np
 from scipy import optimize
 
 Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
+_HALVINGS = 20
 
 
 @dataclass(frozen=True)
@@ -56,3 +57,13 @@ def descend(
     except _Finished:
         pass
     return Descent(best.point, best.gradient, steps)
+
+
+def last_holding(holds: Callable[[float], bool], low: float, high: float) -> tuple[float, float]:
+    """Return close points on either side of the change, or `high` twice if it holds there too."""
+    if holds(high):
+        return high, high
+    for _ in range(_HALVINGS):
+        middle = (low + high) / 2
+        low, high = (middle, high) if holds(middle) else (low, middle)
+    return low, high

@@ -1,20 +1,7 @@
-"""Means of numbers that are known by their logarithms."""
-
-import math
+"""Summaries of weighted draws, and of independent replicates."""
 
 import numpy as np
-
-
-def log_sum(logs: np.ndarray) -> float:
-    """Return log Σ exp(logs). The largest entry must be finite."""
-    top = logs.max()
-    return float(top + math.log(np.exp(logs - top).sum()))
-
-
-def shares(logs: np.ndarray) -> np.ndarray:
-    """Return exp(logs), scaled to sum to 1 along the last axis."""
-    weights = np.exp(logs - logs.max(axis=-1, keepdims=True))
-    return weights / weights.sum(axis=-1, keepdims=True)
+from scipy import special
 
 
 def log_sums_by_group(logs: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -28,3 +15,8 @@ def effective_size(weights: np.ndarray) -> float:
     """Return Kish's (Σw)²/Σw²: how many equally weighted draws would be as precise."""
     scaled = weights / weights.max()
     return float(scaled.sum() ** 2 / np.square(scaled).sum())
+
+
+def student_factor(count: int) -> float:
+    """Return how many standard errors the 95% interval of a mean of `count` replicates reaches."""
+    return float(special.stdtrit(count - 1, 0.975))
