@@ -116,7 +116,7 @@ def test_the_table_is_never_overwritten(run, tmp_path):
     before = (tmp_path / "table.csv").read_bytes()
     status, _, err = run("table.csv", "--target", "y", "--html", "./table.csv")
     assert (status, (tmp_path / "table.csv").read_bytes()) == (1, before)
-    assert "overwrite the table" in err
+    assert "overwrite an input" in err
 
 
 def test_help_loads_nothing_heavy():

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fisherscope.cli.report_output import Switch, check_outputs, deliver
+from fisherscope.cli.output import Switch, check_outputs, deliver
 
 MODELS = ("linear", "mlp:16", "mlp:32x16")
 
@@ -22,7 +22,7 @@ def demo(
         seed: Of the folds and the networks' first weights.
         json: Print JSON alone.
     """
-    check_outputs(html, plot)
+    check_outputs([], html=html, plot=plot)
 
     from sklearn.datasets import load_digits
 

@@ -3,21 +3,16 @@
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from cyclopts import Group, Parameter
 
-from fisherscope.cli.report_output import Switch, check_outputs
-from fisherscope.core.errors import FileError, InputError
-from fisherscope.io.atomic import check_writable, replacing
-
-if TYPE_CHECKING:
-    from fisherscope.cli.network_files import NetworkDimension
+from fisherscope.cli.output import Repeated, Switch, announce, check_outputs, write_files
+from fisherscope.core.errors import InputError
 
 _MEASURE, _FILES, _OUTPUT = (
     Parameter(group=Group.create_ordered(name)) for name in ("Measurement", "Files", "Output")
 )
-Repeated = Annotated[list[str] | None, Parameter(negative=())]
 
 
 def dimension(
@@ -79,7 +74,7 @@ def dimension(
         json: Print JSON alone.
     """
     sizes = _sizes(n)
-    _check_outputs(output, plot, [inputs, weights, Path(model.rpartition(":")[0])])
+    check_outputs([inputs, weights, Path(model.rpartition(":")[0])], output=output, plot=plot)
 
     from fisherscope.cli.network_files import measure_files
     from fisherscope.io.networks.network import NetworkFiles
@@ -107,12 +102,11 @@ def dimension(
         if output is not None:
             result.whole.spectrum.save(output)
         if plot is not None:
-            _draw(result, plot)
+            write_files({plot: result.picture(plot.suffix[1:].lower())})
     finally:
         # A full disk should not lose the long work.
         print(result.to_json() if json else result)
-    for path in filter(None, (output, plot)):
-        print(f"Wrote {path}", file=sys.stderr if json else sys.stdout)
+    announce(output, plot, json=json)
 
 
 def _sizes(given: list[str] | None) -> float | list[float] | None:
@@ -130,26 +124,3 @@ def _sizes(given: list[str] | None) -> float | list[float] | None:
             "inside, such as 1000,1e6."
         ) from None
     return sizes if len(sizes) > 1 else sizes[0]
-
-
-def _check_outputs(output: Path | None, plot: Path | None, sources: list[Path | None]) -> None:
-    check_outputs(None, plot)
-    targets = [check_writable(path) for path in (output, plot) if path is not None]
-    if len(set(targets)) < len(targets):
-        raise FileError("--output and --plot name the same file. Give each its own.")
-    for target in filter(Path.exists, targets):
-        if any(source and source.is_file() and target.samefile(source) for source in sources):
-            raise FileError(f"Writing {target} would overwrite an input. Choose another name.")
-
-
-def _draw(result: "NetworkDimension", path: Path) -> None:
-    from matplotlib import pyplot
-
-    from fisherscope.render.figures import image
-
-    figure = (result.tables[-1] if result.tables else result.whole).plot()
-    try:
-        with replacing(path) as draft:
-            draft.write_bytes(image(figure, path.suffix[1:].lower()))
-    finally:
-        pyplot.close(figure)

@@ -1,6 +1,5 @@
 """From files of draws to the estimate and its error, for the command line."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,21 +12,20 @@ from fisherscope.api.estimates.error_result import GeneralizationError
 from fisherscope.api.estimates.estimate import delta_estimate, error_split
 from fisherscope.api.estimates.estimate_result import Estimate
 from fisherscope.api.estimates.predictions import as_prediction, check_comparable, check_normalised
-from fisherscope.api.posteriors.draws import scalar_family
+from fisherscope.api.posteriors.draws import Axes, scalar_family
 from fisherscope.api.posteriors.ensemble import Ensemble
 from fisherscope.api.result import Result
 from fisherscope.core.errors import InputError
 from fisherscope.divergences.outputs import USES_LAST_AXIS
 from fisherscope.generalization.posterior import Measure
+from fisherscope.io.atomic import replacing
 from fisherscope.io.draws.read import read_draws
 from fisherscope.io.draws.record import DrawnVariable
-from fisherscope.io.draws.write import write_estimate
 from fisherscope.numerics.real_arrays import Origin
 from fisherscope.render.summary import Summary
 
 # Stan prints six digits of each probability.
 _SUM_TOLERANCE = 1e-3
-_KEYWORD = re.compile(r"\b(draw_axis|chain_axis|family|sd)=")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -40,6 +38,17 @@ class Combined(Result):
     chains: int | None
     warnings: tuple[str, ...]
 
+    @classmethod
+    def of(
+        cls, ensemble: Ensemble, delta: float, prediction: Path | None, warnings: Sequence[str]
+    ) -> "Combined":
+        estimate, weights = delta_estimate(ensemble, delta), ensemble._draws.weights
+        q = None if prediction is None else _prediction(prediction, estimate._average)
+        error = error_split(ensemble, estimate._average, q, estimate.delta, Origin())
+        return cls(
+            estimate, error, len(weights.values), weights.chains, (*warnings, *error.warnings)
+        )
+
     def save(self, path: Path) -> None:
         fields = self.estimate._fields()
         arrays = {key: value for key, value in fields.items() if hasattr(value, "shape")}
@@ -49,9 +58,17 @@ class Combined(Result):
         else:
             columns = ["mean", "variance"]
             table = np.stack([arrays[name] for name in columns], -1)
-        write_estimate(
-            path, table, columns, arrays, self.to_json() if path.suffix == ".json" else ""
-        )
+        suffix = path.suffix.lower()
+        with replacing(path) as draft, draft.open("wb") as file:
+            if suffix == ".npy":
+                np.save(file, table)
+            elif suffix == ".npz":
+                np.savez(file, **arrays)
+            elif suffix == ".json":
+                file.write(f"{self.to_json()}\n".encode())
+            else:
+                rows = table.reshape(-1, len(columns))
+                np.savetxt(file, rows, "%s", ",", "\r\n", ",".join(columns), comments="")
 
     def _fields(self) -> dict[str, Any]:
         counts = {"draws": self.draws, "chains": self.chains}
@@ -69,38 +86,21 @@ class Combined(Result):
         return f"{self._summary().text()}\n\n{error.text()}"
 
 
-def combine_files(
-    paths: Sequence[Path],
-    *,
-    delta: float,
-    variable: str | None,
-    family: str | None,
-    draw_axis: int | None,
-    chain_axis: int | None,
-    sd: str | None,
-    prediction: Path | None,
-) -> Combined:
-    """Do what `fisherscope estimate` does. The keywords are its flags."""
+def read_ensemble(
+    paths: Sequence[Path], variable: str | None, family: str | None, axes: Axes, sd: str | None
+) -> tuple[Ensemble, tuple[str, ...]]:
+    """Return the draws that the command's flags describe, and warnings about them."""
     sd_number = _number(sd)
     draws = read_draws(paths, variable, sd if sd_number is None else None, netcdf=_netcdf)
-    chain_axis, draw_axis = _axes(draws, len(paths), chain_axis, draw_axis)
+    chain_axis, draw_axis = _axes(draws, len(paths), *axes)
     family = scalar_family(family, draws.values.ndim - 1 - (chain_axis is not None))
     if (family or "probabilities") in USES_LAST_AXIS:
         draws, chain_axis, draw_axis = _outcomes_last(draws, chain_axis, draw_axis)
-    try:
-        spread = draws.sd if sd_number is None else sd_number
-        ensemble = Ensemble(
-            draws.values, draw_axis=draw_axis, chain_axis=chain_axis, family=family, sd=spread
-        )
-    except InputError as error:
-        message = _KEYWORD.sub(lambda found: f"--{found[1].replace('_', '-')} ", str(error))
-        raise InputError(re.sub(r" +([ ,.])", r"\1", message)) from None
-    estimate = delta_estimate(ensemble, delta)
-    q = None if prediction is None else _prediction(prediction, estimate._average)
-    split = error_split(ensemble, estimate._average, q, estimate.delta, Origin())
-    warnings = (*draws.warnings, *_unnormalised(draws.values, family), *split.warnings)
-    weights = ensemble._draws.weights
-    return Combined(estimate, split, len(weights.values), weights.chains, warnings)
+    spread = draws.sd if sd_number is None else sd_number
+    ensemble = Ensemble(
+        draws.values, draw_axis=draw_axis, chain_axis=chain_axis, family=family, sd=spread
+    )
+    return ensemble, (*draws.warnings, *_unnormalised(draws.values, family))
 
 
 def _number(text: str | None) -> float | None:

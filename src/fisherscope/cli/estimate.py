@@ -1,10 +1,8 @@
 """`fisherscope estimate`."""
 
-import sys
 from pathlib import Path
-from typing import Annotated
 
-from cyclopts import Parameter
+from fisherscope.cli.output import Switch, announce, check_outputs, check_suffix
 
 
 def estimate(
@@ -17,7 +15,7 @@ def estimate(
     sd: str | None = None,
     prediction: Path | None = None,
     output: Path | None = None,
-    json: Annotated[bool, Parameter(negative=())] = False,
+    json: Switch = False,
 ) -> None:
     """Combine posterior draws into the δ-optimal prediction, and say what error remains.
 
@@ -37,25 +35,14 @@ def estimate(
         output: Write the estimate to this .npy, .npz, .csv or .json file.
         json: Print JSON alone.
     """
-    from fisherscope.io.draws.write import check_output
+    check_suffix(output, ".npy", ".npz", ".csv", ".json")
+    check_outputs([*draws, prediction], output=output)
 
-    if output is not None:
-        check_output(output, [*draws, prediction] if prediction else draws)
+    from fisherscope.cli.draw_files import Combined, read_ensemble
 
-    from fisherscope.cli.draw_files import combine_files
-
-    result = combine_files(
-        draws,
-        delta=delta,
-        variable=variable,
-        family=family,
-        draw_axis=draw_axis,
-        chain_axis=chain_axis,
-        sd=sd,
-        prediction=prediction,
-    )
+    ensemble, warnings = read_ensemble(draws, variable, family, (chain_axis, draw_axis), sd)
+    result = Combined.of(ensemble, delta, prediction, warnings)
     if output is not None:
         result.save(output)
     print(result.to_json() if json else result)
-    if output is not None:
-        print(f"Wrote {output}", file=sys.stderr if json else sys.stdout)
+    announce(output, json=json)

@@ -8,7 +8,7 @@ from importlib.metadata import version
 
 from cyclopts import App, CycloptsError
 
-from fisherscope.core.errors import FisherscopeError
+from fisherscope.core.errors import FisherscopeError, Keyword
 from fisherscope.render.progress import showing_progress
 
 _COMMANDS = {
@@ -42,7 +42,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"fisherscope: {error} See fisherscope --help.", file=sys.stderr)
         return 2
     except FisherscopeError as error:
-        print(f"fisherscope: {error}", file=sys.stderr)
+        parts = (part.flag if isinstance(part, Keyword) else part for part in error.args)
+        print("fisherscope: ", *parts, sep="", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

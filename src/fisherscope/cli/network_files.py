@@ -38,6 +38,15 @@ class NetworkDimension:
         tables = [replace(t, whole=replace(t.whole, warnings=())) for t in self.tables]
         return "\n\n".join(map(str, (self.whole, *tables)))
 
+    def picture(self, kind: str) -> bytes:
+        from matplotlib import pyplot
+
+        from fisherscope.render.figures import image
+
+        figure = (self.tables[-1] if self.tables else self.whole).plot()
+        pyplot.close(figure)
+        return image(figure, kind)
+
     def _warnings(self) -> list[str]:
         own = (text for t in self.tables for text in t.warnings if text not in t.whole.warnings)
         return [*self.whole.warnings, *dict.fromkeys(own)]

@@ -5,11 +5,10 @@ from typing import Annotated
 
 from cyclopts import Group, Parameter
 
-from fisherscope.cli.report_output import Switch, check_outputs, deliver
+from fisherscope.cli.output import Repeated, Switch, check_outputs, deliver
 
 _COLUMNS, _FILE, _OUTPUT = (Group.create_ordered(name) for name in ("Columns", "File", "Output"))
 
-Repeated = Annotated[list[str] | None, Parameter(negative=())]
 Columns = Annotated[Repeated, Parameter(group=_COLUMNS)]
 FileOption = Annotated[str | None, Parameter(group=_FILE)]
 
@@ -71,7 +70,7 @@ def report(
         plot: Write the main plots to this PNG, SVG or PDF file.
         json: Print JSON alone.
     """
-    check_outputs(html, plot, table)
+    check_outputs([table], html=html, plot=plot)
 
     from fisherscope.api.report import report as make_report
     from fisherscope.selection.comparison.candidates import candidate_names

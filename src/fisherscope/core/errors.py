@@ -1,5 +1,21 @@
 """Every error that fisherscope raises on purpose. Each message gives the cause and the remedy."""
 
+from typing import NamedTuple
+
+
+class Keyword(NamedTuple):
+    """An argument that an `InputError` names, and that a command shows as its flag."""
+
+    name: str
+    value: object = ""
+
+    def __str__(self) -> str:
+        return f"{self.name}={self.value}"
+
+    @property
+    def flag(self) -> str:
+        return f"--{self.name.replace('_', '-')} {self.value}".rstrip()
+
 
 class FisherscopeError(Exception):
     """The base of every error that fisherscope raises for bad or unsupported input.
@@ -15,7 +31,10 @@ class FisherscopeError(Exception):
 
 
 class InputError(FisherscopeError, ValueError):
-    """An argument has the wrong type, shape or value."""
+    """An argument has the wrong type, shape or value. The message is made of its `args`."""
+
+    def __str__(self) -> str:
+        return "".join(map(str, self.args))
 
 
 class UnsupportedError(FisherscopeError):

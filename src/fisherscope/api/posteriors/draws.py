@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fisherscope.adapters.distributions import check_form, checked, converted, is_distribution
 from fisherscope.core.arguments import one_of, real_number
-from fisherscope.core.errors import InputError, UnsupportedError
+from fisherscope.core.errors import InputError, Keyword, UnsupportedError
 from fisherscope.divergences.finite import Finite
 from fisherscope.divergences.laws import Law, NormalLaw, PoissonLaw
 from fisherscope.divergences.outputs import FAMILY_NAMES, FINITE_FORMS, USES_LAST_AXIS, output_law
@@ -38,7 +38,9 @@ def draws_posterior(
     """Return the posterior that `Ensemble`'s arguments describe, their origin, and warnings."""
     family = None if family is None else one_of("family", family, FAMILY_NAMES)
     if (sd is not None) != (family == "gaussian"):
-        raise InputError('The family "gaussian" holds means, and sd= their spread. Pass both.')
+        raise InputError(
+            'The family "gaussian" holds means, and their spread is ', Keyword("sd"), ". Pass both."
+        )
     if is_distribution(draws):
         given = converted(_NAME, draws)
         if family is not None or given.placement:
@@ -94,7 +96,8 @@ def _check_entries(array: Array, family: str) -> None:
     if least < 0 and family != "log_probabilities":
         raise InputError(
             f"{_NAME} has a negative entry, {least:g}, but probabilities and measures have none. "
-            f"Say what it holds with family=, one of: {', '.join(FAMILY_NAMES)}."
+            f"Say which of {', '.join(FAMILY_NAMES)} it holds, with ",
+            Keyword("family"),
         )
     check_form(_NAME, array, FINITE_FORMS[family])
 
@@ -124,13 +127,16 @@ def _axis_order(axes: Axes, shape: tuple[int, ...], has_outcomes: bool) -> list[
         if axis is None:
             continue
         if real_number(name, axis) not in range(-len(shape), len(shape)):
-            raise InputError(f"{name}={axis!r} is not an axis of shape {shape}. Count from 0.")
+            raise InputError(
+                Keyword(name, axis), f" is not an axis of shape {shape}. Count from 0."
+            )
         order.append(int(axis) % len(shape))
         if has_outcomes and order[-1] == len(shape) - 1:
             raise InputError(
-                f"{name}={axis!r} is the last axis of shape {shape}, which holds the outcomes. "
-                'Move the outcomes there, or pass family="bernoulli_probabilities" if each entry '
-                "is a probability of success."
+                Keyword(name, axis),
+                f" is the last axis of shape {shape}, which holds the outcomes. Move the outcomes "
+                "there or, if each entry is a probability of success, pass ",
+                Keyword("family", '"bernoulli_probabilities"'),
             )
     if len(set(order)) < len(order):
         raise InputError("chain_axis and draw_axis are the same axis. Give each its own.")

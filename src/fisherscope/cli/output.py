@@ -1,0 +1,59 @@
+"""Where a command's result goes: standard output, and the files that its flags name."""
+
+import sys
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+from fisherscope.core.errors import FileError
+from fisherscope.io.atomic import check_writable, replacing
+
+if TYPE_CHECKING:
+    from fisherscope.api.report_result import Report
+
+Switch = Annotated[bool, Parameter(negative=())]
+Repeated = Annotated[list[str] | None, Parameter(negative=())]
+
+
+def check_outputs(sources: Iterable[Path | None], **outputs: Path | None) -> None:
+    """Refuse, before the long work, an output that could not be written or would do harm."""
+    check_suffix(outputs.get("plot"), ".png", ".svg", ".pdf")
+    targets = {flag: check_writable(path) for flag, path in outputs.items() if path is not None}
+    if len(set(targets.values())) < len(targets):
+        raise FileError(f"Two of --{', --'.join(targets)} name the same file. Give each its own.")
+    inputs = [source for source in sources if source and source.is_file()]
+    for target in filter(Path.exists, targets.values()):
+        if any(map(target.samefile, inputs)):
+            raise FileError(f"Writing {target} would overwrite an input. Choose another name.")
+
+
+def check_suffix(path: Path | None, *suffixes: str) -> None:
+    if path is not None and path.suffix.lower() not in suffixes:
+        raise FileError(f"Cannot write {path}. End its name in {', '.join(suffixes)}.")
+
+
+def write_files(contents: Mapping[Path, bytes]) -> None:
+    """Replace no file until all have been written."""
+    with ExitStack() as drafts:
+        for path, content in contents.items():
+            drafts.enter_context(replacing(path)).write_bytes(content)
+
+
+def announce(*paths: Path | None, json: bool) -> None:
+    for path in filter(None, paths):
+        print(f"Wrote {path}", file=sys.stderr if json else sys.stdout)
+
+
+def deliver(report: "Report", *, html: Path | None, plot: Path | None, json: bool) -> None:
+    contents = {html: report.to_html().encode(errors="replace")} if html else {}
+    if plot is not None:
+        from fisherscope.render.figures import image
+        from fisherscope.render.report_plots import overview
+
+        contents[plot] = image(overview(report, managed=False), plot.suffix[1:].lower())
+    write_files(contents)
+    print(report.to_json() if json else report)
+    announce(*contents, json=json)
