@@ -2,22 +2,22 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-lowest install-check bench docs
+.PHONY: demo test test-lowest install-check bench docs browser
 
 demo: .venv/.core
 	$(BIN)/fisherscope demo
 
-test: .venv/.dev
+test: .venv/.dev browser
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/mkdocs build --strict
-	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses 2
+	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet -rfEs --numprocesses 2
 
 # The tests, with each dependency at the lowest version that pyproject.toml allows.
 # `make test-lowest ONLY=tests/io` runs some of them.
-test-lowest: .venv-lowest/.ready
+test-lowest: .venv-lowest/.ready browser
 	OMP_NUM_THREADS=1 .venv-lowest/bin/pytest --quiet --numprocesses 2 $(ONLY)
 
 # Installs the wheel, each extra alone and the git checkout in new environments, and uses them.
@@ -32,6 +32,12 @@ bench: .venv/.dev .venv-peers/.ready
 
 docs: .venv/.dev
 	$(BIN)/mkdocs build --strict
+
+# The HTML report is tested in a real browser. Without one those tests skip or, in CI, fail.
+browser:
+	@command -v chromium >/dev/null || (apt-get update -qq && \
+		DEBIAN_FRONTEND=noninteractive apt-get install -y -qq chromium) || \
+		echo "chromium could not be installed. Put it on the PATH to test the HTML report."
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

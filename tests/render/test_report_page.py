@@ -1,6 +1,7 @@
 """The page, in a real browser."""
 
 import base64
+import os
 import re
 import shutil
 from xml.etree import ElementTree
@@ -32,7 +33,9 @@ def opened(report, tmp_path_factory):
     path, events = tmp_path_factory.mktemp("page") / "report.html", []
     report.to_html(path)
     chromium = shutil.which("chromium")
-    assert chromium, "This test needs chromium on the PATH."
+    if chromium is None:
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop("chromium is not on the PATH. `make browser` installs it, as root and with apt.")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium)
         page = browser.new_page(offline=True)
