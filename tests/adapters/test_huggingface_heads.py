@@ -152,16 +152,35 @@ def test_each_wrapper_of_peft_is_seen_through(wrapped):
 ODD = st.sampled_from([None, [], [[]], [1, 2], [[1, 2], [3]], [[1], 2], [[0.5, 1]], "ab", [[9]], 1])
 
 
+MODELS = {"wpe": gpt2(), "qa": bert(hf.BertForQuestionAnswering)}
+
+
+@pytest.mark.parametrize("part", MODELS)
+@pytest.mark.parametrize(
+    ("X", "texts"),
+    [
+        ({"input_ids": [1, 2]}, [[1, 2]]),
+        ({"input_ids": [[1, 2], [3]]}, [[1, 2], [3]]),
+        ({"input_ids": [[1, 2], [3]], "attention_mask": [[1, 1], [1]]}, [[1, 2], [3]]),
+        ({"input_ids": [[1, 2], [3]], "labels": [[1, 2], [3]]}, [[1, 2], [3]]),
+        ({"input_ids": [[1, 2]], "attention_mask": None, "labels": None}, [[1, 2]]),
+    ],
+)
+def test_lists_of_tokens_are_read_as_tensors_are(part, X, texts):
+    singly = iter([{"input_ids": torch.tensor([text])} for text in texts])
+    found, expected = (fs.fisher_spectrum(MODELS[part], x, params=part) for x in (X, singly))
+    assert found.mean_trace == pytest.approx(expected.mean_trace, rel=1e-9)
+    assert found.mean_trace > 0
+
+
 @settings(max_examples=25)
 @given(
     st.dictionaries(st.sampled_from(["input_ids", "attention_mask", "labels"]), ODD),
-    st.sampled_from([gpt2(), bert(hf.BertForQuestionAnswering)]),
+    st.sampled_from(list(MODELS)),
 )
-def test_odd_tokens_give_a_dimension_or_a_clear_error(X, model):
+def test_odd_tokens_give_a_dimension_or_a_clear_error(X, part):
     try:
-        result = fs.effective_dimension(
-            model, X, n=100, params="wpe" if model.can_generate() else "qa"
-        )
+        result = fs.effective_dimension(MODELS[part], X, n=100, params=part)
     except fs.FisherscopeError:
         return
     assert result.value > 0
