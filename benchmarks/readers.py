@@ -152,7 +152,7 @@ def _texts(path: Path, rows: int) -> Reading:
 def _inputs(path: Path, rows: int) -> Reading:
     from safetensors.numpy import save_file
 
-    from fisherscope.io.networks.arrays import read_arrays
+    from fisherscope.io.networks.reading import read_arrays
 
     block = np.random.default_rng(0).random((1000, 784), np.float32)
     inputs = np.tile(block, (rows // 1000, 1))

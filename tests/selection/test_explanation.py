@@ -13,7 +13,7 @@ from fisherscope.selection.fitting.likelihoods import (
     GaussianLikelihood,
     PoissonLikelihood,
 )
-from fisherscope.selection.measures import explanation, logit_draws, mixture
+from fisherscope.selection.measures import explanation, mixture, predictive
 from tests.selection import tables
 
 
@@ -193,10 +193,10 @@ def test_a_few_draws_of_the_logits_agree_with_quadrature(classes, spread, tolera
     contrasts, covariances = likelihood.contrasts, roots @ roots.mT
     logits = outputs.T @ contrasts.T, contrasts @ covariances @ contrasts.T
     expected = class_estimate(*logits, 1)
-    errors, scatter = logit_draws.class_errors(likelihood, outputs, covariances, 1, 0)
+    errors, scatter = predictive.class_errors(likelihood, outputs, covariances, 1, 0)
     assert errors.mean() == pytest.approx(expected.errors.mean(), rel=tolerance)
     assert errors.mean() == pytest.approx(expected.errors.mean(), abs=4 * scatter, rel=1e-3)
-    logs = logit_draws.class_log_predictive(likelihood, outputs, covariances, 0)
+    logs = predictive.class_log_predictive(likelihood, outputs, covariances, 0)
     np.testing.assert_allclose(logs, expected.log_probabilities, atol=2 * tolerance)
 
 

@@ -6,12 +6,11 @@ import pytest
 
 import fisherscope as fs
 from fisherscope.selection.comparison.candidates import parse_candidates
-from fisherscope.selection.comparison.validation import validate
+from fisherscope.selection.comparison.trial import validate
 from fisherscope.selection.data.folds import forward_folds, stratified_folds
 from fisherscope.selection.fitting.architecture import Architecture
 from fisherscope.selection.fitting.learners import learner_for
-from fisherscope.selection.options import Options
-from fisherscope.selection.preparation import prepare
+from fisherscope.selection.preparation import Options, prepare
 from tests.selection import tables
 
 

@@ -9,9 +9,7 @@ from fisherscope.api.verb import verb
 from fisherscope.core.errors import InputError
 from fisherscope.io.tables.read import read_table
 from fisherscope.selection.comparison.candidates import DEFAULT_MODELS, parse_candidates
-from fisherscope.selection.options import Options
-from fisherscope.selection.preparation import prepare, target_name
-from fisherscope.selection.study import study
+from fisherscope.selection.preparation import Options, prepare, target_name
 
 
 @verb()
@@ -103,4 +101,7 @@ def report(
         date_order=date_order,
         decimal=decimal,
     )
+    # Imported last, so that a bad option or table is refused before torch has loaded.
+    from fisherscope.selection.study import study
+
     return Report(**vars(study(prepared, options)))

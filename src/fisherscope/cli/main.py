@@ -25,7 +25,8 @@ app = App(
     result_action="return_value",
 )
 for _name, _help in _COMMANDS.items():
-    app.command(f"fisherscope.cli.{_name}:{_name}", name=_name, help=_help)
+    _module = "report" if _name == "demo" else _name
+    app.command(f"fisherscope.cli.{_module}:{_name}", name=_name, help=_help)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

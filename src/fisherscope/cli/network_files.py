@@ -55,33 +55,17 @@ class NetworkDimension:
 def measure_files(
     files: NetworkFiles,
     *,
-    n: Any,
     family: str | None,
     params: list[str] | None,
+    device: str | None,
+    max_rank: int | None,
     scale: str,
     gamma: float,
-    max_rank: int | None,
-    tolerance: float | None,
-    seconds: float | None,
-    layers: bool,
-    device: str | None,
-    seed: int,
+    **settings: Any,
 ) -> NetworkDimension:
     """Check the options, load the network, and measure the whole and its layers in one pass."""
-    job = Job(
-        has_inputs=True,
-        n=n,
-        domain=None,
-        scale=Scale(scale, gamma),
-        seed=seed,
-        tolerance=tolerance,
-        method=AUTO,
-        budget=None,
-        seconds=seconds,
-        checkpoint=None,
-        client=None,
-        layers=layers,
-    )
+    unused: dict[str, Any] = dict.fromkeys(["domain", "budget", "checkpoint", "client"])
+    job = Job(has_inputs=True, scale=Scale(scale, gamma), method=AUTO, **unused, **settings)
     options: dict[str, Any] = {
         "family": None if family is None else as_family(family).name,
         "device": None if device is None else usable_device(device),
@@ -97,6 +81,6 @@ def measure_files(
             spectrum = job.spectrum(engine, runner)
             bounds = spectrum._readings(sizes, job.scale)
             readings = job.narrowed(engine, runner, spectrum, bounds)
-    each = zip(sizes.flat, readings, strict=True) if layers else ()
+    each = zip(sizes.flat, readings, strict=True) if job.layers else ()
     tables = (layer_table(build_result(spectrum, np.array(n), job.scale, [x])) for n, x in each)
     return NetworkDimension(build_result(spectrum, sizes, job.scale, readings), tuple(tables))

@@ -4,15 +4,12 @@ import sys
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from cyclopts import Parameter
 
 from fisherscope.core.errors import FileError
 from fisherscope.io.atomic import check_writable, replacing
-
-if TYPE_CHECKING:
-    from fisherscope.api.report_result import Report
 
 Switch = Annotated[bool, Parameter(negative=())]
 Repeated = Annotated[list[str] | None, Parameter(negative=())]
@@ -45,15 +42,3 @@ def write_files(contents: Mapping[Path, bytes]) -> None:
 def announce(*paths: Path | None, json: bool) -> None:
     for path in filter(None, paths):
         print(f"Wrote {path}", file=sys.stderr if json else sys.stdout)
-
-
-def deliver(report: "Report", *, html: Path | None, plot: Path | None, json: bool) -> None:
-    contents = {html: report.to_html().encode(errors="replace")} if html else {}
-    if plot is not None:
-        from fisherscope.render.figures import image
-        from fisherscope.render.report_plots import overview
-
-        contents[plot] = image(overview(report, managed=False), plot.suffix[1:].lower())
-    write_files(contents)
-    print(report.to_json() if json else report)
-    announce(*contents, json=json)

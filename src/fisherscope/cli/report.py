@@ -1,16 +1,20 @@
-"""`fisherscope report`."""
+"""`fisherscope report`, and `fisherscope demo`, which runs it on a table of its own."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Group, Parameter
 
-from fisherscope.cli.output import Repeated, Switch, check_outputs, deliver
+from fisherscope.cli.output import Repeated, Switch, announce, check_outputs, write_files
+
+if TYPE_CHECKING:
+    from fisherscope.api.report_result import Report
 
 _COLUMNS, _FILE, _OUTPUT = (Group.create_ordered(name) for name in ("Columns", "File", "Output"))
 
 Columns = Annotated[Repeated, Parameter(group=_COLUMNS)]
 FileOption = Annotated[str | None, Parameter(group=_FILE)]
+_DEMO_MODELS = ("linear", "mlp:16", "mlp:32x16")
 
 
 def report(
@@ -97,4 +101,43 @@ def report(
         encoding=encoding,
         header=header,
     )
-    deliver(result, html=html, plot=plot, json=json)
+    _deliver(result, html=html, plot=plot, json=json)
+
+
+def demo(
+    *,
+    plot: Path = Path("fisherscope-demo.png"),
+    html: Path | None = None,
+    seed: int = 0,
+    json: Switch = False,
+) -> None:
+    """Run the report on scikit-learn's handwritten digits: a linear model and two networks.
+
+    Args:
+        plot: Write the main plots to this PNG, SVG or PDF file.
+        html: Write a self-contained page with plots to this file.
+        seed: Of the folds and the networks' first weights.
+        json: Print JSON alone.
+    """
+    check_outputs([], html=html, plot=plot)
+
+    from sklearn.datasets import load_digits
+
+    from fisherscope.api.report import report
+
+    digits = load_digits(as_frame=True).frame.rename(columns={"target": "digit"})
+    _deliver(
+        report(digits, "digit", models=_DEMO_MODELS, seed=seed), html=html, plot=plot, json=json
+    )
+
+
+def _deliver(report: "Report", *, html: Path | None, plot: Path | None, json: bool) -> None:
+    contents = {html: report.to_html().encode(errors="replace")} if html else {}
+    if plot is not None:
+        from fisherscope.render.figures import image
+        from fisherscope.render.report_plots import overview
+
+        contents[plot] = image(overview(report, managed=False), plot.suffix[1:].lower())
+    write_files(contents)
+    print(report.to_json() if json else report)
+    announce(*contents, json=json)

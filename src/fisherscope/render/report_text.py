@@ -1,7 +1,6 @@
 """The report's tables and their notes, shared by the terminal and the page."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 
 from fisherscope.core.findings import Combination, Findings, ModelFindings
@@ -21,6 +20,7 @@ _UNITS = {
 
 def sections(findings: Findings) -> list[Summary]:
     """Return the whole report for a terminal, where the last lines are the first to be seen."""
+    warnings = [f"- {warning}" for warning in findings.warnings]
     return [
         replace(accounts(findings), title=f"{title(findings)} {rows_in_words(findings)}"),
         decision(findings),
@@ -28,7 +28,7 @@ def sections(findings: Findings) -> list[Summary]:
         errors(findings),
         forecast(findings),
         *(coefficients(findings, m, _TERMINAL_ROWS) for m in findings.models if m.identifiability),
-        *([Summary("Warnings", notes=_bullets(findings.warnings))] if findings.warnings else []),
+        *([Summary("Warnings", notes=warnings)] if warnings else []),
         Summary("Recommendation", notes=[findings.recommendation]),
     ]
 
@@ -220,7 +220,3 @@ def _rows(count: float) -> str:
 
 def _small(value: float) -> str:
     return "0" if value < 1e-12 else number(value, 3)
-
-
-def _bullets(lines: Sequence[str]) -> list[str]:
-    return [f"- {line}" for line in lines]

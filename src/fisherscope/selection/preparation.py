@@ -8,20 +8,49 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fisherscope.core.arguments import one_of, real_number, whole_number
 from fisherscope.core.errors import InputError
 from fisherscope.io.tables.clean import clean_table
 from fisherscope.io.tables.names import find_column, matching_columns
 from fisherscope.io.tables.records import CleanTable, RawTable
 from fisherscope.selection.comparison.candidates import Candidate
-from fisherscope.selection.data import limits
-from fisherscope.selection.data.design import Design, Term, build_design, plain_terms, width
-from fisherscope.selection.data.folds import Folds
+from fisherscope.selection.data.design import DesignMatrix, Term, build_design, plain_terms, width
+from fisherscope.selection.data.folds import LEAST_FOLDS, Folds, split
 from fisherscope.selection.data.formulas import Formula, formula_terms, parse_formula
 from fisherscope.selection.data.intake import Intake, leave_out, take_in
-from fisherscope.selection.data.splitting import split
-from fisherscope.selection.data.targets import Target
+from fisherscope.selection.data.limits import MAX_DELTA, MAX_FOLDS, check_design, check_parameters
+from fisherscope.selection.data.targets import FAMILIES, Target
 from fisherscope.selection.fitting.architecture import Architecture
-from fisherscope.selection.options import Options
+
+
+@dataclass
+class Options:
+    """What the user asked of a report, checked before any file is read."""
+
+    family: str | None
+    group: str | None
+    time: str | None
+    folds: int
+    delta: float
+    half_width: float
+    seed: int
+
+    def __post_init__(self) -> None:
+        self.folds = whole_number("folds", self.folds, least=LEAST_FOLDS)
+        self.delta = real_number("delta", self.delta)
+        self.half_width = real_number("half_width", self.half_width, above=0)
+        self.seed = whole_number("seed", self.seed, least=0)
+        if self.family is not None:
+            one_of("family", self.family, FAMILIES)
+        if self.folds > MAX_FOLDS:
+            raise InputError(f"folds={self.folds} is too many. Pass {MAX_FOLDS} or fewer.")
+        if not 0 <= self.delta <= MAX_DELTA:
+            raise InputError(
+                f"delta={self.delta:g} is out of range. Pass one from 0 to {MAX_DELTA}; "
+                "0, 0.5 and 1 are usual."
+            )
+        if self.group is not None and self.time is not None:
+            raise InputError("The folds can follow a group or a time, not both. Pass one of them.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +61,7 @@ class Prepared:
     target: Target
     folds: Folds
     folds_in_words: str
-    designs: dict[Candidate, Design]
+    designs: dict[Candidate, DesignMatrix]
 
 
 def parse_formulas(candidates: Sequence[Candidate]) -> dict[Candidate, Formula]:
@@ -105,7 +134,7 @@ def _designs(
     candidates: Sequence[Candidate],
     formulas: dict[Candidate, Formula],
     order: np.ndarray,
-) -> dict[Candidate, Design]:
+) -> dict[Candidate, DesignMatrix]:
     table, rows = intake.table, len(order)
     predictors = table.frame[list(table.predictors)]
     terms: dict[Candidate, list[Term]] = {}
@@ -121,9 +150,9 @@ def _designs(
     plain_width = sum(width(column) for _, column in predictors.items())
     for candidate in candidates:
         count = sum(len(t.names) for t in terms[candidate]) if candidate in terms else plain_width
-        limits.check_design(candidate.name, rows, count)
+        check_design(candidate.name, rows, count)
         widths = (min(count, rows - 1), *candidate.hidden, intake.target.likelihood.outputs)
-        limits.check_parameters(candidate.name, Architecture(widths), rows)
+        check_parameters(candidate.name, Architecture(widths), rows)
 
     is_plain = len(terms) < len(candidates)
     plain = build_design(plain_terms(predictors) if is_plain else [], order)

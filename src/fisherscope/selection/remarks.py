@@ -39,13 +39,11 @@ def warnings(
 ) -> list[str]:
     found = []
     names = [trial.candidate.name for trial in trials]
-    if parted := [
-        (n, e.separated) for n, e in zip(names, explanations, strict=True) if e.separated
-    ]:
-        classes = dict.fromkeys(label for _, labels in parted for label in labels)
+    if split := [(n, e.separated) for n, e in zip(names, explanations, strict=True) if e.separated]:
+        classes = dict.fromkeys(label for _, labels in split for label in labels)
         found.append(
             f"Perfect or near-perfect separation of {listed(classes, most=3)}, by "
-            f"{', '.join(name for name, _ in parted)}. The penalty, not the data, sets the size "
+            f"{', '.join(name for name, _ in split)}. The penalty, not the data, sets the size "
             "of the weights. The comparison holds, but those δ-errors and forecasts are unreliable."
         )
     if stalled := [trial.candidate.name for trial in trials if not trial.fits.converged.all()]:

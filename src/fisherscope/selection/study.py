@@ -24,8 +24,8 @@ from fisherscope.selection.measures.explanation import (
     sample_mean,
     sampled_rows,
 )
-from fisherscope.selection.options import Options
-from fisherscope.selection.preparation import Prepared
+from fisherscope.selection.measures.mixture import excess_errors
+from fisherscope.selection.preparation import Options, Prepared
 
 
 @one_thread()
@@ -78,9 +78,6 @@ def study(prepared: Prepared, options: Options) -> Findings:
 
 
 def _excess_errors(trials: Sequence[Trial], weights: np.ndarray, options: Options) -> list[Mean]:
-    # Imported here, so that a bad option is refused before torch has loaded.
-    from fisherscope.selection.measures.mixture import excess_errors
-
     rows = len(trials[0].losses)
     sample = sampled_rows(rows, trials[0].problem.likelihood, options.seed)
     errors = excess_errors(

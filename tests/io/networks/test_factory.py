@@ -81,6 +81,7 @@ def test_a_script_runs_as_an_import_and_leaves_the_interpreter_as_found(tmp_path
     with built(tmp_path / "net.py", name) as model:
         assert model.in_features == 3
     assert (sys.path, sys.argv) == before
+    assert sorted(path.suffix for path in tmp_path.iterdir()) == [".py", ".py"]
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from safetensors.numpy import save_file
 
 import fisherscope as fs
-from fisherscope.io.networks.arrays import read_arrays
+from fisherscope.io.networks.reading import read_arrays
 from fisherscope.io.networks.texts import read_texts
 
 TEXTS = ['a "fine" café, truly', "dull; so dull", "well then"]

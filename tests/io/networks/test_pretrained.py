@@ -219,14 +219,13 @@ def test_a_folder_with_no_tokenizer_does_not_get_an_empty_one(tmp_path):
         tokenized([TEXTS], bert(), [Repository(str(tmp_path))], None, [])
 
 
-def test_an_encoder_decoder_is_given_its_shifted_targets(tmp_path):
+def test_an_encoder_decoder_is_given_its_targets_as_labels(tmp_path):
     sizes = {"d_model": 4, "d_kv": 2, "d_ff": 4, "num_layers": 1, "num_heads": 2}
     config = hf.T5Config(vocab_size=9, decoder_start_token_id=0, **sizes)
     model = seeded(lambda: hf.T5ForConditionalGeneration(config))
     sources = [Repository(saved(bert(), tmp_path))]
     X = tokenized([TEXTS[:2], TEXTS[1::-1]], model, sources, None, [])
-    assert X["decoder_input_ids"].tolist() == [[0, 2, 6, 3], [0, 2, 5, 7]]
-    assert X["decoder_attention_mask"].tolist() == [[1, 1, 1, 0], [1, 1, 1, 1]]
+    assert X["labels"] == [[2, 6, 3], [2, 5, 7, 3]]
     assert fs.effective_dimension(model, X).n == 7
     with pytest.raises(fs.FisherscopeError, match="--variable SOURCE --variable TARGET"):
         tokenized([TEXTS], model, sources, None, [])

@@ -3,8 +3,9 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
-from types import ModuleType
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -31,14 +32,15 @@ def built(script: Path, name: str) -> Iterator[nn.Module]:
     The script's folder stays importable until the block ends, as `forward` may import too.
     """
     require_file(script)
-    module = ModuleType(_MODULE_NAME)
-    module.__file__ = str(script.resolve())
-    found = sys.path[:], sys.argv
+    spec: Any = spec_from_file_location(_MODULE_NAME, script.resolve())
+    module, found = module_from_spec(spec), (sys.path[:], sys.argv, sys.dont_write_bytecode)
+    # No __pycache__ appears in the user's folder.
+    sys.dont_write_bytecode = True
     sys.path.insert(0, str(script.resolve().parent))
     sys.argv, sys.modules[_MODULE_NAME] = [str(script)], module
     try:
         with failing_as(f"Running {script} failed", "Make sure that it can be imported."):
-            exec(compile(script.read_bytes(), script, "exec", dont_inherit=True), vars(module))
+            spec.loader.exec_module(module)
         if name not in vars(module):
             own = [k for k, v in vars(module).items() if callable(v) and not k.startswith("_")]
             if not own:
@@ -52,7 +54,7 @@ def built(script: Path, name: str) -> Iterator[nn.Module]:
             raise InputError(f"{name}() returns a {type(model).__name__}. Return a torch module.")
         yield model
     finally:
-        sys.path[:], sys.argv = found
+        sys.path[:], sys.argv, sys.dont_write_bytecode = found
         sys.modules.pop(_MODULE_NAME, None)
 
 

@@ -10,11 +10,10 @@ from typing import Any
 
 from fisherscope.core.arguments import whole_number
 from fisherscope.core.errors import FileError, InputError
-from fisherscope.io.networks.arrays import ARRAY_SUFFIXES, read_arrays
 from fisherscope.io.networks.factory import SAVE_WEIGHTS, built, load_weights
 from fisherscope.io.networks.hub import Repository
 from fisherscope.io.networks.pretrained import load_pretrained
-from fisherscope.io.networks.reading import refuse_pickle, require_file
+from fisherscope.io.networks.reading import ARRAY_SUFFIXES, read_arrays, refuse_pickle, require_file
 from fisherscope.io.networks.tokens import tokenized
 from fisherscope.models.batch import Batch
 

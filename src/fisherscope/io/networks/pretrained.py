@@ -1,5 +1,6 @@
 """A transformers model, or a PEFT adapter on one, with every weight from its checkpoint."""
 
+import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -22,7 +23,7 @@ _TASKS = {
     "CAUSAL_LM": "AutoModelForCausalLM",
     "SEQ_2_SEQ_LM": "AutoModelForSeq2SeqLM",
 }
-_HEAD_WEIGHTS = ("classifier.weight", "classifier.out_proj.weight", "score.weight")
+_HEAD_WEIGHT = re.compile(r"(base_model\.)?(model\.)?(classifier(\.out_proj)?|score)\.weight")
 
 
 def load_pretrained(name: str, base: str | None, notes: list[str]) -> tuple[Any, list[Repository]]:
@@ -52,7 +53,7 @@ def quiet_transformers() -> Iterator[None]:
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity(logging.CRITICAL)
     with warnings.catch_warnings(action="ignore"):
-        if bars and not _on_terminal():
+        if bars and not (sys.stderr and sys.stderr.isatty()):
             logging.disable_progress_bar()
         try:
             yield
@@ -76,10 +77,6 @@ def _without_pickles(name: str) -> Iterator[None]:
         torch.load = load
 
 
-def _on_terminal() -> bool:
-    return bool(sys.stderr and sys.stderr.isatty())
-
-
 def _whole_model(
     repository: Repository, kind: Any, changes: dict[str, Any], notes: list[str]
 ) -> Any:
@@ -93,7 +90,8 @@ def _whole_model(
         if kind is None:
             raise FileError(f"The config.json of {name} names no architecture. {_IN_PYTHON}")
         builder: Any = getattr(transformers, kind, None)
-        if kind not in _TASKS.values() and not _is_model(builder, transformers):
+        is_model = isinstance(builder, type) and issubclass(builder, transformers.PreTrainedModel)
+        if not is_model and kind not in _TASKS.values():
             raise UnsupportedError(
                 f"{name} is a {kind}, which is not part of the installed transformers, and remote "
                 f"code is never run. Upgrade transformers or, if you trust the code: {_IN_PYTHON}"
@@ -124,10 +122,6 @@ def _whole_model(
     return model
 
 
-def _is_model(builder: Any, transformers: Any) -> bool:
-    return isinstance(builder, type) and issubclass(builder, transformers.PreTrainedModel)
-
-
 def _with_adapter(
     repository: Repository, settings: dict[str, Any], base: str | None, notes: list[str]
 ) -> tuple[Any, Repository]:
@@ -153,7 +147,8 @@ def _with_adapter(
         config = peft.PeftConfig.from_pretrained(str(path.parent))
         # A saved prompt is its embeddings alone, without the encoder that was trained.
         config.inference_mode = config.is_prompt_learning
-        renamed = {} if config.is_prompt_learning else _renamed_keys(model)
+        mapping = getattr(model, "_checkpoint_conversion_mapping", None)
+        renamed = {} if config.is_prompt_learning else {"key_mapping": mapping}
         model = peft.get_peft_model(model, config)
         trained = [
             parameter
@@ -177,18 +172,10 @@ def _with_adapter(
     return model, origin
 
 
-def _renamed_keys(model: Any) -> dict[str, Any]:
-    return {"key_mapping": getattr(model, "_checkpoint_conversion_mapping", None)}
-
-
 def _head_size(kind: Any, stored: dict[str, Tensor]) -> dict[str, int]:
     """An adapter's configuration does not record the number of labels; its saved head does."""
-    sizes = [len(tensor) for key, tensor in stored.items() if _is_head(key)]
+    sizes = [len(tensor) for key, tensor in stored.items() if _HEAD_WEIGHT.fullmatch(key)]
     return {"num_labels": sizes[0]} if sizes and str(kind).endswith("Classification") else {}
-
-
-def _is_head(key: str) -> bool:
-    return key.removeprefix("base_model.").removeprefix("model.") in _HEAD_WEIGHTS
 
 
 def _unloaded(model: Any) -> list[str]:

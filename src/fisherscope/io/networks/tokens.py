@@ -3,9 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-from torch.nn.utils.rnn import pad_sequence
-
 from fisherscope.core.errors import FileError, InputError
 from fisherscope.core.extras import import_extra
 from fisherscope.io.networks.hub import Repository
@@ -52,8 +49,8 @@ def tokenized(
 
         if not decodes:
             return encoded(**dict(zip(("text", "text_pair"), columns, strict=False)))
-        targets = encoded(text_target=columns[1])["input_ids"]
-        return encoded(text=columns[0]) | _decoder_inputs(model, targets)
+        labels = encoded(text_target=columns[1])["input_ids"]
+        return encoded(text=columns[0]) | {"labels": labels}
 
 
 def _tokenizer(sources: Sequence[Repository]) -> Any:
@@ -79,10 +76,3 @@ def _positions(model: Any) -> float:
             return part.num_embeddings - part.padding_idx - 1
     most = getattr(getattr(model, "config", None), "max_position_embeddings", None)
     return most if isinstance(most, int) and most > 0 else float("inf")
-
-
-def _decoder_inputs(model: Any, targets: list[list[int]]) -> dict[str, Any]:
-    labels = pad_sequence([torch.tensor(ids) for ids in targets], True, -100)
-    with failing_as("Cannot prepare the decoder's inputs", "Pass arrays with decoder_input_ids."):
-        ids = model.prepare_decoder_input_ids_from_labels(labels)
-    return {"decoder_input_ids": ids, "decoder_attention_mask": (labels >= 0).long()}

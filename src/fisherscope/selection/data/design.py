@@ -30,7 +30,7 @@ class Term:
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
+class DesignMatrix:
     """A model's inputs, and the way back to the named columns.
 
     Attributes:
@@ -91,7 +91,7 @@ def standardize(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return centred / np.where(spread > 0, spread, np.inf), spread * size
 
 
-def build_design(terms: Sequence[Term], order: np.ndarray) -> Design:
+def build_design(terms: Sequence[Term], order: np.ndarray) -> DesignMatrix:
     """Whiten each term, after removing what the earlier terms of the same columns explain.
 
     So a·b is measured apart from a and b. A new unit, origin or baseline level then only rotates
@@ -124,11 +124,11 @@ def build_design(terms: Sequence[Term], order: np.ndarray) -> Design:
         start = stop
     names = tuple(name for term in terms for name in term.names)
     if not names:
-        return Design(features, names, np.zeros((0, 0)))
+        return DesignMatrix(features, names, np.zeros((0, 0)))
     mixing = linalg.block_diag(*roots)
     if (basis := _span(features)).shape[1] < len(names):
         features, mixing = features @ basis, basis.T @ mixing
-    return Design(np.ascontiguousarray(features), names, mixing)
+    return DesignMatrix(np.ascontiguousarray(features), names, mixing)
 
 
 def _span(features: np.ndarray) -> np.ndarray:

@@ -146,13 +146,10 @@ def formula_terms(formula: Formula, predictors: pd.DataFrame) -> list[Term]:
                 f"{named(str(term))} in the formula {formula.text!r} is not a finite number in "
                 f"{bad:,} rows. Use a transform that suits every row, such as log1p for zeros."
             )
-        is_factor = len(term.factors) == 1 and labels[at[0]].endswith("]") and _marks(values[:, at])
+        is_level = len(term.factors) == 1 and labels[at[0]].endswith("]")
+        is_factor = is_level and bool(np.isin(values[:, at], (0, 1)).all())
         terms.append(Term(values[:, at], [labels[i] for i in at], sources, is_factor))
     return terms
-
-
-def _marks(values: np.ndarray) -> bool:
-    return bool(np.isin(values, (0, 1)).all())
 
 
 def _check_expansion(formula: Formula, columns: int) -> None:

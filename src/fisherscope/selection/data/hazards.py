@@ -62,14 +62,14 @@ def pure_levels(predictors: pd.DataFrame, target: Target) -> list[str]:
     if target.likelihood.name == "gaussian":
         return []
     outcomes = target.y if target.classes else (target.y > 0).astype(int)
-    shares = np.bincount(outcomes, minlength=2) / len(outcomes)
+    frequencies = np.bincount(outcomes, minlength=2) / len(outcomes)
     warnings = []
     for name, column in predictors.items():
         if not is_numeric(column) or column.iloc[:50].nunique() <= 2 == column.nunique():
             codes, labels = pd.factorize(column)
-            cells = np.zeros((len(labels), len(shares)))
+            cells = np.zeros((len(labels), len(frequencies)))
             np.add.at(cells, (codes, outcomes), 1)
-            chance = ((cells > 0) @ shares) ** cells.sum(axis=1)
+            chance = ((cells > 0) @ frequencies) ** cells.sum(axis=1)
             pure = (chance < _CHANCE) & (bool(target.classes) | (cells[:, 1] == 0))
             if pure.any():
                 lack = "some class never occurs" if target.classes else "every count is zero"

@@ -1,17 +1,13 @@
 """The information nF that a set of rows holds about a fit's parameters, at unit noise."""
 
 import numpy as np
+import torch
 
+from fisherscope.fisher.build import build_engine
+from fisherscope.models.linear import linear_layer
 from fisherscope.selection.fitting.likelihoods import CategoricalLikelihood
 from fisherscope.selection.fitting.problem import FittingProblem
 from fisherscope.selection.fitting.threads import threads_for
-
-
-def information(problem: FittingProblem, theta: np.ndarray, train: np.ndarray) -> np.ndarray:
-    """Return nF for the blocks in `train`, shape (d, d)."""
-    if problem.architecture.is_linear:
-        return linear_information(problem, theta, train)
-    return _network_information(problem, theta, train)
 
 
 def linear_information(problem: FittingProblem, theta: np.ndarray, train: np.ndarray) -> np.ndarray:
@@ -47,15 +43,10 @@ def linear_information(problem: FittingProblem, theta: np.ndarray, train: np.nda
     return (classes.contrasts.T @ half).reshape(len(theta), -1)[np.ix_(order, order)]
 
 
-def _network_information(
-    problem: FittingProblem, theta: np.ndarray, train: np.ndarray
-) -> np.ndarray:
-    # Imported here, so that a bad option is refused before torch has loaded.
-    import torch
-
-    from fisherscope.fisher.build import build_engine
-    from fisherscope.models.linear import linear_layer
-
+def information(problem: FittingProblem, theta: np.ndarray, train: np.ndarray) -> np.ndarray:
+    """Return nF for the blocks in `train`, shape (d, d)."""
+    if problem.architecture.is_linear:
+        return linear_information(problem, theta, train)
     layers: list[torch.nn.Module] = []
     for weights, biases in problem.architecture.layers(theta[None]):
         layers += [linear_layer(weights[0], biases[0]), torch.nn.Tanh()]

@@ -93,11 +93,11 @@ class _History:
         self.scale = self.scale[kept]
 
     def direction(self, gradient: np.ndarray) -> np.ndarray:
-        vector, shares = -gradient, []
+        vector, alphas = -gradient, []
         for move, change, weight in reversed(self.pairs):
-            shares.append(weight * np.vecdot(move, vector))
-            vector -= shares[-1][:, None] * change
+            alphas.append(weight * np.vecdot(move, vector))
+            vector -= alphas[-1][:, None] * change
         vector = self.precondition(vector) if self.precondition else vector * self.scale[:, None]
-        for (move, change, weight), share in zip(self.pairs, reversed(shares), strict=True):
-            vector += (share - weight * np.vecdot(change, vector))[:, None] * move
+        for (move, change, weight), alpha in zip(self.pairs, reversed(alphas), strict=True):
+            vector += (alpha - weight * np.vecdot(change, vector))[:, None] * move
         return vector

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from fisherscope.core.findings import Coefficient, Combination, Identifiability
-from fisherscope.selection.data.design import NEGLIGIBLE, Design
+from fisherscope.selection.data.design import NEGLIGIBLE, DesignMatrix
 from fisherscope.selection.fitting.likelihoods import CategoricalLikelihood, Likelihood
 
 # An effect not known to within one unit (a standard deviation of the target, or a factor e in
@@ -23,7 +23,7 @@ _LARGEST_VARIANCE = 1e9
 
 
 def identify(
-    information: np.ndarray, design: Design, likelihood: Likelihood, tolerance: float
+    information: np.ndarray, design: DesignMatrix, likelihood: Likelihood, tolerance: float
 ) -> Identifiability:
     """Return the unresolved combinations of columns, and the rows that each coefficient needs.
 
@@ -78,7 +78,7 @@ def _worst_variances(covariances: np.ndarray, likelihood: Likelihood) -> np.ndar
     return (own[:, :, None] + own[:, None, :] - 2 * logits).max(axis=(1, 2))
 
 
-def _dependencies(design: Design) -> Iterator[np.ndarray]:
+def _dependencies(design: DesignMatrix) -> Iterator[np.ndarray]:
     """Yield each column that earlier ones determine, as weights on the columns that sum to zero."""
     rank, columns = design.mixing.shape
     if rank == columns:

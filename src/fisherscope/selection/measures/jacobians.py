@@ -14,7 +14,7 @@ from fisherscope.selection.fitting.threads import threads_for
 _TILE_VALUES = 2**22
 
 
-class Factor(NamedTuple):
+class LayerJacobian(NamedTuple):
     """One layer. Its last input is the 1 that multiplies the biases.
 
     Attributes:
@@ -30,7 +30,7 @@ class Factor(NamedTuple):
 
 def jacobian_factors(
     network: Architecture, theta: np.ndarray, features: np.ndarray
-) -> list[Factor]:
+) -> list[LayerJacobian]:
     """Return the layers, from the last to the first."""
     values = network.activations(theta[None], features)
     inputs = [features, *(value[0].T for value in values[:-1])]
@@ -39,13 +39,15 @@ def jacobian_factors(
     factors = []
     for (weights, biases), below in zip(layers[::-1], inputs[::-1], strict=True):
         places = np.column_stack([weights[1], biases[1]]).astype(int)
-        factors.append(Factor(places, np.column_stack([below, np.ones(len(below))]), gradients))
+        factors.append(
+            LayerJacobian(places, np.column_stack([below, np.ones(len(below))]), gradients)
+        )
         if below is not features:
             gradients = gradients @ weights[0] * (1 - below**2)[:, None, :]
     return factors
 
 
-def sandwiches(factors: list[Factor], covariance: np.ndarray) -> np.ndarray:
+def output_covariances(factors: list[LayerJacobian], covariance: np.ndarray) -> np.ndarray:
     """Return JΣJᵀ for each row, shape (rows, outputs, outputs).
 
     Contracting Σ with the inputs first costs d² a row, however many outputs there are.
@@ -67,7 +69,7 @@ def sandwiches(factors: list[Factor], covariance: np.ndarray) -> np.ndarray:
     return (total + total.mT) / 2
 
 
-def spanning_jacobian(factors: list[Factor]) -> np.ndarray:
+def spanning_jacobian(factors: list[LayerJacobian]) -> np.ndarray:
     """Return J in an orthonormal basis of the weights that it spans, with the intercept last.
 
     Any root of the Gram matrix JJᵀ is that. A prior that treats all weights alike is the same in

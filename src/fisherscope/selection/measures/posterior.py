@@ -8,7 +8,11 @@ from scipy import linalg
 from fisherscope.selection.fitting.information import information
 from fisherscope.selection.fitting.problem import FittingProblem
 from fisherscope.selection.fitting.threads import threads_for
-from fisherscope.selection.measures.jacobians import jacobian_factors, sandwiches, spanning_jacobian
+from fisherscope.selection.measures.jacobians import (
+    jacobian_factors,
+    output_covariances,
+    spanning_jacobian,
+)
 
 # Of a standardised target. Below it, residuals are the rounding of the fit.
 LEAST_NOISE = 1e-20
@@ -41,7 +45,7 @@ class WeightPosterior:
         factors = jacobian_factors(
             self.problem.architecture, self.theta, self.problem.features[rows]
         )
-        return sandwiches(factors, self.covariance)
+        return output_covariances(factors, self.covariance)
 
 
 def laplace(

@@ -1,16 +1,32 @@
 """Each row's errors under a Laplace posterior.
 
-The mathematics is imported on use, so that a bad option is refused before torch has loaded.
+Three or more classes take a few hundred seeded draws a row. Quadrature to many digits would cost
+more than all the fits, and a report shows three.
 """
 
+import math
+from collections.abc import Iterator
+
 import numpy as np
+import torch
+from torch import Tensor
 
 from fisherscope.core.errors import UnsupportedError
+from fisherscope.divergences.finite import Form
+from fisherscope.generalization.draws.measure_draws import MeasureDraws
+from fisherscope.generalization.draws.weights import Weights
+from fisherscope.generalization.errors import least_error
+from fisherscope.generalization.laplace import logit_normal, normal_means, poisson_lognormal
+from fisherscope.numerics.normal_rules import rotated_axes
 from fisherscope.selection.fitting.likelihoods import (
     CategoricalLikelihood,
     GaussianLikelihood,
     Likelihood,
 )
+
+_REPLICATES = 6
+_AXES_A_REPLICATE = 48
+_TILE_VALUES = 2**19
 
 
 def delta_errors(
@@ -31,12 +47,9 @@ def delta_errors(
         delta: Not negative.
         seed: For the draws that three or more classes need.
     """
-    from fisherscope.generalization.laplace import logit_normal, normal_means, poisson_lognormal
-    from fisherscope.selection.measures import logit_draws
-
     if isinstance(likelihood, CategoricalLikelihood):
         if likelihood.outputs > 1:
-            return logit_draws.class_errors(likelihood, outputs, covariances, delta, seed)
+            return class_errors(likelihood, outputs, covariances, delta, seed)
         logits = _logits(likelihood, outputs, covariances)
         estimate = logit_normal.class_estimate(*logits, delta, seed=seed)
         return estimate.errors, estimate.standard_error
@@ -59,12 +72,9 @@ def log_losses(
     seed: int,
 ) -> np.ndarray:
     """Return each row's log loss under the posterior predictive; infinite if that is too wide."""
-    from fisherscope.generalization.laplace import logit_normal, poisson_lognormal
-    from fisherscope.selection.measures import logit_draws
-
     if isinstance(likelihood, CategoricalLikelihood):
         if likelihood.outputs > 1:
-            logs = logit_draws.class_log_predictive(likelihood, outputs, covariances, seed)
+            logs = class_log_predictive(likelihood, outputs, covariances, seed)
         else:
             logits = _logits(likelihood, outputs, covariances)
             logs = logit_normal.class_estimate(*logits, 1, seed=seed).log_probabilities
@@ -83,3 +93,51 @@ def _logits(
 ) -> tuple[np.ndarray, np.ndarray]:
     contrasts = likelihood.contrasts
     return outputs.T @ contrasts.T, contrasts @ covariances @ contrasts.T
+
+
+def class_errors(
+    likelihood: CategoricalLikelihood,
+    outputs: np.ndarray,
+    covariances: np.ndarray,
+    delta: float,
+    seed: int,
+) -> tuple[np.ndarray, float]:
+    """Return each row's E(q̂), and the Monte Carlo error of their mean."""
+    errors, replicates = [], []
+    for logs in _log_probabilities(likelihood, outputs, covariances, seed):
+        errors.append(_least_errors(logs.flatten(0, 1), delta))
+        # The rows share their draws, so a few of them show the scatter of all.
+        replicates.append(_least_errors(logs[:, :, ::8].transpose(0, 1), delta))
+    scatter = np.hstack(replicates).mean(axis=1).std(ddof=1)
+    return np.concatenate(errors), scatter / math.sqrt(_REPLICATES)
+
+
+def class_log_predictive(
+    likelihood: CategoricalLikelihood, outputs: np.ndarray, covariances: np.ndarray, seed: int
+) -> np.ndarray:
+    """Return the log of the mean probabilities, shape (rows, classes)."""
+    tiles = _log_probabilities(likelihood, outputs, covariances, seed)
+    return torch.cat([logs.logsumexp((0, 1)) for logs in tiles]).log_softmax(1).numpy()
+
+
+def _log_probabilities(
+    likelihood: CategoricalLikelihood, outputs: np.ndarray, covariances: np.ndarray, seed: int
+) -> Iterator[Tensor]:
+    """Yield runs of rows, shape (replicates, draws, rows, classes). The draws weigh the same."""
+    dimensions, contrasts = likelihood.outputs, likelihood.contrasts
+    rotations = max(2, _AXES_A_REPLICATE // dimensions)
+    nodes = rotated_axes(_REPLICATES, rotations, dimensions, seed, gentle=False).nodes
+    # With exactly unit covariance, a narrow posterior's error is right to second order.
+    nodes = nodes / np.sqrt(np.mean(nodes**2))
+    values, vectors = np.linalg.eigh(covariances)
+    # The symmetric root does not depend on the signs or the order of the eigenvectors.
+    roots = contrasts @ (vectors * np.sqrt(values.clip(0))[:, None, :]) @ vectors.mT
+    means, step = outputs.T @ contrasts.T, max(1, _TILE_VALUES // nodes.size)
+    for rows in (slice(start, start + step) for start in range(0, len(means), step)):
+        logits = means[rows] + np.tensordot(nodes, roots[rows], (2, 2))
+        yield torch.from_numpy(logits).log_softmax(-1)
+
+
+def _least_errors(logs: Tensor, delta: float) -> np.ndarray:
+    weights = Weights(logs.new_full((len(logs),), 1 / len(logs)), None)
+    return least_error(MeasureDraws(logs[None], Form.LOG_MEASURE, weights), delta).numpy()
