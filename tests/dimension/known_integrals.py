@@ -50,15 +50,19 @@ def _interval_mean(g):
 class _Diagonal(RowModel):
     """F = diag(information(θ)), written down. Autograd would take d passes for each matrix."""
 
-    engine, noise = "closed form", 0.0
+    engine, noise, family = "closed form", 0.0, fs.families.Gaussian()
 
     def __init__(self, information, d):
         self.information, self.warnings = information, []
+        self.names = [f"theta[{i}]" for i in range(d)]
         self.d, self.theta = d, torch.zeros(d, dtype=torch.float64)
         self.rows_per_input, self.bytes_per_pair = d, 8 * d * d
 
     def rows(self, thetas, inputs):
         return torch.diag_embed(self.information(thetas).sqrt())[:, None]
+
+    def jacobians(self, thetas, inputs):
+        raise AssertionError("An integral over the domain needs the rows alone.")
 
 
 def _product(information, d):

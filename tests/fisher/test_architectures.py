@@ -25,7 +25,7 @@ def test_matches_the_oracle_and_leaves_everything_as_found(name):
     before = state_of(model, X)
     taken = assert_both_sides(model, X, "categorical", expected)
     assert taken == routes or routes is None
-    assert state_of(model, X)[:3] == before[:3]
+    assert state_of(model, X) == before
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)

@@ -13,7 +13,6 @@ from fisherscope.api.prepare import prepare
 from fisherscope.families.names import FAMILIES
 from fisherscope.fisher.blocks import base, outer
 from fisherscope.fisher.exact import fisher_side, gram_side, many_draws
-from fisherscope.fisher.jacobian import output_jacobians
 from fisherscope.fisher.sources.autograd import plan
 from fisherscope.numerics import symmetric
 from tests.fisher.architectures import ARCHITECTURES
@@ -159,7 +158,7 @@ def test_threads_share_the_draws_and_are_left_as_found(name, monkeypatch):
 
 def test_output_jacobians_are_those_of_the_outputs():
     net, X = mlp(3, 4), normal(5, 3)
-    ((outputs, jacobian),) = output_jacobians(prepare(net, X, family="categorical"))
+    ((outputs, jacobian),) = prepare(net, X, family="categorical").source.output_jacobians()
     torch.testing.assert_close(outputs, net(X).detach())
     torch.testing.assert_close(jacobian @ nn.utils.parameters_to_vector(net.parameters()), outputs)
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from fisherscope.adapters.adapted import Adapted
 from fisherscope.core.errors import FisherscopeError, InputError, UnsupportedError
 from fisherscope.execution.memory import require_memory
-from fisherscope.models.linear import linear_layer
+from fisherscope.models.function import linear_layer
 
 UNIT_DISPERSION = (
     "The fit holds no dispersion, so it is taken as 1. That leaves the effective dimension as it "

@@ -3,11 +3,9 @@
 from typing import Any
 
 from fisherscope.adapters.adapted import adapt
-from fisherscope.core.errors import InputError
 from fisherscope.families.names import as_family
-from fisherscope.fisher.build import build_engine
-from fisherscope.fisher.engine import MAX_RANK, Engine
-from fisherscope.models.rows import RowModel
+from fisherscope.fisher.engine import MAX_RANK, Engine, build_engine
+from fisherscope.models.rows import require_own_family
 
 
 def prepare(
@@ -21,19 +19,11 @@ def prepare(
     seed: int = 0,
 ) -> Engine:
     """Translate another framework's model if need be, and return its engine."""
-    asked = None if family is None else as_family(family)
     adapted = adapt(model, X)
     known = adapted.family
-    if isinstance(adapted.model, RowModel):
-        known = known or "probabilities"
-    if asked is not None and known is not None and adapted.readout is None:
+    if family is not None and known is not None and adapted.readout is None:
         # The outputs are the adapter's, so the user cannot know what they mean.
-        name = known if isinstance(known, str) else known.name
-        if asked.name != name:
-            raise InputError(
-                f"family={asked.name!r} does not fit this model, whose own family is {name!r}. "
-                "Leave family= out."
-            )
+        require_own_family(as_family(family).name, as_family(known).name)
         family = None if isinstance(family, str) else family
     engine = build_engine(
         adapted.model,

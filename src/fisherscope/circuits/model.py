@@ -16,10 +16,18 @@ from fisherscope.circuits.circuit import (
 )
 from fisherscope.circuits.expressions import variables
 from fisherscope.circuits.program import Program, run
-from fisherscope.circuits.readout import VANISHING, Detection, Detector
+from fisherscope.circuits.readout import (
+    VANISHING,
+    Detection,
+    Detector,
+    by_experiment,
+    probability_gradients,
+)
 from fisherscope.circuits.sweeps import adjoint_sweep, directional_sweep, tangent_sweep
 from fisherscope.core.errors import InputError
 from fisherscope.core.seeds import generator
+from fisherscope.families import Probabilities
+from fisherscope.models.parameters import ScalarNames
 from fisherscope.models.rows import RowModel
 from fisherscope.numerics.partition import even_share
 
@@ -48,7 +56,8 @@ class CircuitModel(RowModel):
     """
 
     # These are large and follow from the circuit, so they stay out of pickles and fingerprints.
-    __slots__ = ("_direction", "_encodings", "_program", "_readouts")
+    __slots__ = ("_direction", "_encodings", "_program", "_readouts", "names")
+    family = Probabilities()
 
     def __init__(
         self, circuit: Circuit, inputs: Tensor | None, theta: Tensor | None = None
@@ -85,6 +94,7 @@ class CircuitModel(RowModel):
         self.noise = self._noise(_flat(inputs))
 
     def _compile(self) -> None:
+        self.names = ScalarNames({"weights": (self.d,)})
         self._program = Program(self.circuit)
         self._readouts = [Detector(one, self.circuit.qubits) for one in self.circuit.measurements]
         self._encodings: dict[bytes, Tensor] = {}
@@ -119,6 +129,15 @@ class CircuitModel(RowModel):
         for draws, batch, start in self._tiles(len(thetas), inputs):
             result[draws, batch] = sweep(start, thetas[draws].detach(), inputs[batch])
         return result
+
+    def outputs(self, thetas: Tensor, inputs: Tensor | None) -> Tensor:
+        return by_experiment(self.probabilities(thetas, inputs))
+
+    def jacobians(self, thetas: Tensor, inputs: Tensor | None) -> tuple[Tensor, Tensor]:
+        tables = self.probabilities(thetas, inputs)
+        rows = self.rows(thetas, inputs).split([table.shape[2] - 1 for table in tables], dim=2)
+        gradients = [probability_gradients(p.sqrt(), r) for p, r in zip(tables, rows, strict=True)]
+        return by_experiment(tables), by_experiment(gradients)
 
     def states(self, thetas: Tensor, inputs: Tensor | None) -> Tensor:
         """Return the final states, up to a phase each, shape (2^qubits, 1, draws, inputs)."""

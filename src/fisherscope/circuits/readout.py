@@ -5,10 +5,12 @@ u = Pψ/s. That divides no small derivative by a small probability, so it holds 
 rare the outcome. The rows obey Σ s·row = 0, and a Householder reflection drops the spare one.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from fisherscope.circuits.circuit import Measurement, spread
 from fisherscope.circuits.constants import Constant
@@ -95,3 +97,9 @@ def probability_gradients(roots: Tensor, rows: Tensor) -> Tensor:
     first = -(roots[..., 1:, :] * rows).sum(dim=-2, keepdim=True)
     others = rows + roots[..., 1:, :] / (1 + roots[..., :1, :]) * first
     return roots * torch.cat([first, others], dim=-2)
+
+
+def by_experiment(tables: Sequence[Tensor]) -> Tensor:
+    """Stack shapes (draws, inputs, outcomes, ...) on a third axis, padding outcomes with zeros."""
+    stacked = pad_sequence([table.movedim(2, 0) for table in tables], batch_first=True)
+    return stacked.movedim((0, 1), (2, 3))

@@ -2,22 +2,15 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution
 
 from fisherscope.core.errors import InputError, UnsupportedError
-from fisherscope.description.predictions import (
-    class_logs,
-    has_classes,
-    outputs_at,
-    replaced,
-    running,
-)
+from fisherscope.description.predictions import class_logs, has_classes, outputs_at
 from fisherscope.families import Gaussian, GaussianLogVariance, Poisson
 from fisherscope.fisher.engine import Engine
-from fisherscope.fisher.sources.module import ModuleSource
 
 _LOG_TWO_PI = math.log(2 * math.pi)
 
@@ -54,6 +47,7 @@ class CodeLength:
         noise: tuple[float, float] | None,
     ) -> None:
         self._engine, self._values, self._noise = engine, observed.values, noise
+        self._dtype = torch.float32 if engine.source.rounding > 1e-10 else torch.float64
         self._has_inputs, self._counts, self.discrete = has_inputs, None, True
         self.repeats = torch.full((engine.inputs,), 1 if has_inputs else len(observed.values))
         if has_inputs and len(observed.values) != engine.inputs:
@@ -61,7 +55,7 @@ class CodeLength:
                 f"There are {engine.inputs:,} inputs and {len(observed.values):,} rows of "
                 "outcomes. Pass one row for each input."
             )
-        law = self._laws(engine.current()[None])
+        law = next((law for _, law in engine.source.distributions(engine.current())), None)
         if observed.are_counts or (law is None and has_classes(engine)):
             self._counts = self._tallied(observed)
             self._lengths = self._from_classes
@@ -86,18 +80,8 @@ class CodeLength:
 
     def residual_sd(self, theta: Tensor) -> Tensor:
         """Return the root mean square of y less a Gaussian model's means."""
-        assert isinstance(self._engine.source, ModuleSource)
-        means = outputs_at(self._engine.source, theta[None])[0].flatten(1)
+        means = outputs_at(self._engine, theta[None])[0].flatten(1)
         return (self._rows(means.shape[1]) - means).square().mean().sqrt()
-
-    def _laws(self, thetas: Tensor) -> Distribution | None:
-        """Return what the model predicts, if that is a torch distribution."""
-        source = self._engine.source
-        if not isinstance(source, ModuleSource):
-            return None
-        with running(source) as session, replaced(session, thetas[0]):
-            returned = session.call(session.arguments(next(source.batches(2))))
-        return returned if isinstance(returned, Distribution) else None
 
     def _tallied(self, observed: Observed) -> Tensor:
         """Return the count of each outcome, shape (inputs, answers, classes)."""
@@ -140,34 +124,30 @@ class CodeLength:
         return -(class_logs(self._engine, thetas)[0][seen] * self._counts[seen]).sum()
 
     def _from_distributions(self, thetas: Tensor) -> Tensor:
-        source, total = self._engine.source, torch.zeros((), dtype=torch.float64)
-        assert isinstance(source, ModuleSource)
-        with running(source) as session, replaced(session, thetas[0]):
-            for batch in source.batches(2**15):
-                law = session.call(session.arguments(batch))
-                shape = law.batch_shape + law.event_shape
-                rows = self._rows(shape.numel() // len(batch))
-                rows = rows[batch.index] if self._has_inputs else rows
-                values = rows.reshape(-1, *shape).to(session.model.device)
-                _require(law.support.check(values).all(), f"values of a {type(law).__name__}")
-                total -= law.log_prob(values.to(session.model.dtype)).double().sum().cpu()
+        total = torch.zeros((), dtype=torch.float64)
+        for batch, law in self._engine.source.distributions(thetas[0]):
+            shape = law.batch_shape + law.event_shape
+            rows = self._rows(shape.numel() // len(batch))
+            rows = rows[batch.index] if self._has_inputs else rows
+            values = rows.reshape(-1, *shape).to(self._engine.device)
+            support: Any = law.support
+            _require(support.check(values).all(), f"values of a {type(law).__name__}")
+            total -= law.log_prob(values.to(self._dtype)).double().sum().cpu()
         return total
 
     def _from_outputs(self, thetas: Tensor) -> Tensor:
-        source = self._engine.source
-        family = source.measurement.family if isinstance(source, ModuleSource) else None
+        family = self._engine.source.family
         if not isinstance(family, Gaussian | GaussianLogVariance | Poisson):
             raise UnsupportedError(
                 "This model gives a Fisher matrix but no likelihood: its family is a custom, "
                 "weighted or quasi-likelihood one. Write it as an fs.FunctionModel that returns a "
                 "torch distribution."
             )
-        assert isinstance(source, ModuleSource)
         if isinstance(family, Gaussian):
             residual = self.residual_sd(thetas[0])
             sd = residual.clamp(*(self._noise or (family.sd, family.sd)))
             return self._values.numel() * ((residual / sd) ** 2 + 2 * sd.log() + _LOG_TWO_PI) / 2
-        outputs = outputs_at(source, thetas)[0]
+        outputs = outputs_at(self._engine, thetas)[0]
         if isinstance(family, GaussianLogVariance):
             means, log_variances = (half.flatten(1) for half in outputs.chunk(2, dim=-1))
             squares = (self._rows(means.shape[1]) - means).square()
@@ -179,7 +159,7 @@ class CodeLength:
 
 
 def gaussian_family(engine: Engine) -> Gaussian | None:
-    family = engine.source.measurement.family if isinstance(engine.source, ModuleSource) else None
+    family = engine.source.family
     return family if isinstance(family, Gaussian) else None
 
 

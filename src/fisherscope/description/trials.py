@@ -8,12 +8,8 @@ from torch import Tensor
 
 from fisherscope.core.errors import UnsupportedError
 from fisherscope.dimension.blocks import operations
-from fisherscope.fisher.build import build_engine
 from fisherscope.fisher.engine import Engine
-from fisherscope.fisher.sources.module import ModuleSource
-from fisherscope.fisher.sources.rows import RowSource
-from fisherscope.models.batch import Batch, joined
-from fisherscope.models.readout import Readout
+from fisherscope.models.batch import Batch
 
 # Setting up one more engine, and calling it, costs about as much as this many inputs.
 _INPUTS_PER_ENGINE = 16
@@ -31,7 +27,7 @@ class Trials:
 
 def distinct_trials(engine: Engine, repeats: np.ndarray | None = None) -> Trials | None:
     """Merge equal inputs, each row counting `repeats` times. Return None if they do not stack."""
-    whole = _whole(engine)
+    whole = engine.source.stacked_inputs()
     if whole is None and repeats is not None:
         raise UnsupportedError("counts= needs inputs of one shape. Pass one row for each trial.")
     if whole is None:
@@ -50,17 +46,7 @@ def engine_on(engine: Engine, inputs: Batch) -> Engine:
     """Return the same model's engine on some of its inputs."""
     if torch.equal(inputs.index, torch.arange(engine.inputs)):
         return engine
-    source = engine.source
-    if isinstance(source, RowSource):
-        return build_engine(source.model, inputs.args[0], family=source.family_name)
-    assert isinstance(source, ModuleSource)
-    return build_engine(
-        source.model.module,
-        inputs.kwargs or inputs.args,
-        family=source.measurement.family,
-        params=source.model.parameters(),
-        device=source.device,
-    )
+    return engine.on_inputs(inputs.kwargs or inputs.args)
 
 
 class RepeatedTrials:
@@ -99,8 +85,7 @@ def _parts(engine: Engine, repeats: np.ndarray | None) -> list[tuple[Engine, flo
 
 
 def _operations(engine: Engine) -> float:
-    source = engine.source
-    batched = isinstance(source, RowSource) or source.across_draws(engine.current()[None])
+    batched = engine.source.across_draws(engine.current()[None])
     return operations(engine) + (0 if batched else _UNBATCHED_OPERATIONS)
 
 
@@ -108,17 +93,6 @@ def _part(engine: Engine, trials: Trials, level: int) -> tuple[Engine, float]:
     chosen = trials.counts == level
     share = trials.counts[chosen].sum() / trials.counts.sum()
     return engine_on(engine, trials.inputs.take(torch.from_numpy(chosen))), float(share)
-
-
-def _whole(engine: Engine) -> Batch | None:
-    source = engine.source
-    if isinstance(source, RowSource):
-        return source.whole
-    assert isinstance(source, ModuleSource)
-    if source.streamed or type(source.measurement.readout) is not Readout:
-        return None
-    batches = list(source.batches())
-    return joined(batches) if len({batch.layout for batch in batches}) == 1 else None
 
 
 def _as_bytes(rows: Tensor) -> np.ndarray:

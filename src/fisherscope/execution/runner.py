@@ -1,12 +1,46 @@
 """The parts of a job, run in order so that where they run does not change the result."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
 
 Sums = dict[str, Tensor]
 Job = Callable[[Any, Any], Sums]
+
+
+@dataclass(frozen=True)
+class Notes:
+    """What a pass over the Jacobian learns besides its sums. Those of its parts add up.
+
+    Attributes:
+        noise: The sum of the squared rounding errors of the rows.
+        used: The indices of the parameters that affect an output.
+        routes: How the derivatives were found.
+        warnings: What the result should say.
+    """
+
+    noise: float = 0.0
+    used: frozenset[int] = frozenset()
+    routes: frozenset[str] = frozenset()
+    warnings: frozenset[str] = frozenset()
+
+    def __add__(self, other: "Notes") -> "Notes":
+        sets = self.used | other.used, self.routes | other.routes, self.warnings | other.warnings
+        return Notes(self.noise + other.noise, *sets)
+
+
+class Totals(Sums):
+    """Sums with their notes."""
+
+    notes = Notes()
+
+    def add(self, more: Sums) -> None:
+        for key, value in more.items():
+            self[key] = self[key].add_(value) if key in self else value
+        if isinstance(more, Totals):
+            self.notes += more.notes
 
 
 class Runner:
@@ -17,7 +51,7 @@ class Runner:
         for part in parts:
             yield job(shared, part)
 
-    def total(self, stage: str, job: Job, shared: Any, parts: Iterable[Any]) -> Sums:
+    def total(self, stage: str, job: Job, shared: Any, parts: Iterable[Any]) -> Totals:
         """Return the sum, key by key and in order, of `job(shared, part)` over the parts.
 
         Args:
@@ -26,9 +60,9 @@ class Runner:
             shared: What every part needs. It is large, and the same object in every stage.
             parts: Picklable, and the same sequence in every run of the same job.
         """
-        sums: Sums = {}
+        sums = Totals()
         for more in self.each(stage, job, shared, parts):
-            add_into(sums, more)
+            sums.add(more)
             # A part's sums can be as large as the total; do not hold them through the next part.
             del more
         return sums
@@ -43,13 +77,5 @@ class Scoped(Runner):
     def each(self, stage: str, job: Job, shared: Any, parts: Iterable[Any]) -> Iterator[Sums]:
         return self._runner.each(f"{self._scope}/{stage}", job, shared, parts)
 
-    def total(self, stage: str, job: Job, shared: Any, parts: Iterable[Any]) -> Sums:
+    def total(self, stage: str, job: Job, shared: Any, parts: Iterable[Any]) -> Totals:
         return self._runner.total(f"{self._scope}/{stage}", job, shared, parts)
-
-
-def add_into(sums: Sums, more: Sums) -> None:
-    for key, value in more.items():
-        if key in sums:
-            sums[key] += value
-        else:
-            sums[key] = value

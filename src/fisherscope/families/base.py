@@ -77,3 +77,18 @@ def root_operator(family: Family, outputs: Tensor) -> Root:
             "Return a tensor of shape (..., rows, k) for outputs of shape (..., k)."
         )
     return DenseRoot(matrices.to(outputs))
+
+
+def check_outputs(family: Family, outputs: Tensor) -> list[str]:
+    """Raise unless the outputs describe distributions, and return any warnings."""
+    outputs = outputs.detach()
+    if family.name == "categorical" and not outputs.sum().isfinite():
+        sizes = outputs.amax(dim=-1)  # A logit of minus infinity rules a class out.
+    else:
+        sizes = torch.stack(outputs.aminmax())
+    if not sizes.isfinite().all():
+        raise InputError(
+            "The model's outputs are NaN or infinite at these parameters and inputs. Check "
+            "the weights, the scale of X, and any domain."
+        )
+    return family.check(outputs)

@@ -1,18 +1,28 @@
 """F(θ), the mean over observations of the outputs' Fisher matrix, by the route that fits."""
 
-import torch
-from torch import Tensor
+from typing import Any
 
+import torch
+from torch import Tensor, nn
+
+from fisherscope.core.arguments import whole_number
 from fisherscope.core.errors import FisherscopeError, InputError
 from fisherscope.core.spectra import Spectra
 from fisherscope.core.spectra_arrays import joined
 from fisherscope.execution import progress
 from fisherscope.execution.runner import Runner
+from fisherscope.families.names import as_family
 from fisherscope.fisher.exact.many_draws import batched_spectra, matrices_alone
 from fisherscope.fisher.exact.spectrum import exact_spectrum, matrix_sums
 from fisherscope.fisher.large.bracket import bounded_spectrum
 from fisherscope.fisher.passes import Passes
 from fisherscope.fisher.sources.base import DrawBatches, Source
+from fisherscope.fisher.sources.module import ModuleSource
+from fisherscope.fisher.sources.rows import RowSource
+from fisherscope.models.inputs import Inputs
+from fisherscope.models.readout import Readout
+from fisherscope.models.rows import RowModel
+from fisherscope.models.session import TorchModel, usable_device
 from fisherscope.numerics.symmetric import mirrored
 
 # The largest matrix side to decompose. It is fixed, so that free memory never changes a result.
@@ -31,7 +41,7 @@ class Engine:
         self.source, self.max_rank, self.seed = source, max_rank, seed
         self.d, self.rows, self.device = source.d, source.rows, source.device
         self.inputs, self.observations = source.inputs, source.observations
-        self.family_name, self.sampled = source.family_name, source.sampled
+        self.family_name, self.sampled = source.family.name, source.sampled
 
     @property
     def side(self) -> int:
@@ -53,6 +63,9 @@ class Engine:
 
     def current(self) -> Tensor:
         return self.source.current()
+
+    def on_inputs(self, X: Any) -> "Engine":
+        return Engine(self.source.on_inputs(X), max_rank=self.max_rank, seed=self.seed)
 
     def fingerprint(self) -> str:
         return self.source.fingerprint()
@@ -106,3 +119,37 @@ class Engine:
         if thetas is None:
             return [Passes(self, None, runner)]
         return [Passes(self, theta, runner, f"draw {i}: ") for i, theta in enumerate(thetas)]
+
+
+def build_engine(
+    model: Any,
+    X: Any = None,
+    *,
+    family: Any = None,
+    params: Any = None,
+    device: Any = None,
+    max_rank: int = MAX_RANK,
+    seed: int = 0,
+    readout: Readout | None = None,
+) -> Engine:
+    """Check the arguments, try the model on a few inputs, and return its engine."""
+    max_rank, seed = whole_number("max_rank", max_rank), whole_number("seed", seed, least=0)
+    source: Source
+    if isinstance(model, RowModel):
+        model = model if family is None else model.with_family(family)
+        if device is not None:
+            model.device = usable_device(device)
+        source = RowSource(model, X, params)
+    elif isinstance(model, nn.Module):
+        family = None if family is None else as_family(family)
+        bound = TorchModel(model, params=params, device=device)
+        source = ModuleSource(
+            bound, Inputs(X), readout or Readout(), family, max_rank=max_rank, seed=seed
+        )
+    else:
+        raise InputError(
+            f"A {type(model).__name__} is not a model that fisherscope knows. Pass a "
+            "torch.nn.Module, fs.FunctionModel(f, theta) for a function, a fitted scikit-learn or "
+            "statsmodels model, a Qiskit QNN or a PennyLane QNode."
+        )
+    return Engine(source, max_rank=max_rank, seed=seed)

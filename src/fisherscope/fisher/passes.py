@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fisherscope.execution import progress
-from fisherscope.execution.runner import Runner, Sums, add_into
+from fisherscope.execution.runner import Runner, Sums, Totals
 from fisherscope.fisher.sources.base import Jacobian, Piece, Source
 
 # A part is what a checkpoint can lose and a worker is sent. It ends at the first of these.
@@ -45,10 +45,10 @@ class Passes:
     def source(self) -> Source:
         return self.owner.source
 
-    def total(self, stage: str, job: Callable[[Any, Any], Sums], parts: Any) -> Sums:
+    def total(self, stage: str, job: Callable[[Any, Any], Sums], parts: Any) -> Totals:
         return self.runner.total(self.name + stage, job, self.owner, parts)
 
-    def over_rows(self, stage: str, accumulate: Accumulate) -> Sums:
+    def over_rows(self, stage: str, accumulate: Accumulate) -> Totals:
         """Return what `accumulate` adds up over every piece, with the pieces' notes."""
         with progress.task(stage.capitalize(), self.source.rows) as advance:
             job = partial(_over_part, accumulate, self.theta)
@@ -103,11 +103,11 @@ def _trimmed(piece: Piece) -> Piece:
 def _over_part(accumulate: Accumulate, theta: Tensor | None, owner: Owner, part: _Part) -> Sums:
     source = owner.source
     pieces = part.pieces or list(islice(numbered(source), part.first, part.first + part.count))
-    sums: Sums = {}
+    sums = Totals()
     with source.linearizer(theta) as linearize:
         for piece in progress.track(pieces, "Batches", len(pieces)):
             jacobian = linearize(piece)
-            add_into(sums, jacobian.notes)
+            sums.notes += jacobian.notes
             accumulate(source, jacobian, sums)
             # Otherwise two pieces' rows are held while the next is found.
             del jacobian

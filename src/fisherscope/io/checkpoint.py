@@ -16,7 +16,7 @@ import torch
 
 from fisherscope.core.errors import FileError
 from fisherscope.execution.interrupts import uninterrupted
-from fisherscope.execution.runner import Job, Runner, Sums, add_into
+from fisherscope.execution.runner import Job, Notes, Runner, Sums, Totals
 from fisherscope.io.sealed import as_path, read_sealed, write_sealed
 
 _FORMAT, _VERSION = "fisherscope checkpoint", 1
@@ -80,9 +80,9 @@ class CheckpointRunner(Runner):
                     self._write(self._folder / f"{stem}-{index}.part", sums, {})
                 yield sums
 
-    def total(self, stage: str, job: Job, shared: Any, parts: Iterable[Any]) -> Sums:
+    def total(self, stage: str, job: Job, shared: Any, parts: Iterable[Any]) -> Totals:
         path = self._folder / f"{self._stem(stage)}.part"
-        sums, facts = self._read(path) if path.exists() else ({}, {"done": 0})
+        sums, facts = self._read(path) if path.exists() else (Totals(), {"done": 0})
         done = stored = facts["done"]
         due = 0.0
         try:
@@ -90,7 +90,7 @@ class CheckpointRunner(Runner):
                 with uninterrupted():
                     # If the addition fails half-way, the sums must not be stored.
                     unstored, stored = stored, None
-                    add_into(sums, more)
+                    sums.add(more)
                     done, stored = done + 1, unstored
                     if (start := time.monotonic()) >= due:
                         self._write(path, sums, {"done": done})
@@ -108,14 +108,36 @@ class CheckpointRunner(Runner):
 
     @staticmethod
     def _write(path: Path, sums: Sums, facts: dict[str, Any]) -> None:
+        if isinstance(sums, Totals) and sums.notes != Notes():
+            sums = sums | _packed(sums.notes)
         arrays = {name: tensor.numpy(force=True) for name, tensor in sums.items()}
         devices = {name: str(tensor.device) for name, tensor in sums.items()}
         write_sealed(path, _FORMAT, _VERSION, arrays, {"devices": devices, "facts": facts})
 
     @staticmethod
-    def _read(path: Path, remedy: str = "Delete that file to redo its part.") -> tuple[Sums, Any]:
+    def _read(path: Path, remedy: str = "Delete that file to redo its part.") -> tuple[Totals, Any]:
         arrays, words = read_sealed(path, _FORMAT, _VERSION, remedy=remedy)
-        sums = {
-            name: torch.from_numpy(arrays[name]).to(at) for name, at in words["devices"].items()
-        }
+        places = words["devices"].items()
+        sums = Totals({name: torch.from_numpy(arrays[name]).to(at) for name, at in places})
+        if "used" in sums:
+            sums.notes = _unpacked(sums)
         return sums, words["facts"]
+
+
+def _packed(notes: Notes) -> Sums:
+    """Return notes as the format stores them: among the arrays, with their words as names."""
+    used = [index in notes.used for index in range(max(notes.used, default=0) + 1)]
+    flags = [*(f"route:{r}" for r in notes.routes), *(f"warning:{w}" for w in notes.warnings)]
+    numbers = {"noise": torch.tensor(notes.noise, dtype=torch.float64), "used": torch.tensor(used)}
+    return numbers | {flag: torch.ones(()) for flag in sorted(flags)}
+
+
+def _unpacked(sums: Sums) -> Notes:
+    flags = [name for name in sums if name.startswith(("route:", "warning:"))]
+    words: dict[str, set[str]] = {"route": set(), "warning": set()}
+    for flag in flags:
+        kind, _, text = flag.partition(":")
+        words[kind].add(text)
+        del sums[flag]
+    used = frozenset(sums.pop("used").nonzero().flatten().tolist())
+    return Notes(float(sums.pop("noise")), used, *map(frozenset, words.values()))

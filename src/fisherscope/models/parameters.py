@@ -2,10 +2,14 @@
 
 import difflib
 import fnmatch
+import math
 import re
-from collections.abc import Iterable
+from bisect import bisect_right
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
+import numpy as np
 from torch import Tensor, nn
 
 from fisherscope.core.errors import InputError, UnsupportedError
@@ -25,7 +29,8 @@ def select_parameters(module: nn.Module, params: Any = None) -> list[str]:
             raise InputError(
                 f"The parameter {name} has no values yet. Run or load the model first."
             )
-    chosen = set(map(id, named.values())) if params is None else _matches(named, params)
+    keys = {name: id(parameter) for name, parameter in named.items()}
+    chosen = set(keys.values()) if params is None else matches(keys, params)
     found = {n: p for n, p in module.named_parameters() if id(p) in chosen and p.numel()}
     trainable = [name for name, parameter in found.items() if parameter.requires_grad]
     if not trainable:
@@ -42,28 +47,51 @@ def select_parameters(module: nn.Module, params: Any = None) -> list[str]:
     return trainable
 
 
-def _matches(named: dict[str, nn.Parameter], choice: Any) -> set[int]:
+def matches(named: dict[str, int], choice: Any) -> set[int]:
+    """Return the keys of the parameters that `choice` names; see `select_parameters`."""
     if isinstance(choice, nn.Module | Tensor):
         given = choice.parameters() if isinstance(choice, nn.Module) else [choice]
-        found = set(map(id, given)) & set(map(id, named.values()))
+        found = set(map(id, given)) & set(named.values())
     elif isinstance(choice, re.Pattern):
-        found = {id(p) for name, p in named.items() if choice.search(name)}
+        found = {key for name, key in named.items() if choice.search(name)}
     elif isinstance(choice, str):
+        # A module holds its parameters, an array its entries, and "w[0]" holds "w[0, 1]".
+        inside = (f"{choice}.", f"{choice}[", f"{choice.removesuffix(']')},")
         names = (
-            [name for name in named if f"{name}.".startswith(f"{choice}.")]
+            [name for name in named if f"{name}.".startswith(inside)]
             or [name for name in named if fnmatch.fnmatchcase(name, choice)]
             or [name for name in named if fnmatch.fnmatchcase(name, f"*{choice}*")]
         )
-        found = {id(named[name]) for name in names}
+        found = {named[name] for name in names}
     elif isinstance(choice, Iterable):
-        found = set().union(*(_matches(named, item) for item in choice))
+        found = set().union(*(matches(named, item) for item in choice))
     else:
         raise InputError(f"params={choice!r} is not usable. Pass names, patterns or modules.")
     if not found:
         shown = f"This {type(choice).__name__}" if hasattr(choice, "to") else repr(choice)
         nearest = difflib.get_close_matches(shown, named, n=3, cutoff=0)
         raise InputError(
-            f"{shown} in params= matches no parameter of the model. Choose from "
-            f"model.named_parameters(), such as: {', '.join(nearest)}."
+            f"{shown} in params= matches no parameter of the model. Choose from its "
+            f"named parameters, such as: {', '.join(nearest)}."
         )
     return found
+
+
+class ScalarNames(Sequence[str]):
+    """A name for each entry of some arrays, such as "0.weight[1, 2]", made only when it is read."""
+
+    def __init__(self, shapes: Mapping[str, Sequence[int]]) -> None:
+        self._arrays = [(name, tuple(shape)) for name, shape in shapes.items()]
+        self._starts = [0, *accumulate(map(math.prod, shapes.values()))]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __getitem__(self, place: Any) -> Any:
+        place = range(len(self))[place]
+        if isinstance(place, range):
+            return [self[each] for each in place]
+        array = bisect_right(self._starts, place) - 1
+        name, shape = self._arrays[array]
+        index = np.unravel_index(place - self._starts[array], shape)
+        return f"{name}[{', '.join(map(str, index))}]" if shape else name

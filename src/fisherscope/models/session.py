@@ -1,6 +1,6 @@
 """A module as a function of explicit parameters."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from fisherscope.core.errors import InputError, UnsupportedError
+from fisherscope.core.errors import FisherscopeError, InputError, UnsupportedError
 from fisherscope.models.batch import Batch
 from fisherscope.models.isolation import borrowed, exact_kernels
 from fisherscope.models.parameters import select_parameters
@@ -92,10 +92,8 @@ class Session:
                         self._slots.setdefault(id(tensor), []).append((table, name))
                         self._standins[id(tensor)] = self._standin(tensor, copy)
         if theta is not None:
-            pieces = theta.detach().split([parameter.numel() for parameter in selected])
-            for parameter, piece in zip(selected, pieces, strict=True):
-                like = self._standins[id(parameter)]
-                self._standins[id(parameter)] = piece.reshape(like.shape).to(like, copy=True)
+            for index, value in self.unflattened(theta.detach()).items():
+                self._standins[id(selected[index])] = value.clone()
         self.leaves = {
             index: self._standins[id(selected[index])].requires_grad_()
             for index in (range(len(selected)) if active is None else active)
@@ -128,6 +126,15 @@ class Session:
         finally:
             for key, value in found.items():
                 self._install(key, value)
+
+    def unflattened(self, thetas: Tensor) -> dict[int, Tensor]:
+        """Split shape (..., d) into the selected parameters, each in its precision and place."""
+        likes = [self._standins[id(parameter)] for parameter in self._selected]
+        pieces = thetas.split([like.numel() for like in likes], dim=-1)
+        return {
+            i: pieces[i].reshape(thetas.shape[:-1] + like.shape).to(like.device, like.dtype)
+            for i, like in enumerate(likes)
+        }
 
     def _standin(self, tensor: Tensor, copy: bool) -> Tensor:
         narrow = tensor.is_floating_point() and tensor.element_size() < 4
@@ -165,4 +172,18 @@ def usable_device(device: Any) -> torch.device:
         cause = str(error).partition("\n")[0]
         raise InputError(
             f'The device {device!r} is not usable ({cause}). Pass device="cpu".'
+        ) from error
+
+
+def running(call: Callable[[], Any]) -> Any:
+    """Return `call()`, with a failure inside the user's model reported as bad input."""
+    try:
+        return call()
+    except (FisherscopeError, MemoryError):
+        raise
+    except Exception as error:
+        raise InputError(
+            f"The model failed on these inputs, with {type(error).__name__}: {error}. Check that "
+            "X has one input a row, in the shape and type that the model takes, and that it runs "
+            "at these parameters."
         ) from error

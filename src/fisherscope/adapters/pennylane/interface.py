@@ -13,10 +13,12 @@ from torch import Tensor
 from fisherscope.adapters.pennylane.arguments import Call
 from fisherscope.adapters.pennylane.gates import measurement
 from fisherscope.circuits.circuit import AMPLITUDE_BYTES, require_outcomes
-from fisherscope.circuits.readout import VANISHING, independent_rows
+from fisherscope.circuits.readout import VANISHING, by_experiment, independent_rows
 from fisherscope.circuits.verification import trial_weights
 from fisherscope.core.errors import FisherscopeError, InputError, UnsupportedError
 from fisherscope.execution.memory import require_memory
+from fisherscope.families import Probabilities
+from fisherscope.models.parameters import ScalarNames
 from fisherscope.models.rows import RowModel
 
 # A density matrix holds probabilities, not their roots, to absolute precision.
@@ -40,12 +42,13 @@ class InterfaceModel(RowModel):
     """
 
     # PennyLane's objects differ from run to run, so they stay out of fingerprints.
-    __slots__ = ("_declared",)
+    __slots__ = ("_declared", "names")
+    family = Probabilities()
     engine = "circuit, PennyLane's torch interface"
 
     def __init__(self, call: Call, tape: Any, inputs: Tensor | None, theta: Tensor | None) -> None:
         self._call, self.d, self.theta = call, call.d, theta
-        self.warnings = []
+        self.warnings, self.names = [], ScalarNames({"weights": (self.d,)})
         self._declared = tape.measurements
         everywhere = any(not process.wires for process in tape.measurements)
         self._wires = list(tape.wires + ((call.qnode.device.wires or []) if everywhere else []))
@@ -167,7 +170,7 @@ class InterfaceModel(RowModel):
                     return route
         return _SLOWEST
 
-    def rows(self, thetas: Tensor, inputs: Tensor | None) -> Tensor:
+    def jacobians(self, thetas: Tensor, inputs: Tensor | None) -> tuple[Tensor, Tensor]:
         inputs = _first(None) if inputs is None else inputs
         try:
             gradients, values = self._derivatives(thetas, inputs, self._route)
@@ -179,13 +182,19 @@ class InterfaceModel(RowModel):
                 "The QNode's probabilities or their derivatives are not finite at some of these "
                 "weights and inputs. Keep them where its formulas are defined."
             )
-        vanishing = values < (_LEAST_MIXED_PROBABILITY if self._mixed else VANISHING**2)
-        if vanishing.any() and ZERO_PROBABILITY not in self.warnings:
-            self.warnings.append(ZERO_PROBABILITY)
-        roots = values.masked_fill(vanishing, 0).sqrt()
         sizes = [one.outcomes for one in self._measurements]
-        parts = map(independent_rows, roots.split(sizes, dim=2), gradients.split(sizes, dim=2))
-        return torch.cat(list(parts), dim=2)
+        return by_experiment(values.split(sizes, 2)), by_experiment(gradients.split(sizes, 2))
+
+    def rows(self, thetas: Tensor, inputs: Tensor | None) -> Tensor:
+        tables, gradients = self.jacobians(thetas, inputs)
+        parts = []
+        for place, one in enumerate(self._measurements):
+            values, slopes = (t[:, :, place, : one.outcomes] for t in (tables, gradients))
+            vanishing = values < (_LEAST_MIXED_PROBABILITY if self._mixed else VANISHING**2)
+            if vanishing.any() and ZERO_PROBABILITY not in self.warnings:
+                self.warnings.append(ZERO_PROBABILITY)
+            parts.append(independent_rows(values.masked_fill(vanishing, 0).sqrt(), slopes))
+        return torch.cat(parts, dim=2)
 
 
 def _first(inputs: Tensor | None) -> Tensor:

@@ -31,7 +31,6 @@ from fisherscope.domains.ball import Ball
 from fisherscope.domains.box import Box
 from fisherscope.execution.progress import task
 from fisherscope.fisher.engine import Engine
-from fisherscope.fisher.sources.module import ModuleSource
 from fisherscope.models.function import FunctionModel
 
 _DEFAULT_TOLERANCE = 0.01
@@ -159,7 +158,6 @@ def _warnings(engine: Engine, volume: Volume, tolerance: float | None) -> tuple[
             f"The integral missed its tolerance of {tolerance:g}: it is known to "
             f"±{volume.error:.2g} nats. {remedy}"
         )
-    source = engine.source
-    if isinstance(source, ModuleSource) and sum(len(s) > 1 for s in source.model.shapes) > 1:
+    if sum(len(parameter.axes) > 1 for parameter in engine.source.parameters) > 1:
         said.append(_NETWORK)
     return tuple(said)

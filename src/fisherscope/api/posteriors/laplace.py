@@ -9,7 +9,7 @@ import torch
 from fisherscope.adapters.adapted import Adapted, adapt
 from fisherscope.adapters.fitted import Fitted
 from fisherscope.api.estimates.model_outputs import check_ordered
-from fisherscope.api.posteriors.laplace_outputs import output_posterior, outputs_of, unit_family
+from fisherscope.api.posteriors.laplace_outputs import output_posterior, unit_family
 from fisherscope.api.prepare import prepare
 from fisherscope.api.verb import verb
 from fisherscope.core.arguments import whole_number
@@ -17,7 +17,6 @@ from fisherscope.core.errors import InputError, TooLargeError, UnsupportedError
 from fisherscope.execution.memory import require_memory
 from fisherscope.families import Gaussian
 from fisherscope.fisher.engine import MAX_RANK, Engine
-from fisherscope.fisher.jacobian import family_of
 from fisherscope.generalization.laplace.parameter_spread import Spread, noise_variance
 from fisherscope.generalization.posterior import ConditionalPosterior, Posterior
 from fisherscope.numerics.real_arrays import Origin, finite_tensor
@@ -180,13 +179,13 @@ def _prior(given: Any, adapted: Adapted, engine: Engine) -> np.ndarray:
 
 
 def _residuals(engine: Engine, X: Any, y: Any) -> np.ndarray:
-    if y is None or not isinstance(family_of(engine), Gaussian):
+    if y is None or not isinstance(engine.source.family, Gaussian):
         raise InputError(
             "The noise variance is not known. Pass the targets as y to estimate it, or pass "
             "family=fs.families.Gaussian(sd=...)."
         )
     check_ordered(X)
-    outputs, targets = outputs_of(engine), finite_tensor("y", y).detach().cpu()
+    outputs, targets = engine.source.outputs()[0], finite_tensor("y", y).detach().cpu()
     if targets.numel() != outputs.numel() or targets.shape[:1] not in ((), outputs.shape[:1]):
         raise InputError(
             f"y has shape {tuple(targets.shape)}, and the model gives {outputs[0].numel()} outputs "

@@ -4,8 +4,6 @@ import math
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from fisherscope.adapters.glm_families import Weighted
 from fisherscope.core.errors import InputError, UnsupportedError
@@ -22,9 +20,6 @@ from fisherscope.families import (
 )
 from fisherscope.families.distributions import ClosedForm
 from fisherscope.fisher.engine import Engine
-from fisherscope.fisher.jacobian import family_of, output_jacobians
-from fisherscope.fisher.sources.autograd.inspection import plain_outputs
-from fisherscope.fisher.sources.module import ModuleSource
 from fisherscope.generalization.laplace.linearized import (
     UncertainLogits,
     UncertainLogRates,
@@ -41,16 +36,8 @@ _WIDE = 2.0
 
 def unit_family(engine: Engine) -> Family:
     """Return the family of one observation, whatever weights the rows have."""
-    family = family_of(engine)
+    family = engine.source.family
     return family.unit if isinstance(family, Weighted) else family
-
-
-def outputs_of(engine: Engine, *, first_only: bool = False) -> Tensor:
-    """Return the outputs at every input or at the first, shape (inputs, positions, k)."""
-    source = engine.source
-    assert isinstance(source, ModuleSource)
-    batches = [next(source.batches()).take(slice(1))] if first_only else list(source.batches(4096))
-    return torch.cat(plain_outputs(source.model, source.measurement, batches)).double().cpu()
 
 
 def output_posterior(
@@ -108,8 +95,8 @@ def _kind(family: Family) -> str:
 
 def _moments(engine: Engine, family: Family, spread: Spread) -> tuple[np.ndarray, np.ndarray]:
     """Return means (*predictions, k) and covariances, for the k outputs of one distribution."""
-    _, positions, width = outputs_of(engine, first_only=True).shape
-    used, kind = 1 if isinstance(family_of(engine), Weighted) else width, _kind(family)
+    _, positions, width = engine.source.outputs().shape[1:]
+    used, kind = 1 if isinstance(engine.source.family, Weighted) else width, _kind(family)
     k = used if isinstance(family, Categorical | Probabilities) else 2 if kind == "pairs" else 1
     shape = [engine.inputs, *(size for size in (positions, used // k) if size > 1)]
     require_memory(
@@ -119,7 +106,7 @@ def _moments(engine: Engine, family: Family, spread: Spread) -> tuple[np.ndarray
     )
     means, covariances = [], []
     with task("Linearising", engine.inputs) as advance:
-        for outputs, derivatives in output_jacobians(engine):
+        for outputs, derivatives in engine.source.output_jacobians():
             if outputs.shape[1] != positions * width:
                 raise InputError("The outputs change shape between batches. Predict each apart.")
             values = outputs.cpu().numpy().reshape(-1, width)[:, :used]

@@ -28,10 +28,10 @@ def decomposed(lower: Tensor, noise: Tensor, engine: str, warnings: list[str]) -
     """
     traces = lower.diagonal(dim1=-2, dim2=-1).sum(dim=-1)
     require_finite(traces)
-    return floored(descending_eigenvalues(lower), traces, noise, engine, warnings)
+    return above_noise_floor(descending_eigenvalues(lower), traces, noise, engine, warnings)
 
 
-def floored(
+def above_noise_floor(
     eigenvalues: Tensor,
     traces: Tensor,
     noise: Tensor,

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fisherscope.execution import progress
 from fisherscope.execution.memory import require_memory
-from fisherscope.execution.runner import Sums, add_into
+from fisherscope.execution.runner import Sums, Totals
 from fisherscope.fisher.blocks import TILE_ENTRIES, Block, Dense, Lookup, Outer, stacked
 from fisherscope.fisher.exact.fisher_side import WRITE_COST, add_fisher
 from fisherscope.fisher.passes import Owner, Passes, numbered
@@ -22,7 +22,7 @@ _GROUP_BYTES = 3 * 2**30
 
 def gram_sums(
     passes: Passes, *, layers: bool = False, chosen: Tensor | None = None, stage: str = "gram"
-) -> Sums:
+) -> Totals:
     """Return the lower triangle of JJᵀ as "matrix", with the notes.
 
     Args:
@@ -69,12 +69,12 @@ def _over_group(
 ) -> Sums:
     source = owner.source
     pieces = list(_chosen_pieces(source, chosen))
-    sums: Sums = {}
+    sums = Totals()
     found = []
     with source.linearizer(theta, group) as linearize:
         for piece in progress.track(pieces, "Gradients", len(pieces)):
             jacobian = linearize(piece)
-            add_into(sums, jacobian.notes)
+            sums.notes += jacobian.notes
             found.append(jacobian.blocks)
     inputs = [len(piece.members) for piece in pieces]
     live = torch.cat([piece.rows.flatten() >= 0 for piece in pieces])

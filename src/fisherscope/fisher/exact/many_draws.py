@@ -1,6 +1,7 @@
 """Matrices and spectra of many draws of a small model, a chunk of draws at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -14,6 +15,8 @@ from fisherscope.execution.memory import require_memory
 from fisherscope.execution.threads import one_to_a_core
 from fisherscope.fisher.blocks import sum_of
 from fisherscope.fisher.exact.decompose import decomposed, require_finite
+from fisherscope.fisher.exact.spectrum import all_warnings, matrix_sums, noise_trace
+from fisherscope.fisher.passes import Passes
 from fisherscope.fisher.sources.base import Columns, DrawBatches, Source
 from fisherscope.models.batch import Batch
 from fisherscope.numerics.symmetric import row_products
@@ -87,3 +90,42 @@ def batched_spectra(source: Source, draws: DrawBatches, thetas: Tensor) -> Spect
         return decomposed(matrices, noise, engine, [*source.warnings, *draws.warnings])
 
     return joined(chunked_matrices(source, draws, thetas.detach(), finish, fisher_side=fisher_side))
+
+
+def first_that_agrees(
+    source: Source, candidates: Sequence[DrawBatches], theta: Tensor
+) -> tuple[DrawBatches | None, bool]:
+    """Return the first candidate that reproduces F at `theta`, shape (1, d).
+
+    The flag is false if F is nearly all rounding there, and so can tell nothing.
+    """
+    sums = matrix_sums(Passes.local(source, theta[0]), fisher_side=True)
+    expected = sums["matrix"].tril()
+    noise_share = float(noise_trace(source, sums.notes, expected.trace()) / expected.trace().cpu())
+    if not noise_share < 1e-6:
+        return None, False
+    # Entry by entry, so that a parameter with small gradients is checked too.
+    lengths = expected.diagonal().sqrt()
+    errors = 500 * source.rounding * lengths + 30 * noise_share**0.5 * lengths.max()
+    slack = torch.outer(lengths + errors, lengths + errors) - torch.outer(lengths, lengths)
+    for candidate in candidates:
+        try:
+            (found,) = matrices_alone(source, candidate, theta, fisher_side=True)
+        except Exception:  # Whatever vmap cannot do is done one draw at a time.
+            continue
+        if ((found[0].tril() - expected).abs() <= slack).all():
+            candidate.warnings.extend(all_warnings(source, sums.notes))
+            differentiable = _passes_gradients(source, candidate, theta)
+            return replace(candidate, differentiable=differentiable), True
+    return None, True
+
+
+def _passes_gradients(source: Source, candidate: DrawBatches, theta: Tensor) -> bool:
+    first = replace(candidate, batches=lambda size: iter([next(candidate.batches(2))]))
+    with torch.inference_mode(False), torch.enable_grad():
+        theta = theta.clone().requires_grad_()
+        try:
+            total = matrices_alone(source, first, theta, fisher_side=True)[0].sum()
+            return total.requires_grad and torch.autograd.grad(total, theta)[0] is not None
+        except Exception:  # An operation with no second derivative.
+            return False

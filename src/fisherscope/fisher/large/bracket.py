@@ -9,16 +9,16 @@ from torch import Tensor
 from fisherscope.core.spectra import Ceilings, Layer, Spectra
 from fisherscope.execution.memory import require_memory
 from fisherscope.fisher.blocks.base import DENSE_ENTRIES
-from fisherscope.fisher.exact.decompose import floored
+from fisherscope.fisher.exact.decompose import above_noise_floor
 from fisherscope.fisher.exact.spectrum import (
     all_warnings,
     exact_spectrum,
     noise_trace,
     parameters_by_layer,
+    routes_of,
 )
 from fisherscope.fisher.large import minorants
 from fisherscope.fisher.large.kronecker import diagonals
-from fisherscope.fisher.notes import routes_of
 from fisherscope.fisher.passes import Passes
 from fisherscope.fisher.sources.restricted import Restricted
 
@@ -54,7 +54,7 @@ def bounded_spectrum(passes: Passes, max_rank: int, *, layers: bool) -> Spectra:
     trace, notes = diagonal.rows.sum(), diagonal.notes
     engine = f"{routes_of(notes)}, bounds from {method}"
     noise = noise_trace(source, notes, trace)
-    whole = floored(
+    whole = above_noise_floor(
         eigenvalues[None], trace[None], noise, engine, all_warnings(source, notes), ceilings
     )
     return replace(whole, layers=_layers(passes, max_rank) if layers else ())

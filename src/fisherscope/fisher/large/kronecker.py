@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from fisherscope.execution.memory import require_memory
-from fisherscope.execution.runner import Sums
+from fisherscope.execution.runner import Notes, Sums
 from fisherscope.fisher.blocks import Block, Dense, Outer
 from fisherscope.fisher.exact.decompose import require_finite
 from fisherscope.fisher.passes import Passes, zeros_in
@@ -35,7 +35,7 @@ class Diagonals:
     basis: Basis
     columns: Tensor
     rows: Tensor
-    notes: Sums
+    notes: Notes
 
 
 def diagonals(passes: Passes, max_rank: int) -> Diagonals:
@@ -65,7 +65,7 @@ def diagonals(passes: Passes, max_rank: int) -> Diagonals:
     rows = torch.cat([sums.pop(f"rows:{start}") for start in starts]).to(source.device)
     require_finite(rows)
     columns = sums.pop("columns").to(source.device).div_(source.observations)
-    return Diagonals(basis, columns, rows / source.observations, sums)
+    return Diagonals(basis, columns, rows / source.observations, sums.notes)
 
 
 def rotated(vectors: Tensor, source: Source, basis: Basis, *, back: bool = False) -> Tensor:

@@ -1,16 +1,20 @@
 """Where Jacobian rows come from. F is JᵀJ over the number of observations."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.distributions import Distribution
 
-from fisherscope.execution.runner import Sums
-from fisherscope.fisher.blocks import Block
+from fisherscope.execution.runner import Notes
+from fisherscope.families import Family
+from fisherscope.fisher.blocks import Block, matrix_shape
 from fisherscope.models.batch import Batch
+from fisherscope.models.parameters import ScalarNames
 
 
 @dataclass(frozen=True)
@@ -18,14 +22,18 @@ class Parameter:
     """One tensor of θ.
 
     Attributes:
-        shape: As a matrix.
+        axes: Its own shape.
         row_bytes: At most what its block takes for each row.
     """
 
     name: str
     offset: int
-    shape: tuple[int, int]
+    axes: tuple[int, ...]
     row_bytes: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return matrix_shape(self.axes)
 
     @property
     def size(self) -> int:
@@ -72,12 +80,12 @@ class Jacobian:
 
     Attributes:
         blocks: By parameter index. One that is missing is zero.
-        notes: What was learned on the way, in the terms of `fisher.notes`.
+        notes: What was learned on the way.
     """
 
     piece: Piece
     blocks: dict[int, Block]
-    notes: Sums
+    notes: Notes
 
 
 Linearizer = Callable[[Piece], Jacobian]
@@ -88,11 +96,14 @@ Columns = Callable[[Tensor, Batch], Iterator[tuple[Tensor, Tensor]]]
 
 
 class Source(ABC):
-    """A model bound to its inputs and family.
+    """A model bound to its inputs and family. Nothing above it asks what kind of model that is.
+
+    Every θ is float64 on the CPU and holds the chosen parameters alone. None stands for `current`.
 
     Attributes:
         rounding: The relative precision of the derivatives.
         streamed: Whether reading the pieces again is costly.
+        sampled: Whether the rows come from sampled labels.
         warnings: What every result should say.
     """
 
@@ -100,7 +111,7 @@ class Source(ABC):
     inputs: int
     observations: int
     rows: int
-    family_name: str
+    family: Family
     rounding: float
     device: torch.device
     warnings: list[str]
@@ -110,6 +121,37 @@ class Source(ABC):
     @property
     def d(self) -> int:
         return self.parameters[-1].columns.stop
+
+    @property
+    def names(self) -> Sequence[str]:
+        """One for each entry of θ."""
+        return ScalarNames({parameter.name: parameter.axes for parameter in self.parameters})
+
+    @abstractmethod
+    def outputs(self, thetas: Tensor | None = None) -> Tensor:
+        """Return shape (draws, inputs, positions, k), in float64 on the CPU, unchecked.
+
+        Gradients pass back to `thetas`, shape (draws, d), if it asks for them.
+        """
+
+    @abstractmethod
+    def output_jacobians(self, theta: Tensor | None = None) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield, batch by batch, float64 outputs (inputs, positions·k) and their derivatives.
+
+        Those have shape (inputs, positions·k, d).
+        """
+
+    def distributions(self, theta: Tensor) -> Iterator[tuple[Batch, Distribution]]:
+        """Yield what each batch predicts, if the model says so with torch distributions."""
+        return iter(())
+
+    @abstractmethod
+    def stacked_inputs(self) -> Batch | None:
+        """Return all the inputs as one batch, or None if they do not stack."""
+
+    @abstractmethod
+    def on_inputs(self, X: Any) -> "Source":
+        """Return the same model on other inputs, given as its adapter would give them."""
 
     @abstractmethod
     def current(self) -> Tensor: ...

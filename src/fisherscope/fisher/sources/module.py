@@ -1,26 +1,28 @@
 """A torch module, its inputs and its family, as a source of Jacobian rows."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+import copy
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
+from typing import Any
 
+import torch
 from torch import Tensor
+from torch.distributions import Distribution
 
+from fisherscope.core.errors import InputError
 from fisherscope.execution.fingerprint import digest
 from fisherscope.execution.memory import require_memory
-from fisherscope.families import Family
-from fisherscope.fisher.blocks import matrix_shape
-from fisherscope.fisher.draw_guard import first_that_agrees
+from fisherscope.families import Family, Gaussian
+from fisherscope.fisher.blocks import TILE_ENTRIES
+from fisherscope.fisher.exact.many_draws import first_that_agrees
 from fisherscope.fisher.sources.autograd import inspection
-from fisherscope.fisher.sources.autograd.branches import linearized_as_if_alone
 from fisherscope.fisher.sources.autograd.draws import MappedDraws
-from fisherscope.fisher.sources.autograd.linearize import Linearization
+from fisherscope.fisher.sources.autograd.linearize import Linearization, linearized_as_if_alone
 from fisherscope.fisher.sources.autograd.measurement import OutputMap
-from fisherscope.fisher.sources.autograd.pieces import cut
-from fisherscope.fisher.sources.autograd.plan import planned
-from fisherscope.fisher.sources.autograd.survey import surveyed
+from fisherscope.fisher.sources.autograd.plan import cut, planned, surveyed
 from fisherscope.fisher.sources.base import (
     DrawBatches,
     Jacobian,
@@ -29,14 +31,16 @@ from fisherscope.fisher.sources.base import (
     Piece,
     Source,
 )
-from fisherscope.models.batch import Batch
+from fisherscope.models.batch import Batch, joined
 from fisherscope.models.inputs import Inputs
 from fisherscope.models.readout import Readout
-from fisherscope.models.session import TorchModel
+from fisherscope.models.session import TorchModel, running
 from fisherscope.numerics.partition import even_share
 
 # A larger model keeps the processor busy with one draw at a time.
 _BATCHED_PARAMETERS, _BATCHED_ROWS = 1024, 64
+# The most pairs of a draw and an input in one forward pass, and the most that they may make.
+_FORWARD_PAIRS, _FORWARD_BYTES = 2**15, 2**29
 
 
 class ModuleSource(Source):
@@ -58,11 +62,8 @@ class ModuleSource(Source):
     ) -> None:
         some = readout.prepared(next(iter(inputs)))
         first, sample = inspection.first_trace(model, readout, family, some)
-        self.model, self.measurement, self._inputs = (
-            model,
-            OutputMap(readout, first.family),
-            inputs,
-        )
+        self.model, self.measurement = model, OutputMap(readout, first.family)
+        self._inputs, self._max_rank, self._seed = inputs, max_rank, seed
         inspection.check_rows(model, self.measurement, first, sample)
         self._takes_batches = len(sample) > 1
         self._survey = survey = surveyed(
@@ -85,18 +86,18 @@ class ModuleSource(Source):
         )
         self._branches = not readout.independent and (
             first.branches
-            or inspection.changes_in_a_crowd(model, self.measurement, next(self.pieces()).batch)
+            or inspection.depends_on_batch_size(model, self.measurement, next(self.pieces()).batch)
         )
         self.one_at_a_time = self._branches or not self._takes_batches
         offsets = list(accumulate((shape.numel() for shape in model.shapes), initial=0))
         self.parameters = [
-            Parameter(name, offsets[i], matrix_shape(shape), max(t.row_bytes[i] for t in traces))
+            Parameter(name, offsets[i], tuple(shape), max(t.row_bytes[i] for t in traces))
             for i, (name, shape) in enumerate(zip(model.names, model.shapes, strict=True))
         ]
         self.inputs, self.streamed, self.device = inputs.count, inputs.streamed, model.device
         self.observations = survey.positions if readout.counts_positions else inputs.count
         self.rows, self.sampled = survey.positions * plan.per_position, plan.sampled
-        self.family_name, self.rounding = first.family.name, model.rounding
+        self.family, self.rounding = first.family, model.rounding
         self.warnings = [*inspection.doubts(model, first), *survey.warnings]
         if plan.sampled:
             self.measurement = replace(self.measurement, label_seed=seed)
@@ -105,6 +106,8 @@ class ModuleSource(Source):
                 "expectation, so one label a token was sampled. This is biased low."
             )
         self._routes = ["columns" if plan.by_columns else "layer-wise"] * len(self.parameters)
+        pass_bytes = max(trace.forward_bytes for trace in traces)
+        self._forward_size = max(1, min(_FORWARD_PAIRS, _FORWARD_BYTES // max(1, pass_bytes)))
         self._draw_batches: DrawBatches | None = None
         self._may_batch_draws = not (self._branches or survey.masked)
 
@@ -113,6 +116,57 @@ class ModuleSource(Source):
 
     def current(self) -> Tensor:
         return self.model.current()
+
+    def outputs(self, thetas: Tensor | None = None) -> Tensor:
+        differentiable = thetas is not None and thetas.requires_grad and torch.is_grad_enabled()
+
+        def at(batch: Batch, theta: Tensor) -> Tensor:
+            with session.replacing(session.unflattened(theta.clone())):
+                return self.measurement.outputs(session, session.arguments(batch))
+
+        thetas, found = self.current()[None] if thetas is None else thetas, []
+        with self.model.session(active=()) as session, torch.set_grad_enabled(differentiable):
+            for batch in self.batches(self._forward_size):
+                chunks = thetas.split(max(1, self._forward_size // len(batch)))
+                found.append(torch.cat([_each(partial(at, batch), some) for some in chunks]))
+        if len({outputs.shape[2:] for outputs in found}) > 1:
+            raise InputError("The outputs change shape between batches. Pass each shape apart.")
+        return torch.cat(found, dim=1).double().cpu()
+
+    def output_jacobians(self, theta: Tensor | None = None) -> Iterator[tuple[Tensor, Tensor]]:
+        unit = OutputMap(self.measurement.readout, self.family, whitening=Gaussian())
+        routes = ["layer-wise"] * len(self.parameters)
+        for whole in self.batches():
+            width = self._survey.traces[whole.layout].outputs[0].numel()
+            size = max(1, min(4096, TILE_ENTRIES // (width * self.d)))
+            for members in torch.arange(len(whole)).split(size):
+                piece = Piece(whole, members, torch.arange(width).expand(len(members), -1))
+                with self.model.session(theta) as session:
+                    linearization = Linearization(session, unit, routes, piece)
+                    blocks = linearization.jacobian(at_current=True).blocks
+                outputs = linearization.outputs.detach().flatten(1).double()
+                derivatives = outputs.new_zeros(outputs.numel(), self.d)
+                for index, block in blocks.items():
+                    derivatives[:, self.parameters[index].columns] = block.dense()
+                yield outputs, derivatives.unflatten(0, outputs.shape)
+
+    def distributions(self, theta: Tensor) -> Iterator[tuple[Batch, Distribution]]:
+        for batch in self.batches(self._forward_size):
+            with self.model.session(theta, ()) as session:
+                law = running(partial(session.call, session.arguments(batch)))
+            if not isinstance(law, Distribution):
+                return
+            yield batch, law
+
+    def stacked_inputs(self) -> Batch | None:
+        if self.streamed or type(self.measurement.readout) is not Readout:
+            return None
+        return joined(list(self._inputs)) if len(self._survey.traces) == 1 else None
+
+    def on_inputs(self, X: Any) -> Source:
+        readout, rank, seed = self.measurement.readout, self._max_rank, self._seed
+        model = copy.copy(self.model)
+        return ModuleSource(model, Inputs(X), readout, self.family, max_rank=rank, seed=seed)
 
     def fingerprint(self) -> str:
         # Rounded outputs stand in for the model's code, which cannot be hashed.
@@ -166,3 +220,10 @@ class ModuleSource(Source):
             )
             self._may_batch_draws = self._draw_batches is not None or not conclusive
         return self._draw_batches
+
+
+def _each(at: Callable[[Tensor], Tensor], thetas: Tensor) -> Tensor:
+    if len(thetas) > 1:
+        with suppress(Exception):  # Whatever vmap cannot do is done one draw at a time.
+            return torch.vmap(at)(thetas)
+    return torch.stack([running(partial(at, theta)) for theta in thetas])

@@ -3,12 +3,14 @@
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from fisherscope.execution.fingerprint import digest
 from fisherscope.fisher.sources.base import Jacobian, Linearizer, Parameter, Piece, Source
+from fisherscope.models.batch import Batch
 
 
 class Restricted(Source):
@@ -21,12 +23,23 @@ class Restricted(Source):
             for place, parameter in enumerate(members)
         ]
         self.inputs, self.observations, self.rows = whole.inputs, whole.observations, whole.rows
-        self.family_name, self.rounding, self.device = (
-            whole.family_name,
-            whole.rounding,
-            whole.device,
-        )
+        self.family, self.rounding, self.device = whole.family, whole.rounding, whole.device
         self.streamed, self.sampled, self.warnings = whole.streamed, whole.sampled, whole.warnings
+
+    def outputs(self, thetas: Tensor | None = None) -> Tensor:
+        return self._whole.outputs(thetas)
+
+    def output_jacobians(self, theta: Tensor | None = None) -> Iterator[tuple[Tensor, Tensor]]:
+        columns = [self._whole.parameters[index].columns for index in self._indices]
+        for outputs, derivatives in self._whole.output_jacobians(theta):
+            yield outputs, torch.cat([derivatives[..., some] for some in columns], dim=-1)
+
+    def stacked_inputs(self) -> Batch | None:
+        return self._whole.stacked_inputs()
+
+    def on_inputs(self, X: Any) -> Source:
+        whole = self._whole.on_inputs(X)
+        return Restricted(whole, [whole.parameters[index] for index in self._indices])
 
     def current(self) -> Tensor:
         return self._whole.current()
@@ -48,7 +61,7 @@ class Restricted(Source):
             def restricted(piece: Piece) -> Jacobian:
                 whole = linearize(piece)
                 blocks = {indices.index(index): block for index, block in whole.blocks.items()}
-                used = whole.notes["used"][torch.tensor(indices)]
-                return Jacobian(piece, blocks, whole.notes | {"used": used})
+                used = frozenset(i for i, index in enumerate(indices) if index in whole.notes.used)
+                return Jacobian(piece, blocks, replace(whole.notes, used=used))
 
             yield restricted

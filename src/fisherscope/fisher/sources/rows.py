@@ -1,7 +1,9 @@
 """Jacobian rows from a model that differentiates itself."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from itertools import groupby
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,8 +11,8 @@ from torch import Tensor
 from fisherscope.core.errors import InputError
 from fisherscope.execution.fingerprint import digest
 from fisherscope.execution.memory import require_memory
-from fisherscope.fisher.blocks import Dense
-from fisherscope.fisher.notes import noted
+from fisherscope.execution.runner import Notes
+from fisherscope.fisher.blocks import Block, Dense
 from fisherscope.fisher.sources.base import (
     DrawBatches,
     Jacobian,
@@ -20,25 +22,72 @@ from fisherscope.fisher.sources.base import (
     Source,
 )
 from fisherscope.models.batch import Batch
+from fisherscope.models.parameters import matches
 from fisherscope.models.rows import RowModel
 
 _PIECE_BYTES = 2**27
 
 
 class RowSource(Source):
-    def __init__(self, model: RowModel, X: Tensor | None, family_name: str) -> None:
-        self.model, self.whole = model, Batch.of(X)
-        self.parameters = [Parameter("weights", 0, (model.d, 1), 8 * model.d)]
-        self.inputs = self.observations = len(self.whole)
+    """Holds the parameters that `params` leaves out at their current values.
+
+    Attributes:
+        chosen: The places of θ's entries among the model's, or None for all.
+    """
+
+    def __init__(self, model: RowModel, X: Any, params: Any = None) -> None:
+        self.model, self._params, self._whole = model, params, Batch.of(X)
+        self._names, self.chosen = list(model.names), None
+        if params is not None:
+            places = sorted(matches({name: i for i, name in enumerate(model.names)}, params))
+            self._names, self.chosen = [model.names[i] for i in places], torch.tensor(places)
+        self.parameters = []
+        for array, members in groupby(self._names, key=lambda name: name.partition("[")[0]):
+            start, size = self.d if self.parameters else 0, len(list(members))
+            self.parameters.append(Parameter(array, start, (size,), 8 * size))
+        self.inputs = self.observations = len(self._whole)
         self.rows = self.inputs * model.rows_per_input
-        self.family_name, self.device, self.warnings = family_name, model.device, []
+        self.family, self.device, self.warnings = model.family, model.device, []
         self.rounding = torch.finfo(torch.float64).eps
-        self._input_noise = model.noise**2 * model.rows_per_input * model.d
         require_memory(
             model.bytes_per_pair, job="One input", remedy="Use a smaller model.", device=self.device
         )
+        self._inputs_at_once = max(1, _PIECE_BYTES // model.bytes_per_pair)
         # Noted now, since a model adds warnings as it runs. Few jobs need the hash itself.
-        self._ingredients = type(model).__name__, vars(model) | {"warnings": None}, X
+        self._ingredients = [type(model).__name__, vars(model) | {"warnings": None}, X]
+        if self.chosen is not None:
+            self._ingredients += [self.chosen, self.current()]
+
+    @property
+    def names(self) -> Sequence[str]:
+        return self._names
+
+    def outputs(self, thetas: Tensor | None = None) -> Tensor:
+        thetas = self.current()[None] if thetas is None else thetas
+
+        def at(some: Tensor, batch: Batch) -> Tensor:
+            if not (some.requires_grad and torch.is_grad_enabled()):
+                return self.model.outputs(*self._arguments(some, batch)).cpu()
+            outputs, derivatives = self.model.jacobians(*self._arguments(some, batch))
+            # Zero, with the derivatives as its own.
+            step = (some - some.detach())[:, None, None, :, None]
+            return outputs.cpu() + (self._kept(derivatives).cpu() @ step)[..., 0]
+
+        chunks = thetas.split(max(1, self._inputs_at_once // self.inputs))
+        batches = list(self._batches(self._inputs_at_once))
+        return torch.cat([torch.cat([at(some, b) for b in batches], dim=1) for some in chunks])
+
+    def output_jacobians(self, theta: Tensor | None = None) -> Iterator[tuple[Tensor, Tensor]]:
+        thetas = (self.current() if theta is None else theta)[None]
+        for batch in self._batches(self._inputs_at_once):
+            outputs, derivatives = self.model.jacobians(*self._arguments(thetas, batch))
+            yield outputs[0].flatten(1), self._kept(derivatives[0]).flatten(1, 2)
+
+    def stacked_inputs(self) -> Batch:
+        return self._whole
+
+    def on_inputs(self, X: Any) -> Source:
+        return RowSource(self.model, X, self._params)
 
     def current(self) -> Tensor:
         if self.model.theta is None:
@@ -46,16 +95,15 @@ class RowSource(Source):
                 "The model holds no weights of its own. Pass them as domain=fs.Draws(weights), "
                 "or average over a domain such as fs.Box(0, 1)."
             )
-        return self.model.theta
+        return self._kept(self.model.theta)
 
     def fingerprint(self) -> str:
         return digest(*self._ingredients)
 
     def pieces(self) -> Iterator[Piece]:
         rows = torch.arange(self.model.rows_per_input)
-        size = max(1, _PIECE_BYTES // self.model.bytes_per_pair)
-        for members in torch.arange(self.inputs).split(size):
-            yield Piece(self.whole, members, rows.expand(len(members), -1))
+        for members in torch.arange(self.inputs).split(self._inputs_at_once):
+            yield Piece(self._whole, members, rows.expand(len(members), -1))
 
     @contextmanager
     def linearizer(
@@ -66,13 +114,13 @@ class RowSource(Source):
         def linearize(piece: Piece) -> Jacobian:
             rows = self._rows(thetas, piece.batch)[0]
             values = rows[torch.arange(len(rows))[:, None], piece.rows]
-            notes = noted(
-                noise=self._input_noise * len(rows),
-                used=torch.ones(1),
-                routes=[self.model.engine],
-                warnings=self.model.warnings,
-            )
-            return Jacobian(piece, {0: Dense(values[..., None])}, notes)
+            indices = range(len(self.parameters)) if active is None else active
+            blocks: dict[int, Block] = {
+                i: Dense(values[..., self.parameters[i].columns, None]) for i in indices
+            }
+            route, warnings = frozenset([self.model.engine]), frozenset(self.model.warnings)
+            notes = Notes(self._noise(piece.batch), frozenset(indices), route, warnings)
+            return Jacobian(piece, blocks, notes)
 
         yield linearize
 
@@ -87,12 +135,24 @@ class RowSource(Source):
 
     def _columns(self, thetas: Tensor, batch: Batch) -> Iterator[tuple[Tensor, Tensor]]:
         columns = self._rows(thetas, batch).flatten(1, 2).mT
-        yield columns, columns.new_full((len(thetas),), self._input_noise * len(batch))
+        yield columns, columns.new_full((len(thetas),), self._noise(batch))
 
     def _batches(self, size: int) -> Iterator[Batch]:
         if size >= self.inputs:
-            return iter([self.whole])
-        return (self.whole.take(slice(at, at + size)) for at in range(0, self.inputs, size))
+            return iter([self._whole])
+        return (self._whole.take(slice(at, at + size)) for at in range(0, self.inputs, size))
 
     def _rows(self, thetas: Tensor, batch: Batch) -> Tensor:
-        return self.model.rows(thetas.detach(), batch.args[0] if batch.args else None)
+        return self._kept(self.model.rows(*self._arguments(thetas, batch)))
+
+    def _noise(self, batch: Batch) -> float:
+        return self.model.noise**2 * self.model.rows_per_input * self.d * len(batch)
+
+    def _kept(self, values: Tensor) -> Tensor:
+        return values if self.chosen is None else values[..., self.chosen]
+
+    def _arguments(self, thetas: Tensor, batch: Batch) -> tuple[Tensor, Tensor | None]:
+        thetas = thetas.detach()
+        if self.chosen is not None and self.model.theta is not None:
+            thetas = self.model.theta.expand(len(thetas), -1).index_copy(1, self.chosen, thetas)
+        return thetas, batch.args[0] if batch.args else None

@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from fisherscope.fisher.build import build_engine
-from fisherscope.models.linear import linear_layer
+from fisherscope.fisher.engine import build_engine
+from fisherscope.models.function import linear_layer
 from fisherscope.selection.fitting.likelihoods import CategoricalLikelihood
 from fisherscope.selection.fitting.problem import FittingProblem
 from fisherscope.selection.fitting.threads import threads_for

@@ -8,6 +8,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from fisherscope.families.base import check_outputs
 from fisherscope.fisher.blocks import Block, Dense, added, sum_of
 from fisherscope.fisher.sources.autograd.assembly import Assembler
 from fisherscope.fisher.sources.autograd.general import per_input_outputs
@@ -52,13 +53,8 @@ class MappedDraws:
         with self.model.session() as session:
             yield lambda thetas, batch: assemble(find(session, thetas, batch), thetas, len(batch))
 
-    def _values(self, thetas: Tensor) -> dict[int, Tensor]:
-        shapes = self.model.shapes
-        split = thetas.to(self.model.device, self.model.dtype).split([s.numel() for s in shapes], 1)
-        return {i: split[i].reshape(len(thetas), *shape) for i, shape in enumerate(shapes)}
-
     def _cotangents(self, outputs: Tensor, batch: Batch, differentiable: bool) -> Iterator[Tensor]:
-        for warning in self.measurement.check(outputs):
+        for warning in check_outputs(self.measurement.family, outputs):
             if warning not in self.warnings:
                 self.warnings.append(warning)
         root = self.measurement.root(outputs if differentiable else outputs.detach(), batch)
@@ -88,7 +84,7 @@ class MappedDraws:
         differentiable = thetas.requires_grad
         views = {
             index: value.unsqueeze(1).expand(-1, len(batch), *value.shape[1:]).requires_grad_()
-            for index, value in self._values(thetas).items()
+            for index, value in session.unflattened(thetas).items()
         }
         one_draw = partial(per_input_outputs, session, self.measurement, session.arguments(batch))
         with self._forward:
@@ -123,7 +119,7 @@ class MappedDraws:
             }
 
         with self._forward:
-            outputs, operands = torch.vmap(one_draw)(self._values(thetas), shifts)
+            outputs, operands = torch.vmap(one_draw)(session.unflattened(thetas), shifts)
         found = self._gradients(outputs, shifts, batch, differentiable)
         uses: dict[int, list[Block]] = {}
         with torch.set_grad_enabled(differentiable):

@@ -10,14 +10,13 @@ from fisherscope.families import Family
 from fisherscope.families.base import MatrixFreeFamily
 from fisherscope.families.discrete import already_linked
 from fisherscope.fisher.sources.autograd.guard import REENTRANT, gradients
-from fisherscope.fisher.sources.autograd.linearize import running
 from fisherscope.fisher.sources.autograd.measurement import OutputMap
-from fisherscope.fisher.sources.layerwise.gradients import GradientEdges
 from fisherscope.fisher.sources.layerwise.recorder import Recorder
+from fisherscope.fisher.sources.layerwise.taps import GradientEdges
 from fisherscope.models.batch import Batch
 from fisherscope.models.isolation import REENTRANT_WARNING
 from fisherscope.models.readout import Readout, by_input
-from fisherscope.models.session import TorchModel
+from fisherscope.models.session import TorchModel, running
 
 # Differences between outputs that rounding can explain: relative to the largest, and absolute.
 _ROUNDING = {torch.float32: (1e-3, 1e-5), torch.float64: (1e-6, 1e-12)}
@@ -176,7 +175,7 @@ def check_rows(model: TorchModel, measurement: OutputMap, trace: Trace, sample: 
         )
 
 
-def changes_in_a_crowd(model: TorchModel, measurement: OutputMap, batch: Batch) -> bool:
+def depends_on_batch_size(model: TorchModel, measurement: OutputMap, batch: Batch) -> bool:
     """Whether a large batch changes its outputs, as an expert with a fixed capacity would."""
     if len(batch) <= _FEW:
         return False

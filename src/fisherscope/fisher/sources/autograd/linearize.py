@@ -7,17 +7,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fisherscope.core.errors import FisherscopeError, InputError, TooLargeError, UnsupportedError
-from fisherscope.fisher.blocks import Block
+from fisherscope.core.errors import TooLargeError, UnsupportedError
+from fisherscope.execution.runner import Notes
+from fisherscope.families.base import check_outputs
+from fisherscope.fisher.blocks import Block, stacked
 from fisherscope.fisher.exact.decompose import require_finite
-from fisherscope.fisher.notes import noted
 from fisherscope.fisher.sources.autograd.general import column_blocks, looped_blocks, vmapped_blocks
 from fisherscope.fisher.sources.autograd.guard import Guard, gradients
+from fisherscope.fisher.sources.autograd.inspection import agree
 from fisherscope.fisher.sources.autograd.measurement import Cotangents, OutputMap
 from fisherscope.fisher.sources.base import Jacobian, Piece
-from fisherscope.fisher.sources.layerwise.gradients import GradientEdges, tapped_block
 from fisherscope.fisher.sources.layerwise.recorder import Recorder
-from fisherscope.models.session import Session
+from fisherscope.fisher.sources.layerwise.taps import GradientEdges, tapped_block
+from fisherscope.models.batch import Batch
+from fisherscope.models.session import Session, running
 
 
 class Linearization:
@@ -37,7 +40,7 @@ class Linearization:
         arguments = session.arguments(self._batch)
         with Recorder(watched, self._points.keep) as self._recorder:
             self.outputs = running(lambda: measurement.outputs(session, arguments))
-        self._warnings = measurement.check(self.outputs)
+        self._warnings = check_outputs(measurement.family, self.outputs)
         root = measurement.root(self.outputs.detach(), self._batch)
         self._cotangents = Cotangents(root, self.outputs, piece.rows)
         self._guard = Guard(self.outputs, session.leaves, self._cotangents, self._points)
@@ -61,14 +64,11 @@ class Linearization:
             self._blocks |= running(lambda: looped_blocks(*general, left))
             routes.add("loop")
         noise += guard.noise(written_out)
-        used = torch.zeros(len(self._routes))
-        used[guard.moving if at_current else list(guard.expected)] = 1
+        used = frozenset(guard.moving if at_current else guard.expected)
         blocks, boost = self._blocks, cotangents.boost
         if boost != 1:
             blocks = {index: block.widened(1 / boost) for index, block in blocks.items()}
-        notes = noted(
-            noise=noise / boost / boost, used=used, routes=routes, warnings=self._warnings
-        )
+        notes = Notes(noise / boost / boost, used, frozenset(routes), frozenset(self._warnings))
         return Jacobian(self._piece, blocks, notes)
 
     def _attempt(
@@ -126,14 +126,24 @@ def _or_nothing(route: Callable[..., dict[int, Block]], *arguments: Any) -> dict
         return {}
 
 
-def running(call: Callable[[], Any]) -> Any:
-    """Return `call()`, with a failure inside the user's model reported as bad input."""
-    try:
-        return call()
-    except FisherscopeError:
-        raise
-    except Exception as error:
-        raise InputError(
-            f"The model failed on these inputs, with {type(error).__name__}: {error}. Check that "
-            "X has one input a row, in the shape and type that the model takes."
-        ) from error
+_SPLIT = "The model treats its batch as a whole, so each input was run on its own."
+
+
+def linearized_as_if_alone(
+    session: Session, measurement: OutputMap, linearize: Callable[[Piece], Jacobian], piece: Piece
+) -> Jacobian:
+    """Take the piece whole if each input gets the same output alone, and else input by input."""
+    places = [slice(at, at + 1) for at in range(len(piece.members))]
+    batch = piece.batch
+
+    def outputs(batch: Batch) -> torch.Tensor:
+        return running(lambda: measurement.outputs(session, session.arguments(batch))).detach()
+
+    together = outputs(batch)
+    if all(agree(together[place], outputs(batch.take(place))) for place in places):
+        return linearize(piece)
+    singles = [linearize(Piece(piece.whole, piece.members[at], piece.rows[at])) for at in places]
+    notes = sum((one.notes for one in singles), Notes(warnings=frozenset([_SPLIT])))
+    ones = [1] * len(singles)
+    blocks = {i: stacked([one.blocks.get(i) for one in singles], ones) for i in session.leaves}
+    return Jacobian(piece, {i: block for i, block in blocks.items() if block is not None}, notes)

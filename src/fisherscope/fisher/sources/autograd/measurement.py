@@ -6,9 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fisherscope.core.errors import InputError
 from fisherscope.core.seeds import generator
-from fisherscope.families import Categorical, Family
+from fisherscope.families import Family
 from fisherscope.families.base import root_operator
 from fisherscope.families.roots import Root, sampled_root
 from fisherscope.models.batch import Batch
@@ -38,20 +37,6 @@ class OutputMap:
         """Run the model, and return shape (inputs, positions, k)."""
         outputs = self.readout.read(session.call(arguments), self.family)[0]
         return self.readout.positions(by_input(outputs, len(arguments)), arguments)
-
-    def check(self, outputs: Tensor) -> list[str]:
-        """Raise unless the outputs describe distributions, and return any warnings."""
-        outputs = outputs.detach()
-        if isinstance(self.family, Categorical) and not outputs.sum().isfinite():
-            sizes = outputs.amax(dim=-1)  # A logit of minus infinity rules a class out.
-        else:
-            sizes = torch.stack(outputs.aminmax())
-        if not sizes.isfinite().all():
-            raise InputError(
-                "The model's outputs are NaN or infinite at these parameters and inputs. Check "
-                "the weights, the scale of X, and any domain."
-            )
-        return self.family.check(outputs)
 
     def root(self, outputs: Tensor, batch: Batch) -> Root:
         if self.label_seed is None:

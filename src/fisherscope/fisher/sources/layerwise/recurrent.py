@@ -17,16 +17,17 @@ def _simple(activation: Callable[[Tensor], Tensor], new: Tensor, old: Tensor, _:
 
 
 def _gru(new: Tensor, old: Tensor, state: State) -> State:
-    (reset, update, fresh), (old_reset, old_update, old_fresh) = new.chunk(3, -1), old.chunk(3, -1)
+    reset, update, candidate = new.chunk(3, -1)
+    old_reset, old_update, old_candidate = old.chunk(3, -1)
     update = (update + old_update).sigmoid()
-    fresh = (fresh + (reset + old_reset).sigmoid() * old_fresh).tanh()
-    return (fresh + update * (state[0] - fresh),)
+    candidate = (candidate + (reset + old_reset).sigmoid() * old_candidate).tanh()
+    return (candidate + update * (state[0] - candidate),)
 
 
 def _lstm(new: Tensor, old: Tensor, state: State) -> State:
-    admit, forget, fresh, emit = (new + old).chunk(4, -1)
-    cell = forget.sigmoid() * state[1] + admit.sigmoid() * fresh.tanh()
-    return emit.sigmoid() * cell.tanh(), cell
+    input_gate, forget_gate, candidate, output_gate = (new + old).chunk(4, -1)
+    cell = forget_gate.sigmoid() * state[1] + input_gate.sigmoid() * candidate.tanh()
+    return output_gate.sigmoid() * cell.tanh(), cell
 
 
 def _cell(
