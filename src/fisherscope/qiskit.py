@@ -16,8 +16,7 @@ from fisherscope.adapters.qiskit import arrays
 from fisherscope.adapters.qiskit.networks import is_plain, translate
 from fisherscope.api.dimensions.dimension import effective_dimension
 from fisherscope.core.errors import InputError, UnsupportedError
-from fisherscope.dimension.formula import log_cube_counts
-from fisherscope.dimension.scales import Scale, sample_sizes
+from fisherscope.dimension.formula import Scale, log_cube_counts, sample_sizes
 from fisherscope.domains.draws import Draws
 from fisherscope.execution.memory import require_memory
 

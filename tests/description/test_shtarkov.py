@@ -7,7 +7,7 @@ import torch
 from scipy import special, stats
 
 import fisherscope as fs
-from fisherscope.description import maxima
+from fisherscope.description import shtarkov
 from tests.description.models import ORDERED, SIMPLEX, UNIT, coins, die, line
 from tests.reference import cases
 
@@ -93,7 +93,7 @@ def test_a_model_that_branches_on_theta_is_run_one_draw_at_a_time():
 
 
 def test_maxima_that_are_not_confirmed_are_reported(monkeypatch):
-    monkeypatch.setattr(maxima, "_MOST_SEARCHES", 1)
+    monkeypatch.setattr(shtarkov, "_MOST_SEARCHES", 1)
     result = fs.exact_complexity(
         coins([0.5]), [0], n=4, family="probabilities", domain=fs.Box(0.4, 0.6)
     )

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import fisherscope as fs
-from fisherscope.dimension.integral.points import Points
 from fisherscope.domains.ball import BallRegion
 from fisherscope.domains.box import BoxRegion
+from fisherscope.domains.points import Points
 
 
 def drawn(region, count, *, sobol=False):
@@ -76,7 +76,7 @@ def test_a_domain_keeps_its_own_copy():
         (lambda: fs.Box("a", 1), "real numbers"),
         (lambda: fs.Box(-1e308, 1e308), "wider"),
         (lambda: fs.Box(0, 1, where=True), "not a function"),
-        (lambda: fs.Box(0, [1, 1])._limits(3), "model has 3"),
+        (lambda: BoxRegion(fs.Box(0, [1, 1]), 3), "model has 3"),
         (lambda: drawn(BoxRegion(fs.Box(0, 1, where=lambda t: t[0] > 2), 2), 1), "empty"),
         (lambda: drawn(BoxRegion(fs.Box(0, 1, where=lambda t: t[5] > 0), 2), 1), "IndexError"),
         (lambda: drawn(BoxRegion(fs.Box(0, 1, where=lambda t: t > 0), 2), 1), "one true or false"),

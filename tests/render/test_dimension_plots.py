@@ -3,9 +3,12 @@
 import io
 import math
 
+import numpy as np
 import pytest
+from matplotlib import pyplot
 
 import fisherscope as fs
+from fisherscope.render.dimension_plots import dimension_by_step
 from fisherscope.render.dimension_text import ends
 from tests.dimension.small_models import inputs, network, planted
 
@@ -44,3 +47,11 @@ def test_printed_ends_are_rounded_outward():
     assert ends(41.444, 41.339, 41.541) == ["41.44", "41.33", "41.55"]
     assert ends(1392.7, 1392.7, 185660.2) == ["1,393", "1,392", "185,661"]
     assert ends(2.5, 0.0, math.inf) == ["2.500", "0.000", "inf"]
+
+
+@pytest.mark.parametrize("values", [[99, 100, 99.5], [100, 100, 100], [5, 50, 100]])
+def test_the_highest_point_has_room_above_it(values):
+    table = np.tile(np.array(values, float)[:, None], (4, 1, 1))
+    figure = dimension_by_step([0, 1, 2], np.array([1e4]), table)
+    assert [axes.get_ylim() for axes in figure.axes] == [pytest.approx((0, 110))] * 2
+    pyplot.close(figure)

@@ -1,9 +1,11 @@
 """What every long public call does around its work."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any
 
 from fisherscope.core.errors import TooLargeError
+from fisherscope.execution.runner import Runner
 from fisherscope.render.progress import showing_progress
 
 
@@ -21,6 +23,25 @@ def verb() -> Iterator[None]:
             "The job ran out of memory. Pass fewer or smaller inputs, draws or parameters; a "
             "DataLoader is read a batch at a time."
         ) from error
+
+
+@contextmanager
+def running(checkpoint: Any, client: Any, *job: Any) -> Iterator[Runner]:
+    """Yield what runs a job's parts: this process or a cluster, with or without a checkpoint.
+
+    `job` is the arguments of `io.checkpoint.job_identity`.
+    """
+    with ExitStack() as stack:
+        runner = Runner()
+        if client is not None:
+            from fisherscope.execution.cluster import ClusterRunner
+
+            runner = stack.enter_context(closing(ClusterRunner(client)))
+        if checkpoint is not None:
+            from fisherscope.io.checkpoint import CheckpointRunner, checkpoint_folder, job_identity
+
+            runner = CheckpointRunner(runner, checkpoint_folder(checkpoint), job_identity(*job))
+        yield runner
 
 
 def _exhausted(error: BaseException | None) -> bool:

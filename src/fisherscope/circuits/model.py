@@ -25,7 +25,7 @@ from fisherscope.circuits.readout import (
 )
 from fisherscope.circuits.sweeps import adjoint_sweep, directional_sweep, tangent_sweep
 from fisherscope.core.errors import InputError
-from fisherscope.core.seeds import generator
+from fisherscope.core.seeds import GENERIC_POINTS, generator
 from fisherscope.families import Probabilities
 from fisherscope.models.parameters import ScalarNames
 from fisherscope.models.rows import RowModel
@@ -99,7 +99,7 @@ class CircuitModel(RowModel):
         self._readouts = [Detector(one, self.circuit.qubits) for one in self.circuit.measurements]
         self._encodings: dict[bytes, Tensor] = {}
         # A fixed point, or direction, with no symmetry for a circuit to share.
-        self._direction = torch.from_numpy(generator(0).uniform(0.25, 0.75, self.d))
+        self._direction = torch.from_numpy(generator(GENERIC_POINTS).uniform(0.25, 0.75, self.d))
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self)

@@ -8,14 +8,14 @@ from torch import Tensor
 
 from fisherscope.circuits.model import CircuitModel
 from fisherscope.core.errors import InputError
-from fisherscope.core.seeds import generator
+from fisherscope.core.seeds import GENERIC_WEIGHTS, generator
 
 _TOLERANCE = 1e-8
 
 
 def trial_weights(d: int, theta: Tensor | None) -> Iterator[Tensor]:
     """Yield generic weights, from several ranges in case some lie outside a formula's domain."""
-    offsets = torch.from_numpy(generator(1).uniform(0.1, 0.9, d))
+    offsets = torch.from_numpy(generator(GENERIC_WEIGHTS).uniform(0.1, 0.9, d))
     yield offsets
     if theta is not None:
         yield theta

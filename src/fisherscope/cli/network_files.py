@@ -5,15 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from fisherscope.api.dimensions.dimension import answer
 from fisherscope.api.dimensions.dimension_result import EffectiveDimension, build_result
-from fisherscope.api.dimensions.job import Job
 from fisherscope.api.dimensions.layers import Layers, layer_table
 from fisherscope.api.prepare import prepare
 from fisherscope.core import strict_json
 from fisherscope.core.arguments import whole_number
-from fisherscope.core.survey import AUTO
-from fisherscope.dimension.scales import Scale
+from fisherscope.dimension.effort import Effort
+from fisherscope.dimension.formula import Scale
+from fisherscope.dimension.measure import Request
 from fisherscope.execution.random_state import random_state_kept
+from fisherscope.execution.runner import Runner
 from fisherscope.families.names import as_family
 from fisherscope.fisher.engine import MAX_RANK
 from fisherscope.io.networks.network import NetworkFiles
@@ -61,11 +63,15 @@ def measure_files(
     max_rank: int | None,
     scale: str,
     gamma: float,
-    **settings: Any,
+    n: Any,
+    tolerance: float | None,
+    seconds: float | None,
+    layers: bool,
+    seed: int,
 ) -> NetworkDimension:
     """Check the options, load the network, and measure the whole and its layers in one pass."""
-    unused: dict[str, Any] = dict.fromkeys(["domain", "budget", "checkpoint", "client"])
-    job = Job(has_inputs=True, scale=Scale(scale, gamma), method=AUTO, **unused, **settings)
+    request = Request(n, Scale(scale, gamma), Effort(tolerance, seconds=seconds), layers=layers)
+    seed = whole_number("seed", seed, least=0)
     options: dict[str, Any] = {
         "family": None if family is None else as_family(family).name,
         "device": None if device is None else usable_device(device),
@@ -73,14 +79,10 @@ def measure_files(
     }
     notes: list[str] = []
     # Seeded, so that a factory whose weights are random gives the same result on every run.
-    with random_state_kept(job.seed), files.opened(notes) as (model, X):
-        engine = prepare(model, X, params=params, seed=job.seed, **options)
+    with random_state_kept(seed), files.opened(notes) as (model, X):
+        engine = prepare(model, X, params=params, seed=seed, **options)
         engine.source.warnings[:0] = notes
-        sizes = job.sizes(engine)
-        with job.runner(engine) as runner:
-            spectrum = job.spectrum(engine, runner)
-            bounds = spectrum._readings(sizes, job.scale)
-            readings = job.narrowed(engine, runner, spectrum, bounds)
-    each = zip(sizes.flat, readings, strict=True) if job.layers else ()
-    tables = (layer_table(build_result(spectrum, np.array(n), job.scale, [x])) for n, x in each)
-    return NetworkDimension(build_result(spectrum, sizes, job.scale, readings), tuple(tables))
+        sizes, (spectrum, readings) = request.sizes(engine), answer(engine, request, Runner())
+    each = zip(sizes.flat, readings, strict=True) if layers else ()
+    tables = (layer_table(build_result(spectrum, np.array(n), request.scale, [x])) for n, x in each)
+    return NetworkDimension(build_result(spectrum, sizes, request.scale, readings), tuple(tables))

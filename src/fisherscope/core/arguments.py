@@ -6,6 +6,8 @@ import sys
 from collections.abc import Collection
 from typing import Any
 
+import numpy as np
+
 from fisherscope.core.errors import InputError
 
 
@@ -35,3 +37,10 @@ def one_of(name: str, value: Any, choices: Collection[str]) -> str:
     nearest = difflib.get_close_matches(str(value), choices, n=1)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     raise InputError(f"Unknown {name} {value!r}.{hint} Choose from: {', '.join(choices)}.")
+
+
+def switch(name: str, value: Any) -> bool:
+    """Return `value` as a bool. A string such as "false" would otherwise count as true."""
+    if not isinstance(value, int | np.bool_) or value not in (0, 1):
+        raise InputError(f"{name} is a {type(value).__name__}. Pass True or False.")
+    return bool(value)

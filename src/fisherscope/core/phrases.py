@@ -1,7 +1,15 @@
 """Pieces of notes and messages."""
 
+import math
 from collections.abc import Callable, Collection, Iterable
 from itertools import islice
+
+
+def number(value: float, digits: int = 4) -> str:
+    """Format a number for a table: thousands separated, and about `digits` significant."""
+    if math.isfinite(value) and 10 ** (digits - 1) <= abs(value) < 1e9:
+        return f"{value:,.0f}"
+    return f"{value:.{digits}g}"
 
 
 def counted(number: int, noun: str) -> str:

@@ -7,15 +7,13 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from fisherscope.core.errors import InputError
-from fisherscope.core.seeds import generator
-from fisherscope.description.extent import Extent
-from fisherscope.description.proposal import Proposal, fitted, log_sine_density
+from fisherscope.core.seeds import PROPOSAL_DRAWS, PROPOSAL_FIT, generator
+from fisherscope.description.extent import Extent, points_near_walls
+from fisherscope.description.proposal import Proposal, fit_mixture, log_sine_density
 from fisherscope.description.sampler import Candidates, Sampler
-from fisherscope.description.walls import approaching
 from fisherscope.numerics.monte_carlo import effective_size
 from fisherscope.numerics.search import last_holding
 
-_DRAWS, _FIT = 11, 12
 _MOST_CANDIDATES, _MOST_COORDINATES = 2**20, 2**24
 _MOST_ROUNDS = 40
 _PILOT_SHARE = 0.4
@@ -34,7 +32,7 @@ def pilot_draws(
     sampler: Sampler, proposal: Proposal, turn: int, wanted: int, enough: int
 ) -> Candidates:
     """Return up to `wanted` allowed draws: `enough`, unless the constraint is too thin for that."""
-    points = sampler.points([(_DRAWS, turn)])
+    points = sampler.points([(PROPOSAL_DRAWS, turn)])
     found = sampler.candidates(proposal, points, 1 << (wanted - 1).bit_length())
     most = min(_MOST_CANDIDATES, _MOST_COORDINATES // sampler.extent.d)
     while len(found) < enough and found.tried < most:
@@ -58,7 +56,7 @@ def with_singular_walls(sampler: Sampler, normals: np.ndarray) -> Sampler:
         return sampler
     uniform = Proposal.fixed(extent.d, 0.0)
     for axis in range(extent.d):
-        points = approaching(extent, normals[:_WALL_PROBES], axis, _GAPS)
+        points = points_near_walls(extent, normals[:_WALL_PROBES], axis, _GAPS)
         cuts = points.shape[1]
         near = sampler.admitted(points.reshape(-1, extent.d), np.arange(2 * cuts))
         logs = np.full(2 * cuts, np.nan)
@@ -73,22 +71,22 @@ def adapted_proposal(sampler: Sampler, probe: Candidates, tolerance: float) -> P
     """Return a proposal close to the integrand. `probe` shows how thin the domain is."""
     extent, budget = sampler.extent, sampler.budget
     proposal, size = first_proposal(extent), max(512, 64 * extent.d)
-    roomy = probe.allowed_share >= 0.01
+    in_domain = probe.allowed_share >= 0.01
     for turn in range(1, _MOST_ROUNDS):
         spare = _PILOT_SHARE * (budget.spent + budget.affordable()) - budget.spent
         size = int(min(size, spare / 2))
         if size < 4 * extent.d + 16:
             break
         # While hardly any draw is allowed, finding the domain matters more than its walls.
-        drawing = sampler if roomy else replace(sampler, axes=())
-        drawn = pilot_draws(drawing, proposal, turn, size, size if roomy else min(size, 256))
+        drawing = sampler if in_domain else replace(sampler, axes=())
+        drawn = pilot_draws(drawing, proposal, turn, size, size if in_domain else min(size, 256))
         logs = sampler.weigh(proposal, drawn).logs
         regular = np.isfinite(logs)
         if not regular.any():
             break
         normals, logs, count = drawn.normals[regular], logs[regular], len(regular)
-        settled = roomy and drawn.allowed_share >= 0.05
-        roomy = drawn.allowed_share >= 0.01
+        settled = in_domain and drawn.allowed_share >= 0.05
+        in_domain = drawn.allowed_share >= 0.01
         if turn == 1 and settled and (simple := _simple(extent, proposal, normals, logs)):
             return simple
         efficiency = effective_size(softmax(logs)) / count
@@ -97,8 +95,8 @@ def adapted_proposal(sampler: Sampler, probe: Candidates, tolerance: float) -> P
         if settled and (efficiency > 0.5 or needed < 4 * size):
             break
         power = _tempering(logs)
-        random = generator(sampler.seed, _FIT, turn)
-        proposal = fitted(normals, softmax(power * logs), sine=extent.has_faces, random=random)
+        random = generator(sampler.seed, PROPOSAL_FIT, turn)
+        proposal = fit_mixture(normals, softmax(power * logs), sine=extent.has_faces, random=random)
         size = int(size * (2 if power == 1 else 1.2))
         if needed < 4 * size and settled:
             break

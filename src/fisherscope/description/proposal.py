@@ -80,7 +80,7 @@ def log_sine_density(normals: np.ndarray) -> np.ndarray:
     return -np.log(math.pi**2 * nearer_face * (1 - nearer_face)).sum(axis=1) / 2
 
 
-def fitted(
+def fit_mixture(
     normals: np.ndarray, weights: np.ndarray, *, sine: bool, random: np.random.Generator
 ) -> Proposal:
     """Fit a mixture to weighted draws by expectation-maximisation. The weights sum to 1."""

@@ -1,25 +1,26 @@
-"""Draws from a proposal, and their importance weights for the volume element."""
+"""Draws from a proposal, and their importance weights for the volume element sqrt det F."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from fisherscope.description.element import volume_elements
-from fisherscope.description.extent import Extent
+from fisherscope.description.extent import Extent, map_toward_walls
 from fisherscope.description.proposal import Proposal
 from fisherscope.description.trials import RepeatedTrials
-from fisherscope.description.walls import crowded
-from fisherscope.dimension.blocks import block_size
-from fisherscope.dimension.integral.budget import Budget
-from fisherscope.dimension.integral.points import Points
+from fisherscope.dimension.blocks import block_size, in_blocks
+from fisherscope.dimension.effort import Budget
 from fisherscope.domains.box import Box, BoxRegion
+from fisherscope.domains.points import Points
 from fisherscope.execution.fingerprint import digest
-from fisherscope.execution.runner import Runner
+from fisherscope.execution.runner import Runner, Sums
 
 _CANDIDATES_AT_ONCE = 2**14
+_EPSILON = torch.finfo(torch.float64).eps
 
 
 @dataclass(frozen=True)
@@ -97,21 +98,19 @@ class Sampler:
 
     def admitted(self, normals: np.ndarray, streams: np.ndarray) -> Candidates:
         normals = self.extent.kept_inside(normals)
-        mapped, stretches = crowded(self.extent, normals, self.axes)
+        mapped, stretches = map_toward_walls(self.extent, normals, self.axes)
         kept = self.extent.region.admits(mapped)
         return Candidates(normals[kept], mapped[kept], stretches[kept], streams[kept], len(kept))
 
     def weigh(self, proposal: Proposal, drawn: Candidates) -> Weighed:
-        thetas = self.extent.region.place(torch.from_numpy(drawn.mapped))
+        thetas = self.extent.region.thetas(drawn.mapped)
         size = min(block_size(part, most=2048) for part, _ in self.experiment.parts)
         # Named by its draws, so that a checkpoint never mistakes one stage for another.
-        stage, blocks = f"volume {digest(thetas)}", (block.clone() for block in thetas.split(size))
-        densities = torch.from_numpy(proposal.log_density(drawn.normals) - drawn.stretches).split(
-            size
-        )
+        stage, blocks = f"volume {digest(thetas)}", in_blocks(thetas, size)
+        densities = torch.from_numpy(proposal.log_density(drawn.normals) - drawn.stretches)
         logs, ceilings, faces = [], [], []
         found = self.runner.each(stage, volume_elements, self.experiment, blocks)
-        for part, density in zip(found, densities, strict=True):
+        for part, density in zip(found, densities.split(size), strict=True):
             logs.append(part["logs"] - density)
             ceilings.append((part["ceilings"] - density).logsumexp(dim=0))
             faces.append((part["faces"] - density[:, None]).logsumexp(dim=0))
@@ -121,3 +120,33 @@ class Sampler:
             float(torch.stack(ceilings).logsumexp(dim=0)),
             torch.stack(faces).logsumexp(dim=0).numpy(),
         )
+
+
+def volume_elements(experiment: RepeatedTrials, thetas: Tensor) -> Sums:
+    """Return logarithms for each θ.
+
+    Returns:
+        `logs`, of sqrt det F, which is -inf where F is singular to rounding; `ceilings`, of the
+        most that rounding could hide; and `faces`, shape (draws, d), of sqrt det F without each
+        parameter in turn.
+    """
+    matrices = experiment.fisher_matrices(thetas).cpu()
+    diagonal = matrices.diagonal(dim1=1, dim2=2)
+    tiny = torch.finfo(torch.float64).tiny
+    noise = (4 * experiment.rounding) ** 2 * diagonal.sum(dim=1, keepdim=True)
+    scales = torch.maximum(diagonal, noise).clamp_min(tiny)
+    # With a unit diagonal, small eigenvalues come from dependence and never from the units of θ.
+    roots = scales.rsqrt()
+    values, vectors = torch.linalg.eigh(matrices * roots[:, :, None] * roots[:, None, :])
+    squares = vectors.square()
+    floors = 4 * experiment.d * _EPSILON + torch.einsum("ni,nij->nj", noise / scales, squares)
+    regular = (values > 4 * floors).all(dim=1)
+    log_scale = scales.log().sum(dim=1)
+    safe = values.clamp_min(tiny)
+    logs = torch.where(regular, (log_scale + safe.log().sum(dim=1)) / 2, -math.inf)
+    variances = torch.einsum("nij,nj->ni", squares, 1 / safe.clamp_min(_EPSILON))
+    return {
+        "logs": logs,
+        "ceilings": (log_scale + (safe + floors).log().sum(dim=1)) / 2,
+        "faces": logs[:, None] + (variances.log() - scales.log()) / 2,
+    }

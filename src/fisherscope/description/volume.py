@@ -7,13 +7,14 @@ import numpy as np
 from scipy import special
 
 from fisherscope.core.errors import UnsupportedError
+from fisherscope.core.seeds import VOLUME_DRAWS
 from fisherscope.description import adaptation
 from fisherscope.description.proposal import Proposal
 from fisherscope.description.sampler import Candidates, Sampler, Weighed
 from fisherscope.description.trials import RepeatedTrials
 from fisherscope.numerics.monte_carlo import effective_size, student_factor
 
-_STREAM, _REPLICATES = 13, 16
+_REPLICATES = 16
 FEWEST_EVALUATIONS = 64
 _FIRST_DRAWS, _MOST_DRAWS = 2**13, 2**24
 # A second or two of work, and a few minutes.
@@ -68,7 +69,7 @@ def fisher_volume(sampler: Sampler, tolerance: float) -> Volume:
     probe = _regular_probe(sampler, int(np.clip(min(cheap, budget.evaluations) / 8, 8, 256)))
     sampler = adaptation.with_singular_walls(sampler, probe.normals)
     proposal = adaptation.adapted_proposal(sampler, probe, tolerance)
-    points = sampler.points([(_STREAM, replicate) for replicate in range(_REPLICATES)])
+    points = sampler.points([(VOLUME_DRAWS, replicate) for replicate in range(_REPLICATES)])
     tally, volume = _Tally(sampler, proposal), None
     fitting = min(_FIRST_DRAWS, max(cheap, 256), budget.affordable())
     count = 1 << int(math.log2(max(_REPLICATES, fitting)))
@@ -149,7 +150,7 @@ class _Tally:
         index, unseen = _tail(weights)
         draws = effective_size(weights)
         doubt = _doubt(rim, index, draws)
-        value = extent.log_volume + total - math.log(self.tried)
+        value = extent.region.log_volume + total - math.log(self.tried)
         slack = hidden + stopped + 1e-12 * max(1, abs(value))
         # Markov's inequality gives a lower end however uneven the weights are.
         lower = value + math.log(max(1 - spread, 1 / 40)) - slack

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Iterator
 import torch
 from torch import Tensor
 
-from fisherscope.core.spectra import Spectra
-from fisherscope.core.spectra_arrays import flattened, joined, rebuilt
+from fisherscope.core.spectra import Spectra, from_arrays, joined, to_arrays
 from fisherscope.execution.memory import require_memory
 from fisherscope.execution.progress import task
 from fisherscope.execution.runner import Runner, Scoped, Sums
@@ -31,13 +30,18 @@ def block_size(engine: Engine, *, effort: float = 1, most: int = 512) -> int:
     return 1 << (max(int(fitting), 1).bit_length() - 1)
 
 
+def in_blocks(thetas: Tensor, size: int) -> Iterator[Tensor]:
+    """Yield copies, since pickling a view for a worker would send all of `thetas`."""
+    return (block.clone() for block in thetas.split(size))
+
+
 def spectra_in_blocks(
     engine: Engine, runner: Runner, stage: str, blocks: Iterable[Tensor], *, layers: bool = False
 ) -> Iterator[Spectra]:
     """Yield the spectra of each block of parameter values, in order."""
     if operations(engine) < _SPLIT_OPERATIONS:
         parts = ((block, layers) for block in _primed(engine, blocks))
-        yield from map(unpacked, runner.each(stage, _block_spectra, engine, parts))
+        yield from map(from_tensors, runner.each(stage, _block_spectra, engine, parts))
         return
     for index, block in enumerate(blocks):
         yield engine.spectra(block, layers=layers, runner=Scoped(runner, f"{stage}/{index}"))
@@ -51,7 +55,7 @@ def spectra_at(engine: Engine, runner: Runner, thetas: Tensor, *, layers: bool) 
         remedy="Pass fewer draws, or lower max_rank.",
     )
     parts = []
-    blocks = (block.clone() for block in thetas.split(block_size(engine)))
+    blocks = in_blocks(thetas, block_size(engine))
     with task("Draws", len(thetas)) as advance:
         for part in spectra_in_blocks(engine, runner, "draws", blocks, layers=layers):
             parts.append(part)
@@ -59,16 +63,16 @@ def spectra_at(engine: Engine, runner: Runner, thetas: Tensor, *, layers: bool) 
     return joined(parts)
 
 
-def packed(spectra: Spectra) -> Sums:
+def to_tensors(spectra: Spectra) -> Sums:
     """Return `spectra` as tensors alone, which is what runners carry."""
-    arrays, words = flattened(spectra)
+    arrays, words = to_arrays(spectra)
     text = torch.frombuffer(bytearray(json.dumps(words).encode()), dtype=torch.uint8)
     return {name: torch.from_numpy(array) for name, array in arrays.items()} | {"words": text}
 
 
-def unpacked(tensors: Sums) -> Spectra:
+def from_tensors(tensors: Sums) -> Spectra:
     arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
-    return rebuilt(arrays, json.loads(arrays["words"].tobytes()))
+    return from_arrays(arrays, json.loads(arrays["words"].tobytes()))
 
 
 def _primed(engine: Engine, blocks: Iterable[Tensor]) -> Iterator[Tensor]:
@@ -81,4 +85,4 @@ def _primed(engine: Engine, blocks: Iterable[Tensor]) -> Iterator[Tensor]:
 
 def _block_spectra(engine: Engine, part: tuple[Tensor, bool]) -> Sums:
     thetas, layers = part
-    return packed(engine.spectra(thetas, layers=layers))
+    return to_tensors(engine.spectra(thetas, layers=layers))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
-from fisherscope.core.survey import DRAWS, QUADRATURE, SMC, Sample, Setting
+from fisherscope.core.spectra import DRAWS, QUADRATURE, SMC, Sample, Setting
 from fisherscope.dimension.reading import Reading
 
 # Relative effects from which a warning is worth its space.

@@ -2,12 +2,11 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from fisherscope.core.survey import DRAWS, POINT, QUADRATURE, SMC, Sample
+from fisherscope.core.spectra import QUADRATURE, SMC, Sample
 from fisherscope.dimension.formula import mean_trace
 from fisherscope.numerics.monte_carlo import effective_size, log_sums_by_group, student_factor
 
@@ -22,13 +21,8 @@ _TAIL = 12.0
 # Quadrature rules that agree to the last digit still carry the rounding of their eigenvalues.
 _ROUNDING = 1e-9
 
-
-class Bar(NamedTuple):
-    """In nats. `upper` is infinite where the sample cannot bound the mean from above."""
-
-    value: float
-    lower: float
-    upper: float
+# A value with its lower and upper end, in nats. The upper is infinite where it is not known.
+Ends = tuple[float, float, float]
 
 
 @dataclass(frozen=True)
@@ -54,16 +48,13 @@ class Integrand:
         return -self.slope * (self.sample.mean_traces / mean_trace(self.sample) - 1)
 
 
-def error_bar(integrand: Integrand) -> Bar:
+def error_bar(integrand: Integrand) -> Ends:
     """Return the log mean, and an interval that includes the error of the normalising trace."""
     method = integrand.sample.method
-    if method in (POINT, DRAWS):
-        value = integrand.log_mean()
-        return Bar(value, value, value)
     if method == QUADRATURE:
         return _between_rules(integrand)
     if len(integrand.sample.mean_traces) == 1:
-        return Bar(integrand.log_mean(), 0.0, math.inf)
+        return integrand.log_mean(), 0.0, math.inf
     if _is_covered(integrand):
         return _among_replicates(integrand)
     if _is_nearly_flat(integrand):
@@ -73,7 +64,7 @@ def error_bar(integrand: Integrand) -> Bar:
     return _from_below(integrand)
 
 
-def _between_rules(integrand: Integrand) -> Bar:
+def _between_rules(integrand: Integrand) -> Ends:
     """Two differences rather than one, since two rules can agree by chance."""
     means = integrand.replicate_log_means()
     value = float(means[-1])
@@ -84,8 +75,8 @@ def _between_rules(integrand: Integrand) -> Bar:
     # Rules that all miss a narrow peak agree on its flanks, where one node then carries the sum.
     nodes = effective_size(softmax((integrand.logs + sample.log_weights)[finest]))
     if nodes < 4 or np.ptp(sample.mean_traces) > 0.02 * sample.mean_traces[-1]:
-        return Bar(value, 0.0, math.inf)
-    return Bar(value, value - error, value + error)
+        return value, 0.0, math.inf
+    return value, value - error, value + error
 
 
 def _is_covered(integrand: Integrand) -> bool:
@@ -115,7 +106,7 @@ def _are_even(weights: np.ndarray) -> bool:
     return len(weights) >= FEWEST_DRAWS and effective_size(weights) >= enough
 
 
-def _among_replicates(integrand: Integrand) -> Bar:
+def _among_replicates(integrand: Integrand) -> Ends:
     """Cox's interval for the log of a log-normal mean, widened to hold the plain mean's too."""
     value, means = integrand.log_mean(), integrand.replicate_log_means()
     count = len(means)
@@ -125,18 +116,18 @@ def _among_replicates(integrand: Integrand) -> Bar:
     error += _ROUNDING * value
     centre = float(means.mean() + skew / 2)
     tail = float(_TAIL * skew / count)
-    return Bar(value, min(value, centre) - error, max(value, centre) + error + tail)
+    return value, min(value, centre) - error, max(value, centre) + error + tail
 
 
-def _from_below(integrand: Integrand) -> Bar:
+def _from_below(integrand: Integrand) -> Ends:
     """A lower end needs no rare draw: Jensen's and Markov's inequalities each give one."""
     value, means = integrand.log_mean(), integrand.replicate_log_means()
     traces = integrand.sample.spectra.traces
     if integrand.sample.method != SMC and effective_size(traces) < len(traces) / 10:
         # A normaliser that is itself too low would inflate everything.
-        return Bar(value, 0.0, math.inf)
+        return value, 0.0, math.inf
     effects = integrand.trace_effects()
     per_deviation = student_factor(len(means)) / math.sqrt(len(means))
     jensen = means.mean() - per_deviation * (means + effects).std(ddof=1)
     markov = value - math.log(40) - per_deviation * effects.std(ddof=1)
-    return Bar(value, min(value, float(max(jensen, markov))), math.inf)
+    return value, min(value, float(max(jensen, markov))), math.inf

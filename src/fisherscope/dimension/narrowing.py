@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+from fisherscope.dimension.measure import Request
 from fisherscope.dimension.reading import Reading
 from fisherscope.execution.runner import Runner, Scoped
 from fisherscope.fisher.engine import Engine
@@ -14,20 +15,16 @@ from fisherscope.fisher.large import quadrature
 _FINEST = 1e-4
 
 
-def narrowed(
-    engine: Engine,
-    readings: Sequence[Reading],
-    mean_trace: float,
-    *,
-    tolerance: float | None,
-    seconds: float | None,
-    seed: int,
-    runner: Runner,
+def narrow(
+    engine: Engine, request: Request, readings: Sequence[Reading], mean_trace: float, runner: Runner
 ) -> list[Reading]:
-    """Run Lanczos quadrature for each reading whose bounds miss the tolerance.
+    """Run Lanczos quadrature for each bound that misses the tolerance, if one or a time was given.
 
-    The readings share `seconds` evenly, and time that one leaves passes to the rest.
+    The readings share the time evenly, and time that one leaves passes to the rest.
     """
+    tolerance, seconds = request.effort.tolerance, request.effort.seconds
+    if not (tolerance or seconds) or request.domain is not None or engine.sampled:
+        return list(readings)
     aim = tolerance or _FINEST
     results = list(readings)
     wide = [i for i, reading in enumerate(readings) if reading.relative_half_width > aim]
@@ -45,7 +42,7 @@ def narrowed(
             guaranteed=(reading.lower * nats, reading.upper * nats),
             tolerance=aim,
             seconds=share,
-            seed=seed,
+            seed=engine.seed,
             runner=Scoped(runner, f"log det at {reading.resolution!r} to {aim!r}"),
         )
         value, lower, upper = (x / nats for x in (interval.value, interval.lower, interval.upper))

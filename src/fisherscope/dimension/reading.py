@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 
-from fisherscope.core.survey import QUADRATURE, Sample
+from fisherscope.core.spectra import INTEGRALS, QUADRATURE, Sample
 from fisherscope.dimension import formula
-from fisherscope.dimension.error_bars import Integrand, error_bar
+from fisherscope.dimension.error_bars import Ends, Integrand, error_bar
 from fisherscope.numerics.monte_carlo import effective_size
 
 # From the strongest claim to the weakest.
@@ -73,13 +73,14 @@ class Reader:
         logs = formula.log_cube_counts(self.eigenvalues, resolution)
         importance = softmax(self._log_weights + logs)
         determined = float(importance @ formula.determined_counts(self.eigenvalues, resolution))
-        floor = ceiling = error_bar(Integrand(self.sample, resolution, logs, determined / 2))
+        value, lower, upper = self._log_mean(logs, resolution, determined / 2)
+        integration_error = (upper - lower) / 2
         if spectra.ceilings is not None:
             highs = formula.log_cube_ceilings(spectra.ceilings, self._unit, resolution)
             steeper = formula.log_cube_ceilings(spectra.ceilings, self._unit, resolution * 1.01)
             slope = softmax(self._log_weights + highs) @ (steeper - highs) / math.log(1.01)
-            ceiling = error_bar(Integrand(self.sample, resolution, np.maximum(highs, logs), slope))
-        if math.isinf(ceiling.upper):
+            upper = self._log_mean(np.maximum(highs, logs), resolution, slope)[2]
+        if math.isinf(upper):
             kind = "estimate"
         elif len(self.sample.mean_traces) > 1:
             kind = "interval"
@@ -92,15 +93,21 @@ class Reader:
         return Reading(
             resolution=resolution,
             kind=kind,
-            value=per_nat * floor.value,
-            lower=per_nat * max(floor.lower, 0.0),
-            upper=per_nat * ceiling.upper,
+            value=per_nat * value,
+            lower=per_nat * max(lower, 0.0),
+            upper=per_nat * upper,
             resolved=float(self.weights @ (resolution * self.eigenvalues >= 1).sum(axis=1)),
             determined=determined,
             effective_sample_size=effective_size(importance),
             noise_allowance=per_nat * float(importance @ hidden) / 2,
-            integration_error=per_nat * (floor.upper - floor.lower) / 2,
+            integration_error=per_nat * integration_error,
         )
+
+    def _log_mean(self, logs: np.ndarray, resolution: float, slope: float) -> Ends:
+        if self.sample.method in INTEGRALS:
+            return error_bar(Integrand(self.sample, resolution, logs, slope))
+        value = float(logsumexp(logs + self._log_weights) - logsumexp(self._log_weights))
+        return value, value, value
 
     @cached_property
     def trusted_resolution(self) -> float:

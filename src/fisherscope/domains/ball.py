@@ -2,13 +2,12 @@
 
 import math
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from fisherscope.core.arguments import real_number
 from fisherscope.core.errors import InputError
-from fisherscope.domains.region import Region
+from fisherscope.domains.base import Region
 
 
 class Ball:
@@ -37,6 +36,9 @@ class BallRegion(Region):
     def __init__(self, ball: Ball, centre: Tensor) -> None:
         self.d = len(centre)
         self._radius, self._centre = ball.radius, centre.detach().cpu()
+        self.low, self.high = self._centre.numpy() - ball.radius, self._centre.numpy() + ball.radius
+        unit_ball = self.d / 2 * math.log(math.pi) - math.lgamma(self.d / 2 + 1)
+        self.log_volume, self.fills_box = unit_ball + self.d * math.log(ball.radius), self.d == 1
 
     def place(self, normals: Tensor) -> Tensor:
         tiny = torch.finfo(normals.dtype).tiny
@@ -44,7 +46,3 @@ class BallRegion(Region):
         inside = torch.special.gammainc(squares.new_tensor(self.d / 2), squares / 2)
         reach = self._radius * inside.clamp_min(tiny) ** (1 / self.d)
         return self._centre + reach * (normals / squares.sqrt())
-
-    def limits(self) -> tuple[np.ndarray, np.ndarray] | None:
-        centre = self._centre.numpy()
-        return (centre - self._radius, centre + self._radius) if self.d == 1 else None

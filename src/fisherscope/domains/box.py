@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from fisherscope.core.errors import InputError
-from fisherscope.domains.region import Region
-from fisherscope.domains.values import finite_array
+from fisherscope.domains.base import Region, finite_array
 
 # Φ(8) is still below 1 in float64, so no draw lands on a face, where F is often singular.
 _FARTHEST = 8.0
@@ -52,40 +51,6 @@ class Box:
         if where is not None and not callable(where):
             raise InputError(f"where={where!r} is not a function. Pass one that takes a vector.")
 
-    def _limits(self, d: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return `low` and `high` for a model with d parameters, each of shape (d,)."""
-        for limit in (self.low, self.high):
-            if limit.shape not in ((), (d,)):
-                raise InputError(
-                    f"The box has limits for {len(limit):,} parameters, and the model has {d:,}. "
-                    "Pass one limit for each selected parameter, or one number for all."
-                )
-        return np.broadcast_to(self.low, d).copy(), np.broadcast_to(self.high, d).copy()
-
-    def _allows(self, thetas: Tensor) -> np.ndarray:
-        """Return which rows of `thetas`, shape (draws, d), satisfy `where`."""
-        if self.where is None or not len(thetas):
-            return np.ones(len(thetas), dtype=bool)
-        thetas = thetas.detach().cpu()
-        # One vectorised call where `where` permits it; `and`, `if` and NumPy need the loops.
-        attempts: list[Callable[[Any], Any]] = [
-            lambda where: torch.vmap(where)(thetas.clone()).numpy(),
-            lambda where: np.array([np.asarray(where(theta)) for theta in thetas.clone()]),
-            lambda where: np.array([where(theta) for theta in thetas.clone().numpy()]),
-        ]
-        failures = []
-        for attempt in attempts:
-            try:
-                return _verdicts(attempt(self.where))
-            except InputError:
-                raise
-            except Exception as error:
-                failures.append(error)
-        raise InputError(
-            f"where failed on a vector of {thetas.shape[1]:,} parameters: {failures[1]!r}. It "
-            "must take one flat vector and return true or false."
-        ) from failures[1]
-
     def __repr__(self) -> str:
         name = getattr(self.where, "__name__", type(self.where).__name__)
         constraint = "" if self.where is None else f", where={name}"
@@ -97,18 +62,43 @@ class BoxRegion(Region):
 
     def __init__(self, box: Box, d: int) -> None:
         self.d, self.constrained = d, box.where is not None
-        self._box = box
-        self._low, self._high = box._limits(d)
+        for limit in (box.low, box.high):
+            if limit.shape not in ((), (d,)):
+                raise InputError(
+                    f"The box has limits for {len(limit):,} parameters, and the model has {d:,}. "
+                    "Pass one limit for each selected parameter, or one number for all."
+                )
+        self.low, self.high = (np.broadcast_to(limit, d).copy() for limit in (box.low, box.high))
+        self._where = box.where
+        self.log_volume = float(np.log(self.high - self.low).sum())
+        self.fills_box = not self.constrained
 
     def place(self, normals: Tensor) -> Tensor:
         shares = torch.special.ndtr(normals.clamp(-_FARTHEST, _FARTHEST))
-        return torch.lerp(torch.from_numpy(self._low), torch.from_numpy(self._high), shares)
+        return torch.lerp(torch.from_numpy(self.low), torch.from_numpy(self.high), shares)
 
     def allows(self, thetas: Tensor) -> np.ndarray:
-        return self._box._allows(thetas)
-
-    def limits(self) -> tuple[np.ndarray, np.ndarray] | None:
-        return None if self.constrained else (self._low, self._high)
+        if self._where is None or not len(thetas):
+            return np.ones(len(thetas), dtype=bool)
+        thetas = thetas.detach().cpu()
+        # One vectorised call where `where` permits it; `and`, `if` and NumPy need the loops.
+        attempts: list[Callable[[Any], Any]] = [
+            lambda where: torch.vmap(where)(thetas.clone()).numpy(),
+            lambda where: np.array([np.asarray(where(theta)) for theta in thetas.clone()]),
+            lambda where: np.array([where(theta) for theta in thetas.clone().numpy()]),
+        ]
+        failures = []
+        for attempt in attempts:
+            try:
+                return _verdicts(attempt(self._where))
+            except InputError:
+                raise
+            except Exception as error:
+                failures.append(error)
+        raise InputError(
+            f"where failed on a vector of {thetas.shape[1]:,} parameters: {failures[1]!r}. It "
+            "must take one flat vector and return true or false."
+        ) from failures[1]
 
 
 def _verdicts(answers: np.ndarray) -> np.ndarray:

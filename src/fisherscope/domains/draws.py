@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from fisherscope.core.errors import InputError
-from fisherscope.domains.values import finite_array
+from fisherscope.domains.base import finite_array
 
 
 class Draws:

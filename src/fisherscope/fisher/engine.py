@@ -7,8 +7,7 @@ from torch import Tensor, nn
 
 from fisherscope.core.arguments import whole_number
 from fisherscope.core.errors import FisherscopeError, InputError
-from fisherscope.core.spectra import Spectra
-from fisherscope.core.spectra_arrays import joined
+from fisherscope.core.spectra import Spectra, joined
 from fisherscope.execution import progress
 from fisherscope.execution.runner import Runner
 from fisherscope.families.names import as_family

@@ -15,8 +15,12 @@ from typing import Any
 import torch
 
 from fisherscope.core.errors import FileError
+from fisherscope.core.seeds import GENERIC_POINTS, generator
+from fisherscope.domains.box import Box, BoxRegion
+from fisherscope.domains.draws import Draws
 from fisherscope.execution.interrupts import uninterrupted
 from fisherscope.execution.runner import Job, Notes, Runner, Sums, Totals
+from fisherscope.fisher.engine import Engine
 from fisherscope.io.sealed import as_path, read_sealed, write_sealed
 
 _FORMAT, _VERSION = "fisherscope checkpoint", 1
@@ -41,13 +45,36 @@ def checkpoint_folder(path: Any) -> Path:
     return folder
 
 
+def job_identity(engine: Engine, domain: Any, layers: bool = False) -> dict[str, str]:
+    """Return what a job's results depend on, by the name that a refusal should give it."""
+    return {
+        "model, parameters, data or family": engine.fingerprint(),
+        "domain": hashlib.sha256(_domain_bytes(domain, engine.d)).hexdigest(),
+        "seed": str(engine.seed),
+        "max_rank": str(engine.max_rank),
+        "layers": str(layers),
+    }
+
+
+def _domain_bytes(domain: Any, d: int) -> bytes:
+    if isinstance(domain, Draws):
+        return domain.thetas.tobytes()
+    if not isinstance(domain, Box):
+        return repr(domain and domain.radius).encode()
+    # A function has no stable hash, so a constraint is known by its verdicts.
+    region = BoxRegion(domain, d)
+    probes = generator(GENERIC_POINTS).standard_normal((min(2**14, 2**24 // d + 1), d))
+    verdicts = region.admits(probes).tobytes() if region.constrained else b""
+    return region.low.tobytes() + region.high.tobytes() + verdicts
+
+
 class CheckpointRunner(Runner):
     """Stores what another runner computes, and skips what is already stored.
 
     Args:
         runner: Does the work.
         folder: Created if it is missing.
-        identity: What the results depend on, by the name that a refusal should give it.
+        identity: That of `job_identity`.
     """
 
     def __init__(self, runner: Runner, folder: Path, identity: Mapping[str, str]) -> None:

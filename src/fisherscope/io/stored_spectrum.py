@@ -6,10 +6,17 @@ from typing import Any
 import numpy as np
 
 from fisherscope.core.errors import FileError
-from fisherscope.core.spectra import Spectra
-from fisherscope.core.spectra_arrays import flattened, rebuilt
-from fisherscope.core.survey import DRAWS, METHODS, POINT, Sample, Setting
-from fisherscope.dimension.scales import Scale
+from fisherscope.core.spectra import (
+    DRAWS,
+    METHODS,
+    POINT,
+    Sample,
+    Setting,
+    Spectra,
+    from_arrays,
+    to_arrays,
+)
+from fisherscope.dimension.formula import Scale
 from fisherscope.io.sealed import as_path, read_sealed, write_sealed
 
 _FORMAT, _VERSION = "fisherscope spectrum", 1
@@ -17,7 +24,7 @@ _REMEDY = "Copy it again, or compute the spectrum afresh."
 
 
 def write_spectrum(path: Any, sample: Sample, setting: Setting) -> None:
-    arrays, words = flattened(sample.spectra)
+    arrays, words = to_arrays(sample.spectra)
     arrays |= {
         "log_weights": sample.log_weights,
         "replicates": sample.replicates.astype(np.int64),
@@ -40,7 +47,7 @@ def read_spectrum(path: Any) -> tuple[Sample, Setting]:
         setting = Setting(**words["setting"])
         sample = Sample(
             words["method"],
-            rebuilt(arrays, words),
+            from_arrays(arrays, words),
             arrays["log_weights"],
             arrays["replicates"],
             arrays["mean_traces"],

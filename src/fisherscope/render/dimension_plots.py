@@ -1,4 +1,4 @@
-"""Plots of effective dimension against n, of spectra, and of layers."""
+"""Plots of effective dimension against n or the training step, of spectra, and of layers."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from fisherscope.render.dimension_text import size
+from fisherscope.core.phrases import number
 from fisherscope.render.figures import GUIDE, colour, from_zero, literal, panels
 
 _MOST_THRESHOLDS = 4
@@ -96,6 +96,31 @@ def layer_bars(labels: Sequence[str], columns: np.ndarray, title: str) -> Figure
     return figure
 
 
+def dimension_by_step(steps: Sequence[int], sizes: np.ndarray, table: np.ndarray) -> Figure:
+    """Draw value, lower end, upper end and resolved count, shape (4, steps, sizes).
+
+    Where no upper end is known, the line is dotted and has no band.
+    """
+    figure, (left, right) = panels(2)
+    marker = "o" if len(steps) < 40 else ""
+    for index, n in enumerate(sizes):
+        values, lower, upper, resolved = table[:, :, index]
+        ink, known = colour(index), np.isfinite(upper)
+        line = marker + ("-" if known.all() else ":")
+        left.plot(steps, values, line, color=ink, ms=3, label=f"n = {number(n)}")
+        right.plot(steps, resolved, line, color=ink, ms=3)
+        if (upper > lower)[known].any():
+            upper = np.where(known, upper, lower)
+            left.fill_between(steps, lower, upper, known, color=ink, alpha=0.2, lw=0)
+            left.vlines(steps, lower, upper, ink, alpha=0.4, lw=1)
+    for axes, label in ((left, "effective dimension"), (right, "resolved count")):
+        axes.set(xlabel="step", ylabel=label)
+        from_zero(axes)
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    left.legend(fontsize="small", framealpha=0.8, edgecolor="none")
+    return figure
+
+
 def _draw_dimension(axes: Axes, curve: DimensionCurve, ink: str, label: str) -> None:
     """Where no upper end is known, the line is dotted and has no band."""
     sizes, values, lower, upper = curve.line
@@ -137,6 +162,6 @@ def _finish_spectrum(axes: Axes, thresholds: Mapping[float, float]) -> None:
         n = sizes[int(index)]
         axes.axhline(thresholds[n], color=GUIDE, ls="--", lw=1)
         place = {"xycoords": ("axes fraction", "data"), "ha": "right", "va": "bottom"}
-        axes.annotate(f"1/κ at n = {size(n)}", (1, thresholds[n]), size="small", **place)  # type: ignore[arg-type]
+        axes.annotate(f"1/κ at n = {number(n)}", (1, thresholds[n]), size="small", **place)  # type: ignore[arg-type]
     axes.set(yscale="log", xlabel="index", ylabel="eigenvalue of the normalised Fisher matrix")
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))

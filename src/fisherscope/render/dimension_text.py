@@ -2,8 +2,8 @@
 
 import math
 
-from fisherscope.core.survey import PLAIN, POINT, QUADRATURE, SMC, SOBOL, Sample, Setting
-from fisherscope.render.summary import number
+from fisherscope.core.phrases import number
+from fisherscope.core.spectra import PLAIN, POINT, QUADRATURE, SMC, SOBOL, Sample, Setting
 
 CLAIMS = {
     "exact": "exact",
@@ -19,11 +19,6 @@ _METHODS = {
 }
 
 
-def size(n: float) -> str:
-    """Format a number of observations."""
-    return f"{n:,.0f}" if n < 1e9 and (n >= 1000 or n % 1 == 0) else f"{n:.4g}"
-
-
 def ends(value: float, lower: float, upper: float) -> list[str]:
     """Format a value and its ends, rounded outward so that they claim no more than is known."""
     if lower == upper or not value:
@@ -35,6 +30,13 @@ def ends(value: float, lower: float, upper: float) -> list[str]:
     unit = 10.0**places
     high = math.ceil(upper * unit) / unit if math.isfinite(upper) else upper
     return [f"{x:,.{places}f}" for x in (value, math.floor(lower * unit) / unit, high)]
+
+
+def outward(value: float, lower: float, upper: float) -> list[str]:
+    """Format a code length and its ends to three decimals, with the ends rounded outward."""
+    low = math.floor(lower * 1000) / 1000 if math.isfinite(lower) else lower
+    high = math.ceil(upper * 1000) / 1000 if math.isfinite(upper) else upper
+    return [f"{x:,.3f}" for x in (value, low, high)]
 
 
 def provenance(sample: Sample, setting: Setting) -> str:

@@ -11,9 +11,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from fisherscope.core.findings import Findings, ModelFindings
+from fisherscope.core.phrases import number
 from fisherscope.render.figures import GUIDE, colour, from_zero, literal, panels
 from fisherscope.render.report_text import label, loss_text
-from fisherscope.render.summary import number, printable
+from fisherscope.render.summary import printable
 
 Draw = Callable[[Axes, Findings], None]
 

@@ -4,8 +4,8 @@ import math
 from dataclasses import replace
 
 from fisherscope.core.findings import Combination, Findings, ModelFindings
-from fisherscope.core.phrases import counted
-from fisherscope.render.summary import Summary, number
+from fisherscope.core.phrases import counted, number
+from fisherscope.render.summary import Summary
 
 _TERMINAL_ROWS = 8
 _MOST_COMBINATIONS = 5

@@ -1,7 +1,6 @@
 """A titled table with notes, as plain text and as HTML. Every cell is text, never markup."""
 
 import html
-import math
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,13 +8,6 @@ from dataclasses import dataclass
 from rich.cells import cell_len
 
 _WIDTH = 96
-
-
-def number(value: float, digits: int = 4) -> str:
-    """Format a number for a table: thousands separated, and about `digits` significant."""
-    if math.isfinite(value) and 10 ** (digits - 1) <= abs(value) < 1e9:
-        return f"{value:,.0f}"
-    return f"{value:.{digits}g}"
 
 
 def printable(text: str) -> str:

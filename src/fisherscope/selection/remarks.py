@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from fisherscope.core.phrases import listed
-from fisherscope.dimension.scales import Scale
+from fisherscope.dimension.formula import Scale
 from fisherscope.selection.comparison.decision import Decision
 from fisherscope.selection.comparison.trial import LARGEST_LOG_RATE, Trial
 from fisherscope.selection.measures.explanation import Explanation, sample_size

@@ -8,7 +8,7 @@ import torch
 
 import fisherscope as fs
 from fisherscope.dimension.integral import particles
-from fisherscope.dimension.integral.moves import move_block
+from fisherscope.dimension.integral.particles import move_block
 from fisherscope.execution.runner import Runner
 from tests.dimension import known_integrals as known
 from tests.dimension.small_models import inputs, network

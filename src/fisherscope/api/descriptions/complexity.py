@@ -6,43 +6,27 @@ from typing import Any
 import numpy as np
 import torch
 
-from fisherscope.api.descriptions.complexity_result import Complexity, shaped
-from fisherscope.api.descriptions.volumes import (
-    MeasuredVolume,
+from fisherscope.api.descriptions.arguments import (
     checked_domain,
-    measured_volume,
+    checked_effort,
     noise_limits,
     precise_engine,
-    require_small,
-    volume_job,
 )
-from fisherscope.api.dimensions.job import Job
-from fisherscope.api.verb import verb
+from fisherscope.api.descriptions.results import Complexity
+from fisherscope.api.verb import running, verb
 from fisherscope.core.arguments import whole_number
-from fisherscope.core.errors import InputError, UnsupportedError
-from fisherscope.description import rissanen
-from fisherscope.description.extent import Extent
+from fisherscope.core.errors import InputError
+from fisherscope.description.complexity import (
+    require_small,
+    rissanen_complexity,
+    shtarkov_complexity,
+)
 from fisherscope.description.likelihood import gaussian_family
 from fisherscope.description.multinomial import log_multinomial_sum
-from fisherscope.description.shtarkov import ShtarkovSum, shtarkov_sum
-from fisherscope.description.trials import distinct_trials
-from fisherscope.dimension.scales import sample_sizes
+from fisherscope.dimension.formula import sample_sizes, shaped
 from fisherscope.domains.ball import Ball
 from fisherscope.domains.box import Box
 from fisherscope.fisher.engine import Engine
-from fisherscope.render.dimension_text import size
-
-# In nats: a factor of e in the number of distributions that the model can tell apart.
-_LARGE_REMAINDER = 1.0
-_AGREED = (
-    "Two independent searches agreed on the best fit to every sample, so the value is COMP_n "
-    "unless both missed a narrow peak. No search proves that, so the upper end is a free "
-    "multinomial's."
-)
-_DISAGREED = (
-    "Searches disagreed on the best fit to some samples, so the value may be low. The upper end "
-    "is a free multinomial's. Try another seed, or a smaller domain."
-)
 
 
 @verb()
@@ -101,17 +85,9 @@ def complexity(
         >>> result.kind, round(result.value, 4)
         ('interval', 2.5284)
     """
-    job = volume_job(
-        domain,
-        seed=seed,
-        tolerance=tolerance,
-        budget=budget,
-        seconds=seconds,
-        checkpoint=checkpoint,
-        client=client,
-    )
+    domain, effort = checked_domain(domain), checked_effort(tolerance, budget, seconds)
     sizes = None if n is None else _sizes(n)
-    engine = precise_engine(model, X, family=family, params=params, device=device, seed=job.seed)
+    engine = precise_engine(model, X, family=family, params=params, device=device, seed=seed)
     sizes = _default_size(engine, X) if sizes is None else sizes
     limits, gaussian = noise_limits(sd, engine), gaussian_family(engine)
     if limits is None and gaussian and not isinstance(model, torch.nn.Module):
@@ -119,38 +95,10 @@ def complexity(
             f"The standard deviation of the noise is taken to be {gaussian.sd:.4g}. "
             "To count it as a parameter, pass sd=(low, high)."
         )
-    return approximation(measured_volume(job, engine, limits), sizes, job)
-
-
-def approximation(measured: MeasuredVolume, sizes: np.ndarray, job: Job) -> Complexity:
-    """Return the result that a volume gives at each of `sizes`."""
-    volume, warnings = measured.volume, list(measured.warnings)
-    term, left_out = rissanen.dimension_term(volume.d, sizes), rissanen.remainder(volume, sizes)
-    if (poor := (left_out > _LARGE_REMAINDER) | (term + volume.upper < 0)).any():
-        at = np.where(poor, sizes, 0).argmax()
-        cause = f"it leaves out roughly {left_out.flat[at]:.2g} nats"
-        if left_out.flat[at] <= _LARGE_REMAINDER:
-            cause = "it is negative, which COMP_n never is"
-        warnings.append(
-            f"n={size(sizes.flat[at])} is too small for the approximation over this domain: "
-            f"{cause}. For a small discrete model, use fs.exact_complexity."
-        )
-    return Complexity(
-        n=shaped(sizes, sizes),
-        value=shaped(term + volume.value, sizes),
-        lower=shaped(term + volume.lower, sizes),
-        upper=shaped(term + volume.upper, sizes),
-        kind="estimate" if volume.doubt else "interval",
-        remainder=shaped(left_out, sizes),
-        log_volume=volume.value,
-        d=volume.d,
-        domain=repr(job.domain),
-        method=volume.method,
-        evaluations=measured.evaluations,
-        tolerance=measured.tolerance,
-        seed=job.seed,
-        warnings=tuple(warnings),
-    )
+    require_small(engine, exact=False)
+    with running(checkpoint, client, engine, domain) as runner:
+        found = rissanen_complexity(engine, domain, sizes, effort, runner, limits)
+    return Complexity(**vars(found))
 
 
 @verb()
@@ -217,47 +165,11 @@ def exact_complexity(
         >>> result.kind, round(result.value, 6)
         ('exact', 2.580971)
     """
-    domain, seed = checked_domain(domain), whole_number("seed", seed, least=0)
+    domain = checked_domain(domain)
     engine = precise_engine(model, X, family=family, params=params, device=device, seed=seed)
     sizes = _default_size(engine, X) if n is None else _sizes(n)
-    return summed(engine, domain, sizes, seed)[0]
-
-
-def summed(
-    engine: Engine,
-    domain: Box | Ball,
-    sizes: np.ndarray,
-    seed: int,
-    repeats: np.ndarray | None = None,
-) -> tuple[Complexity, list[ShtarkovSum]]:
-    """Return the result and the sums at `sizes`, with each input counted `repeats` times."""
     require_small(engine, exact=True)
-    counts = [whole_number("n", each) for each in sizes.ravel().tolist()]
-    trials, extent = distinct_trials(engine, repeats), Extent(domain, engine)
-    if trials is None:
-        raise UnsupportedError("The exact sum needs inputs of one shape. Pass X as an array.")
-    sums = [shtarkov_sum(engine, trials, extent, each, seed) for each in counts]
-    exact = all(each.is_proved for each in sums)
-    values, warnings = shaped([each.value for each in sums], sizes), list(engine.source.warnings)
-    if not exact:
-        warnings.append(_AGREED if all(each.is_confirmed for each in sums) else _DISAGREED)
-    result = Complexity(
-        n=shaped(sizes, sizes),
-        value=values,
-        lower=values,
-        upper=shaped([each.upper for each in sums], sizes),
-        kind="exact" if exact else "bounds",
-        remainder=shaped(np.zeros_like(sizes), sizes),
-        log_volume=None,
-        d=engine.d,
-        domain=repr(domain),
-        method="the sum over all samples",
-        evaluations=sum(each.tables for each in sums),
-        tolerance=None,
-        seed=seed,
-        warnings=tuple(warnings),
-    )
-    return result, sums
+    return Complexity(**vars(shtarkov_complexity(engine, domain, sizes)[0]))
 
 
 def _sizes(n: Any) -> np.ndarray:

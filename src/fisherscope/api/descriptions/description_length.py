@@ -1,22 +1,28 @@
 """The choice among fitted models by their total description length."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
+from torch.utils.data import DataLoader
 
-from fisherscope.api.descriptions.candidate import Contender, observed_by
-from fisherscope.api.descriptions.description_result import (
-    UNITS,
-    DescriptionLengths,
-    doubts_about_order,
+from fisherscope.api.by_model import blaming, options_by_model
+from fisherscope.api.descriptions.arguments import (
+    checked_domain,
+    checked_effort,
+    noise_limits,
+    observed_by,
+    precise_engine,
 )
-from fisherscope.api.descriptions.volumes import volume_job
+from fisherscope.api.descriptions.results import DescriptionLengths
 from fisherscope.api.verb import verb
-from fisherscope.core.arguments import one_of
-from fisherscope.core.errors import FisherscopeError, InputError
+from fisherscope.core.arguments import one_of, whole_number
+from fisherscope.core.errors import InputError
+from fisherscope.description.candidate import FittedCode
+from fisherscope.description.complexity import require_small
+from fisherscope.description.likelihood import CodeLength, Observed, gaussian_family
+from fisherscope.description.ranking import UNITS, rank
 from fisherscope.execution.progress import track
 
 
@@ -80,60 +86,53 @@ def description_length(
         >>> result.best, result.decided, round(result["one"].value, 2)
         ('two', True, 204.15)
     """
-    if not isinstance(models, Mapping) or not models or len(set(map(str, models))) < len(models):
-        raise InputError('models must map distinct names to models. Pass {"a": a, "b": b}.')
+    own = options_by_model(models, family=family, domain=domain, sd=sd, params=params)
     if (y is None) == (counts is None):
         raise InputError("Pass the outcomes once: as y, or as a table with counts=.")
     if not isinstance(exact, bool | np.bool_):
         raise InputError(f"exact={exact!r} is not True or False. Pass one of them.")
     one_of("unit", unit, UNITS)
-    own = {"family": family, "domain": domain, "sd": sd, "params": params}
-    for option, value in own.items():
-        for name in value.keys() - models.keys() if isinstance(value, Mapping) else ():
-            one_of(f"model in {option}=", name, list(map(str, models)))
-    shared = {"seed": seed, "tolerance": tolerance, "budget": budget, "seconds": seconds}
+    effort, seed = checked_effort(tolerance, budget, seconds), whole_number("seed", seed, least=0)
     fits = {}
     for name, model in models.items():
-        options = {key: v.get(name) if isinstance(v, Mapping) else v for key, v in own.items()}
         inputs = X[name] if isinstance(X, Mapping) and X.keys() == models.keys() else X
-        with _blaming(name):
-            job = volume_job(options.pop("domain"), checkpoint=None, client=None, **shared)
-            observed = observed_by(model, y, counts)
-            fits[name] = Contender(
-                model, inputs, observed, job, exact=bool(exact), device=device, **options
-            )
+        with blaming(name):
+            observed, options = observed_by(model, y, counts), {"device": device, "seed": seed}
+            fits[name] = _fitted_code(model, inputs, observed, bool(exact), **options, **own[name])
     if len({fit.discrete for fit in fits.values()}) > 1:
         raise InputError(
             "Some models give probabilities and others densities, whose code lengths differ by an "
             "arbitrary constant. Compare models of one kind."
         )
-    return _ranked(fits, unit=unit, seed=job.seed)
-
-
-def _ranked(fits: dict[Any, Contender], *, unit: str, seed: int) -> DescriptionLengths:
-    scale, lengths, likely, said = UNITS[unit], {}, {}, {}
+    standings = {}
     for name in track(fits, "Models", len(fits)):
-        with _blaming(name):
-            lengths[name], likely[name], said[name] = fits[name].length(scale)
-    ranked = dict(sorted(lengths.items(), key=lambda item: item[1].value))
-    best, *rivals = ranked
-    n, least = fits[best].n, ranked[best].value
-    trusting = {name: replace(each, upper=likely[name]) for name, each in ranked.items()}
-    doubts = doubts_about_order(trusting, n, unit)
-    overtaking = [k for k in rivals if fits[k].refitted / scale + ranked[k].complexity < least]
-    decided = not overtaking and not any(matters for matters, _ in doubts)
-    concerned: dict[str, list[str]] = {}
-    for name, fit in fits.items():
-        for text in said[name] + fit.misfit(changes_order=name in overtaking):
-            concerned.setdefault(text, []).append(str(name))
-    warnings = [text for _, text in doubts]
-    warnings += [f"{', '.join(names)}: {text}" for text, names in concerned.items()]
-    return DescriptionLengths(ranked, decided, n, unit, seed, tuple(warnings))
+        with blaming(name):
+            standings[name] = fits[name].standing(effort, UNITS[unit], exact=bool(exact))
+    n = fits[min(fits, key=lambda name: standings[name].length.value)].n
+    lengths, decided, warnings = rank(standings, n, unit)
+    return DescriptionLengths(lengths, decided, n, unit, seed, warnings)
 
 
-@contextmanager
-def _blaming(name: Any) -> Iterator[None]:
-    try:
-        yield
-    except FisherscopeError as error:
-        raise type(error)(f"Model {name!r}: {error}") from error
+def _fitted_code(
+    model: Any, X: Any, observed: Observed, exact: bool, *, domain: Any, sd: Any, **options: Any
+) -> FittedCode:
+    domain = checked_domain(domain)
+    if isinstance(X, DataLoader | Iterator):
+        raise InputError("X is a loader, whose rows need not line up with y. Pass arrays.")
+    engine = precise_engine(model, X, **options)
+    require_small(engine, exact=exact)
+    noise, noise_unsaid = noise_limits(sd, engine), sd is None and gaussian_family(engine)
+    if noise_unsaid and not isinstance(model, torch.nn.Module):
+        raise InputError(
+            "The code length depends on the noise. Pass its standard deviation as sd=, or "
+            "limits within which to fit it as sd=(low, high)."
+        )
+    has_inputs = X is not None or engine.inputs > 1
+    likelihood = CodeLength(engine, observed, has_inputs=has_inputs, noise=noise)
+    fit = FittedCode(engine, likelihood, domain, noise)
+    if noise_unsaid and isinstance(options["family"], str):
+        fit.assumptions.append(
+            "The standard deviation of the noise is taken to be 1, and that of the residuals is "
+            f"{float(likelihood.residual_sd(engine.current())):.3g}. Pass sd=, or sd=(low, high)."
+        )
+    return fit

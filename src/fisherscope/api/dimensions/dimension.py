@@ -6,20 +6,22 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from fisherscope.api.dimensions.comparison import Comparison
-from fisherscope.api.dimensions.dimension_result import EffectiveDimension, build_result
-from fisherscope.api.dimensions.job import Job
+from fisherscope.api.by_model import blaming, options_by_model
+from fisherscope.api.dimensions.dimension_result import Comparison, EffectiveDimension, build_result
 from fisherscope.api.dimensions.spectrum import Spectrum
 from fisherscope.api.prepare import prepare
-from fisherscope.api.verb import verb
+from fisherscope.api.verb import running, verb
 from fisherscope.core.arguments import one_of
-from fisherscope.core.errors import FisherscopeError, InputError
-from fisherscope.dimension.scales import Scale
+from fisherscope.dimension.effort import Effort
+from fisherscope.dimension.formula import Scale
+from fisherscope.dimension.measure import Request, measure
+from fisherscope.dimension.reading import Reading
 from fisherscope.domains.ball import Ball
 from fisherscope.domains.box import Box
 from fisherscope.domains.draws import Draws
 from fisherscope.execution.progress import track
-from fisherscope.fisher.engine import MAX_RANK
+from fisherscope.execution.runner import Runner
+from fisherscope.fisher.engine import MAX_RANK, Engine
 
 _BY_MODEL = ("family", "domain", "params")
 
@@ -85,27 +87,29 @@ def effective_dimension(
         >>> result.kind, round(result.value, 3), result.resolved
         ('exact', 5.006, 5.0)
     """
-    job = Job(
-        has_inputs=X is not None,
-        n=n,
-        domain=domain,
-        scale=Scale(scale, gamma),
-        seed=seed,
-        tolerance=tolerance,
-        method=method,
-        budget=budget,
-        seconds=seconds,
-        checkpoint=checkpoint,
-        client=client,
-    )
+    effort = Effort(tolerance, budget, seconds)
+    request = Request(n, Scale(scale, gamma), effort, domain, method, has_inputs=X is not None)
     engine = prepare(
-        model, X, family=family, params=params, device=device, max_rank=max_rank, seed=job.seed
+        model, X, family=family, params=params, device=device, max_rank=max_rank, seed=seed
     )
-    sizes = job.sizes(engine)
-    with job.runner(engine) as runner:
-        spectrum = job.spectrum(engine, runner)
-        readings = job.narrowed(engine, runner, spectrum, spectrum._readings(sizes, job.scale))
-    return build_result(spectrum, sizes, job.scale, readings)
+    sizes = request.sizes(engine)
+    with running(checkpoint, client, engine, domain) as runner:
+        spectrum, readings = answer(engine, request, runner)
+    return build_result(spectrum, sizes, request.scale, readings)
+
+
+def answer(engine: Engine, request: Request, runner: Runner) -> tuple[Spectrum, list[Reading]]:
+    """Return the spectrum, and the dimension at each n. Bounds are narrowed if that was asked."""
+    sizes, spectrum = request.sizes(engine), Spectrum(*measure(engine, request, runner))
+    readings = spectrum._readings(sizes, request.scale)
+    if readings[0].kind == "bounds":
+        from fisherscope.dimension.narrowing import narrow
+
+        readings = narrow(engine, request, readings, spectrum.mean_trace, runner)
+    return spectrum, readings
+
+
+OPTIONS = list(inspect.signature(effective_dimension).parameters)[2:]
 
 
 @verb()
@@ -144,25 +148,13 @@ def fisher_spectrum(
         >>> spectrum.effective_dimension([100, 1e6]).resolved
         array([1., 2.])
     """
-    job = Job(
-        has_inputs=X is not None,
-        n=n,
-        domain=domain,
-        scale=Scale(scale, gamma),
-        seed=seed,
-        tolerance=tolerance,
-        method=method,
-        budget=budget,
-        seconds=seconds,
-        checkpoint=checkpoint,
-        client=client,
-        layers=layers,
-    )
+    effort = Effort(tolerance, budget, seconds)
+    request = Request(n, Scale(scale, gamma), effort, domain, method, layers, X is not None)
     engine = prepare(
-        model, X, family=family, params=params, device=device, max_rank=max_rank, seed=job.seed
+        model, X, family=family, params=params, device=device, max_rank=max_rank, seed=seed
     )
-    with job.runner(engine) as runner:
-        return job.spectrum(engine, runner)
+    with running(checkpoint, client, engine, domain, layers) as runner:
+        return Spectrum(*measure(engine, request, runner))
 
 
 @verb()
@@ -188,30 +180,16 @@ def compare(models: Mapping[Any, Any], X: Any = None, **options: Any) -> Compari
         >>> {name: round(result.value, 3) for name, result in both.items()}
         {'line': 2.0, 'level': 1.0}
     """
-    if not isinstance(models, Mapping) or not models or len(set(map(str, models))) < len(models):
-        raise InputError('models must map distinct names to models. Pass {"a": a, "b": b}.')
-    for option, value in options.items():
-        one_of("option", option, list(inspect.signature(effective_dimension).parameters)[2:])
-        if option in _BY_MODEL and isinstance(value, Mapping):
-            for name in value.keys() - models.keys():
-                one_of(f"model in {option}=", name, list(map(str, models)))
+    for option in options:
+        one_of("option", option, OPTIONS)
+    own = options_by_model(models, **{option: options.pop(option, None) for option in _BY_MODEL})
     results = {}
     for name in track(models, "Models", len(models)):
-        try:
-            results[name] = effective_dimension(models[name], X, **_options_for(name, options))
-        except FisherscopeError as error:
-            raise type(error)(f"Model {name!r}: {error}") from error
+        with blaming(name):
+            if options.get("checkpoint") is not None:
+                from fisherscope.io.sealed import as_path
+
+                folder = hashlib.sha256(repr(name).encode()).hexdigest()[:16]
+                own[name]["checkpoint"] = as_path("checkpoint", options["checkpoint"]) / folder
+            results[name] = effective_dimension(models[name], X, **options | own[name])
     return Comparison(results)
-
-
-def _options_for(name: Any, options: Mapping[str, Any]) -> dict[str, Any]:
-    own = dict(options)
-    for option in _BY_MODEL:
-        if isinstance(own.get(option), Mapping):
-            own[option] = own[option].get(name)
-    if own.get("checkpoint") is not None:
-        from fisherscope.io.sealed import as_path
-
-        folder = hashlib.sha256(repr(name).encode()).hexdigest()[:16]
-        own["checkpoint"] = as_path("checkpoint", own["checkpoint"]) / folder
-    return own

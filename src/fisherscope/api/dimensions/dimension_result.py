@@ -1,4 +1,4 @@
-"""The effective dimension of one model, at one or several n."""
+"""The effective dimension of one model, or of several side by side, at one or several n."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fisherscope.api.by_model import ByModel
 from fisherscope.api.result import Result
+from fisherscope.core.phrases import number
 from fisherscope.dimension.cautions import cautions
+from fisherscope.dimension.formula import Scale, shaped
 from fisherscope.dimension.reading import KINDS, Reading
-from fisherscope.dimension.scales import Scale
-from fisherscope.render.dimension_text import CLAIMS, ends, provenance, size
-from fisherscope.render.summary import Summary, number
+from fisherscope.render.dimension_text import CLAIMS, ends, provenance
+from fisherscope.render.summary import Summary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -81,7 +83,7 @@ class EffectiveDimension(Result):
     def _rows(self) -> list[list[str]]:
         columns = map(np.ravel, (self.n, self.value, self.lower, self.upper, self.resolved))
         return [
-            [size(n), *ends(value, lower, upper), number(resolved)]
+            [number(n), *ends(value, lower, upper), number(resolved)]
             for n, value, lower, upper, resolved in zip(*columns, strict=True)
         ]
 
@@ -109,11 +111,47 @@ class EffectiveDimension(Result):
         return own | {k: v for k, v in self.spectrum._facts().items() if k not in own}
 
 
+@dataclass(frozen=True, repr=False, eq=False)
+class Comparison(ByModel[EffectiveDimension]):
+    """A read-only mapping from each model's name to its result. They print and plot together."""
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """Every model's warnings, each after the model's name."""
+        return tuple(f"{name}: {text}" for name in self for text in self[name].warnings)
+
+    def plot(self) -> "Figure":
+        """Draw each model's dimension against n, beside their spectra."""
+        from fisherscope.render import dimension_plots
+
+        return dimension_plots.comparison([self[name]._curve(str(name)) for name in self])
+
+    def _summary(self) -> Summary:
+        named = [(str(name), result) for name, result in self.items()]
+        title = "Effective dimensions"
+        return side_by_side(title, "model", named, warnings=self.warnings, text_columns=2)
+
+    def _fields(self) -> dict[str, Any]:
+        models = {name: result._fields() for name, result in self.items()}
+        return {"models": models, "warnings": self.warnings}
+
+
+def side_by_side(
+    title: str, label: str, results: Sequence[tuple[str, EffectiveDimension]], **layout: Any
+) -> Summary:
+    """Return one table of several results, each after its own entry in the column `label`."""
+    table = [[label, "kind", "parameters", "n", "dimension", "lower", "upper", "resolved"]]
+    for name, result in results:
+        table += [[name, result.kind, f"{result.d:,}", *row] for row in result._rows()]
+    if all(result.kind == "exact" for _, result in results):
+        table = [[*row[:5], row[7]] for row in table]
+    domains, last = dict.fromkeys(result.domain for _, result in results), results[-1][1]
+    note = f"Domain: {'; '.join(domains)}. Scale: {Scale(last.scale, last.gamma).formula}."
+    return Summary(title, table[0], table[1:], [note], **layout)
+
+
 def build_result(
-    spectrum: "Spectrum",
-    sizes: np.ndarray,
-    scale: Scale,
-    readings: Sequence[Reading],
+    spectrum: "Spectrum", sizes: np.ndarray, scale: Scale, readings: Sequence[Reading]
 ) -> EffectiveDimension:
     """Return the result for one reading at each of `sizes`."""
     sample, setting = spectrum._sample, spectrum._setting
@@ -121,16 +159,11 @@ def build_result(
     if setting.sampled:
         readings = [replace(each, kind="estimate", lower=0.0, upper=np.inf) for each in readings]
 
-    def shaped(values: Any) -> Any:
-        array = np.array(values, dtype=float).reshape(sizes.shape)
-        array.flags.writeable = False
-        return array if array.ndim else array.item()
-
     def column(name: str) -> Any:
-        return shaped([getattr(reading, name) for reading in readings])
+        return shaped([getattr(reading, name) for reading in readings], sizes)
 
     return EffectiveDimension(
-        n=shaped(sizes),
+        n=shaped(sizes, sizes),
         kappa=column("resolution"),
         value=column("value"),
         lower=column("lower"),

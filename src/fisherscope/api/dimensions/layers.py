@@ -9,11 +9,11 @@ import numpy as np
 from fisherscope.api.dimensions.dimension_result import EffectiveDimension
 from fisherscope.api.result import Result
 from fisherscope.core.errors import InputError
-from fisherscope.core.spectra import Layer
-from fisherscope.core.survey import Sample
+from fisherscope.core.phrases import number
+from fisherscope.core.spectra import Layer, Sample
 from fisherscope.dimension.reading import Reader
-from fisherscope.render.dimension_text import ends, size
-from fisherscope.render.summary import Summary, number
+from fisherscope.render.dimension_text import ends
+from fisherscope.render.summary import Summary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -70,7 +70,7 @@ class Layers(Result):
         return dimension_plots.layer_bars(
             [f"{layer.name} (d = {layer.d:,})" for layer in self.layers],
             np.array([[x.value, x.lower, x.upper, x.resolved] for x in self.layers]).T,
-            f"{NOT_ADDITIVE}: {number(self.whole.value)} at n = {size(self.whole.n)}",
+            f"{NOT_ADDITIVE}: {number(self.whole.value)} at n = {number(self.whole.n)}",
         )
 
     def _summary(self) -> Summary:
@@ -87,7 +87,7 @@ class Layers(Result):
         if all(x.kind == "exact" for x in (*self.layers, total)):
             table = [[*row[:5], row[7]] for row in table]
         note = f"{NOT_ADDITIVE}: they share directions, and each is normalised by its own trace."
-        title = f"Effective dimension by layer at n = {size(whole.n)}"
+        title = f"Effective dimension by layer at n = {number(whole.n)}"
         return Summary(title, table[0], table[1:], [note], self.warnings, text_columns=2)
 
     def _fields(self) -> dict[str, Any]:

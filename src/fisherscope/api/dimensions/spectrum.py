@@ -12,11 +12,12 @@ from fisherscope.api.dimensions.dimension_result import EffectiveDimension, buil
 from fisherscope.api.dimensions.layers import Layers, layer_table
 from fisherscope.api.result import Result
 from fisherscope.core.errors import InputError
-from fisherscope.core.survey import Sample, Setting
+from fisherscope.core.phrases import number
+from fisherscope.core.spectra import Sample, Setting
+from fisherscope.dimension.formula import Scale, sample_sizes
 from fisherscope.dimension.reading import Reader, Reading
-from fisherscope.dimension.scales import Scale, sample_sizes
-from fisherscope.render.dimension_text import provenance, size
-from fisherscope.render.summary import Summary, number
+from fisherscope.render.dimension_text import provenance
+from fisherscope.render.summary import Summary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -139,7 +140,7 @@ class Spectrum(Result):
         return Reader(self._sample, self._setting.d, self._setting.rows)
 
     def _readings(self, sizes: np.ndarray, scale: Scale) -> list[Reading]:
-        return [self._reader.read(scale.resolution(float(n))) for n in sizes.flat]
+        return [self._reader.read(kappa) for kappa in scale.resolutions(sizes)]
 
     def _scale(self, name: str | None, gamma: float | None) -> Scale:
         if name is None or (isinstance(name, str) and name == self._setting.scale):
@@ -191,7 +192,7 @@ class Spectrum(Result):
         if bounded:
             notes.append("F was too large to decompose, so dimensions come with bounds.")
         if (limit := self.trusted_up_to) < math.inf:
-            notes.append(f"Trusted for n up to {size(limit)}." if limit else "Trusted for no n.")
+            notes.append(f"Trusted for n up to {number(limit)}." if limit else "Trusted for no n.")
         row = [f"{facts['draws']:,}", f"{'≥ ' * bounded}{self.rank:,}"]
         return Summary(
             f"Fisher spectrum of {self.d:,} parameters",

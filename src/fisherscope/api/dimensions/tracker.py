@@ -1,19 +1,16 @@
 """The effective dimension in the course of training."""
 
-import inspect
 import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fisherscope.api.dimensions.dimension import effective_dimension
-from fisherscope.api.dimensions.dimension_result import EffectiveDimension
+from fisherscope.api.dimensions.dimension import OPTIONS, effective_dimension
+from fisherscope.api.dimensions.dimension_result import EffectiveDimension, side_by_side
 from fisherscope.api.result import Result
-from fisherscope.api.switches import switch
-from fisherscope.core.arguments import one_of, whole_number
+from fisherscope.core.arguments import one_of, switch, whole_number
 from fisherscope.core.errors import FisherscopeError, InputError
-from fisherscope.dimension.scales import Scale
 from fisherscope.execution.random_state import random_state_kept
 from fisherscope.models.private_inputs import PrivateInputs
 from fisherscope.render.summary import Summary
@@ -60,9 +57,8 @@ class Tracker(Result):
     def __init__(
         self, model: Any, X: Any = None, *, every: int = 100, initial: bool = True, **options: Any
     ) -> None:
-        known = list(inspect.signature(effective_dimension).parameters)[2:]
         for option in options:
-            one_of("option", option, [name for name in known if name != "checkpoint"])
+            one_of("option", option, [name for name in OPTIONS if name != "checkpoint"])
         self._every, initial = whole_number("every", every), switch("initial", initial)
         if isinstance(options.get("params"), Iterator):
             # Such as layer.parameters(), which can be read only once.
@@ -117,7 +113,7 @@ class Tracker(Result):
 
     def plot(self) -> "Figure":
         """Draw the dimension, with its ends, and the resolved count against the step."""
-        from fisherscope.render.training_plot import dimension_by_step
+        from fisherscope.render.dimension_plots import dimension_by_step
 
         if not self._records:
             raise InputError("The tracker has no records yet. Call step() or record() first.")
@@ -129,14 +125,8 @@ class Tracker(Result):
         title = "Effective dimension during training"
         if not self._records:
             return Summary(title, notes=["No records yet."], warnings=self.warnings)
-        table = [["step", "kind", "parameters", "n", "dimension", "lower", "upper", "resolved"]]
-        for step, result in self._records.items():
-            table += [[f"{step:,}", result.kind, f"{result.d:,}", *x] for x in result._rows()]
-        if all(result.kind == "exact" for result in self.results):
-            table = [row[:5] + row[7:] for row in table]
-        last = self.results[-1]
-        note = f"Domain: {last.domain}. Scale: {Scale(last.scale, last.gamma).formula}."
-        return Summary(title, table[0], table[1:], [note], self.warnings, text_columns=0)
+        named = [(f"{step:,}", result) for step, result in self._records.items()]
+        return side_by_side(title, "step", named, warnings=self.warnings, text_columns=0)
 
     def _fields(self) -> dict[str, Any]:
         shared = {name: getattr(r, name) for r in self.results[-1:] for name in _SHARED}

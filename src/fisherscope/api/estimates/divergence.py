@@ -12,8 +12,7 @@ from fisherscope.adapters.distributions import (
     same_placement,
     title,
 )
-from fisherscope.api.switches import switch
-from fisherscope.core.arguments import real_number
+from fisherscope.core.arguments import real_number, switch
 from fisherscope.core.errors import InputError, UnsupportedError
 from fisherscope.divergences.closed_forms import has_closed_form
 from fisherscope.divergences.finite import Finite, finite_shares

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from fisherscope.api.result import Result
-from fisherscope.render.summary import Summary, number
+from fisherscope.core.phrases import number
+from fisherscope.render.summary import Summary
 
 
 class Split(NamedTuple):

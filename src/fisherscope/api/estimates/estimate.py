@@ -13,9 +13,8 @@ from fisherscope.api.estimates.predictions import (
     check_comparable,
     check_normalised,
 )
-from fisherscope.api.switches import switch
 from fisherscope.api.verb import verb
-from fisherscope.core.arguments import real_number
+from fisherscope.core.arguments import real_number, switch
 from fisherscope.generalization.errors import excess_error, irreducible_error, normalised
 from fisherscope.generalization.posterior import Measure, Posterior, delta_average
 from fisherscope.numerics.autocorrelation import chain_error

@@ -13,13 +13,14 @@ from torch import Tensor
 from fisherscope.adapters.distributions import exported
 from fisherscope.api.estimates.density import Density
 from fisherscope.api.result import Result
+from fisherscope.core.phrases import number
 from fisherscope.divergences import integrals
 from fisherscope.divergences.finite import Finite
 from fisherscope.divergences.laws import ScalarLaw
 from fisherscope.generalization.errors import log_measure, normalised
 from fisherscope.generalization.posterior import Measure
 from fisherscope.numerics.real_arrays import Origin
-from fisherscope.render.summary import Summary, number
+from fisherscope.render.summary import Summary
 
 _ROWS_SHOWN = 12
 

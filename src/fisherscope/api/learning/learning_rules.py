@@ -10,13 +10,14 @@ from torch import Tensor
 from fisherscope.api.result import Result
 from fisherscope.core.arguments import whole_number
 from fisherscope.core.errors import InputError
+from fisherscope.core.phrases import number
 from fisherscope.generalization.learning import energy_rules
 from fisherscope.generalization.learning.projection import flat_gradient
 from fisherscope.models.batch import Batch
 from fisherscope.models.forward import as_module, evaluating, forward
 from fisherscope.models.parameters import select_parameters
 from fisherscope.numerics.real_arrays import finite_tensor
-from fisherscope.render.summary import Summary, number
+from fisherscope.render.summary import Summary
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -13,9 +13,8 @@ from torch import Tensor
 from fisherscope.api.estimates.predictions import as_prediction, check_comparable, check_normalised
 from fisherscope.api.learning.experiments import CountExperiment, Experiment, experiment
 from fisherscope.api.learning.risk_result import Risk, RuleErrors, shaped_like
-from fisherscope.api.switches import switch
 from fisherscope.api.verb import verb
-from fisherscope.core.arguments import real_number, whole_number
+from fisherscope.core.arguments import real_number, switch, whole_number
 from fisherscope.core.errors import InputError
 from fisherscope.core.seeds import generator
 from fisherscope.divergences.laws import joined

@@ -8,7 +8,8 @@ import numpy as np
 
 from fisherscope.api.result import Result
 from fisherscope.core.arguments import one_of
-from fisherscope.render.summary import Summary, number
+from fisherscope.core.phrases import number
+from fisherscope.render.summary import Summary
 
 
 class Measured(NamedTuple):

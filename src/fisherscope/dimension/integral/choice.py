@@ -3,13 +3,17 @@
 from dataclasses import replace
 
 from fisherscope.core.errors import InputError
-from fisherscope.core.survey import AUTO, PLAIN, QUADRATURE, SMC, SOBOL, Sample
+from fisherscope.core.spectra import AUTO, PLAIN, QUADRATURE, SMC, SOBOL, Sample
 from fisherscope.dimension.blocks import operations
+from fisherscope.dimension.effort import Effort
 from fisherscope.dimension.integral import quadrature
-from fisherscope.dimension.integral.normaliser import has_rare_traces
-from fisherscope.dimension.integral.problem import Integral, relative_error
+from fisherscope.dimension.integral.islands import has_rare_traces
+from fisherscope.dimension.integral.problem import Integral, region_of, relative_error
 from fisherscope.dimension.integral.smc import least_cost, sample_by_smc
 from fisherscope.dimension.integral.uniform import UniformDraws
+from fisherscope.domains.ball import Ball
+from fisherscope.domains.box import Box
+from fisherscope.execution.runner import Runner
 from fisherscope.fisher.engine import Engine
 
 # A few minutes on one core.
@@ -18,18 +22,27 @@ _DEFAULT_OPERATIONS = 6e12
 _LEAST_EFFICIENCY = 0.01
 
 
-def default_evaluations(engine: Engine) -> int:
-    """Return the budget of a job that names none."""
-    return int(min(500_000, max(32, _DEFAULT_OPERATIONS / operations(engine))))
+def integrate(
+    engine: Engine,
+    domain: Box | Ball,
+    resolutions: tuple[float, ...],
+    method: str,
+    effort: Effort,
+    runner: Runner,
+) -> tuple[Sample, int]:
+    """Return weighted spectra over the domain, and the number of Fisher matrices that it took."""
+    region, tolerance = region_of(domain, engine), effort.integral_tolerance or 0
+    default = int(min(500_000, max(32, _DEFAULT_OPERATIONS / operations(engine))))
+    with effort.integrating(default) as budget:
+        problem = Integral(engine, region, resolutions, tolerance, engine.seed, budget, runner)
+        return _by_cheapest_method(problem, method), budget.spent
 
 
-def integrate(problem: Integral, method: str) -> Sample:
-    """Return weighted spectra over the region, by the cheapest method that can vouch for them."""
+def _by_cheapest_method(problem: Integral, method: str) -> Sample:
     _check_applies(problem, method)
-    limits = problem.region.limits()
     rules = None
-    if limits is not None and (method == QUADRATURE or (method == AUTO and _suits_rules(problem))):
-        rules = quadrature.refine(problem, *limits, share=1 if method == QUADRATURE else 0.5)
+    if method == QUADRATURE or (method == AUTO and _suits_rules(problem)):
+        rules = quadrature.refine(problem, share=1 if method == QUADRATURE else 0.5)
     if rules is not None:
         error = relative_error(problem.readings(rules))
         if method == QUADRATURE or error <= max(problem.tolerance, 1e-7):
@@ -74,6 +87,7 @@ def _suits_rules(problem: Integral) -> bool:
     d = problem.engine.d
     return (
         d <= quadrature.MOST_PARAMETERS
+        and problem.region.fills_box
         and not problem.engine.sampled
         and quadrature.fewest_evaluations(d) <= problem.budget.evaluations / 2
     )
@@ -93,7 +107,7 @@ def _check_applies(problem: Integral, method: str) -> None:
         )
     if method != QUADRATURE:
         return
-    if engine.d > quadrature.MOST_PARAMETERS or problem.region.limits() is None:
+    if engine.d > quadrature.MOST_PARAMETERS or not problem.region.fills_box:
         raise InputError(
             f'method="quadrature" needs a whole box of at most {quadrature.MOST_PARAMETERS} '
             'parameters, with no where=. Pass method="auto".'

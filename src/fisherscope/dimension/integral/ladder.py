@@ -12,8 +12,18 @@ from scipy.special import logsumexp, softmax
 
 from fisherscope.core.errors import UnsupportedError
 from fisherscope.dimension.blocks import block_size
-from fisherscope.dimension.integral.moves import HAMILTONIAN, REDRAW, TURN, Move, Rung
-from fisherscope.dimension.integral.particles import Key, Particles, moved, resampled, scattered
+from fisherscope.dimension.integral.particles import (
+    HAMILTONIAN,
+    REDRAW,
+    TURN,
+    Key,
+    Move,
+    Particles,
+    Rung,
+    draw_particles,
+    move_particles,
+    resample,
+)
 from fisherscope.dimension.integral.problem import Integral
 from fisherscope.dimension.integral.targets import TemperedDensity, TracePower
 from fisherscope.numerics.monte_carlo import effective_size
@@ -61,10 +71,10 @@ def pilot_particles(problem: Integral) -> int:
 
 def lay_ladder(problem: Integral, key: Key, bottom: TemperedDensity) -> Ladder:
     """Climb from `bottom`, at level 0, to level 1."""
-    particles = scattered(problem, key, pilot_particles(problem))
+    particles = draw_particles(problem, key, pilot_particles(problem))
     tuner = _Tuner(problem)
     d = problem.engine.d
-    rung = Rung(bottom, np.zeros(d), np.ones(d), (), careful=False)
+    rung = Rung(bottom, np.zeros(d), np.ones(d), (), needs_spectra=False)
     rungs: list[Rung] = []
     steps, variance = [], 0.0
     while rung.target.level < 1:
@@ -75,7 +85,7 @@ def lay_ladder(problem: Integral, key: Key, bottom: TemperedDensity) -> Ladder:
         steps.append(logsumexp(gains) - math.log(len(gains)))
         centre, spread = _fitted_gaussian(particles.normals, softmax(gains), rung)
         rung = Rung(target, centre, spread, (), target.feels_noise(particles.spectra))
-        parents = resampled(problem, here, gains[None])
+        parents = resample(problem, here, gains[None])
         rung, particles, mixing = tuner.tune(here, rung, particles.normals[parents], logs[parents])
         rungs.append(rung)
         variance += (len(gains) / effective_size(softmax(gains)) - 1) / math.tanh(mixing / 2)
@@ -144,7 +154,7 @@ class _Tuner:
         for attempt in range(4):
             trial = tuple(Move(kind, size) for kind, size in self._sizes.items())
             tried = replace(rung, moves=trial)
-            particles, scores = moved(self._problem, (*key, attempt), tried, normals, logs)
+            particles, scores = move_particles(self._problem, (*key, attempt), tried, normals, logs)
             normals, logs = particles.normals, rung.target.of_spectra(particles.spectra)
             for move, acceptance in zip(trial, scores.acceptance, strict=True):
                 change = math.exp(1.5 * (acceptance - _BEST_ACCEPTANCE[move.kind]))
@@ -164,7 +174,7 @@ class _Tuner:
         # The pilot only has to keep up, for which half the mixing is enough.
         if extra := int((jumps[order].cumsum() + jumps.sum() < 0.5 * needed).sum()):
             shortened = replace(rung, moves=rung.moves[:extra])
-            particles, _ = moved(self._problem, (*key, 4), shortened, normals, logs)
+            particles, _ = move_particles(self._problem, (*key, 4), shortened, normals, logs)
         return rung, particles, float(jumps[order].sum())
 
 

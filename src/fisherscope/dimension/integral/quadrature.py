@@ -8,11 +8,9 @@ import numpy as np
 import torch
 from scipy.special import roots_legendre
 
-from fisherscope.core.spectra import Spectra
-from fisherscope.core.spectra_arrays import joined
-from fisherscope.core.survey import QUADRATURE, Sample
-from fisherscope.dimension.blocks import block_size, operations
-from fisherscope.dimension.integral.budget import OutOfBudget
+from fisherscope.core.spectra import QUADRATURE, Sample, Spectra, joined
+from fisherscope.dimension.blocks import block_size, in_blocks, operations
+from fisherscope.dimension.effort import OutOfBudget
 from fisherscope.dimension.integral.problem import Integral, relative_error
 
 MOST_PARAMETERS = 3
@@ -30,7 +28,7 @@ def fewest_evaluations(d: int) -> int:
     return sum(order**d for order in _ORDERS[:3])
 
 
-def refine(problem: Integral, low: np.ndarray, high: np.ndarray, share: float) -> Sample | None:
+def refine(problem: Integral, share: float) -> Sample | None:
     """Raise the order until three rules agree, within `share` of the budget.
 
     Returns:
@@ -40,13 +38,13 @@ def refine(problem: Integral, low: np.ndarray, high: np.ndarray, share: float) -
     sample, error = None, math.inf
     with suppress(OutOfBudget):
         for order in _ORDERS:
-            nodes = order ** len(low)
+            nodes = order**problem.region.d
             free = nodes * operations(problem.engine) <= _FREE_OPERATIONS
             aim = _FREE_ACCURACY if free else max(problem.tolerance, _FREE_ACCURACY)
             fits = nodes <= min(_MOST_NODES, share * problem.budget.affordable())
             if len(rules) == 3 and (error <= min(aim, problem.tolerance or aim) or not fits):
                 break
-            rules = [*rules[-2:], _rule(problem, low, high, order, optional=len(rules) == 3)]
+            rules = [*rules[-2:], _rule(problem, order, optional=len(rules) == 3)]
             if len(rules) == 3:
                 if not rules[-1][0].traces.any():
                     break
@@ -55,13 +53,12 @@ def refine(problem: Integral, low: np.ndarray, high: np.ndarray, share: float) -
     return sample
 
 
-def _rule(
-    problem: Integral, low: np.ndarray, high: np.ndarray, order: int, *, optional: bool
-) -> Rule:
+def _rule(problem: Integral, order: int, *, optional: bool) -> Rule:
+    low, high = problem.region.low, problem.region.high
     nodes, weights = roots_legendre(order)
     grid = np.stack(np.meshgrid(*[(nodes + 1) / 2] * len(low), indexing="ij"), axis=-1)
     thetas = torch.from_numpy(low + (high - low) * grid.reshape(-1, len(low)))
-    blocks = (block.clone() for block in thetas.split(block_size(problem.engine)))
+    blocks = in_blocks(thetas, block_size(problem.engine))
     spectra = problem.spectra(f"quadrature {order}", blocks, optional=optional)
     return spectra, functools.reduce(np.multiply.outer, [weights / 2] * len(low)).ravel()
 

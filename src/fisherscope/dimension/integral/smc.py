@@ -10,20 +10,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fisherscope.core.spectra_arrays import joined
-from fisherscope.core.survey import SMC, Sample
+from fisherscope.core.seeds import ISLAND_TRACES, ISLANDS, LADDER_PILOT, TRACE_PILOT
+from fisherscope.core.spectra import SMC, Sample, joined
 from fisherscope.dimension.blocks import block_size
+from fisherscope.dimension.effort import OutOfBudget
 from fisherscope.dimension.formula import determined_counts, log_cube_counts
-from fisherscope.dimension.integral.budget import OutOfBudget
-from fisherscope.dimension.integral.islands import climb
+from fisherscope.dimension.integral.islands import Normaliser, climb
 from fisherscope.dimension.integral.ladder import Ladder, lay_ladder, pilot_particles
-from fisherscope.dimension.integral.normaliser import Normaliser
 from fisherscope.dimension.integral.problem import Integral, relative_error
 from fisherscope.dimension.integral.targets import CubeCount
 from fisherscope.execution.runner import Scoped
 from fisherscope.numerics.monte_carlo import log_sums_by_group
 
-_PILOT, _TRACE_PILOT, _ISLANDS, _TRACES = 2, 3, 4, 5
 _FEWEST_ISLANDS = 8
 _FEWEST_TRACES = 16
 # Of an island's log estimate. A loose tolerance can afford noisy islands, and the skew they bring.
@@ -55,8 +53,8 @@ def sample_by_smc(problem: Integral, uniform: Sample) -> Sample | None:
     scope = f"smc to {top!r} after {len(uniform.log_weights)}"
     problem = replace(problem, runner=Scoped(problem.runner, scope))
     with suppress(OutOfBudget):
-        normaliser = Normaliser(problem, (_TRACE_PILOT,), uniform)
-        ladder = lay_ladder(problem, (_PILOT,), CubeCount(normaliser.typical, 0.0, top))
+        normaliser = Normaliser(problem, (TRACE_PILOT,), uniform)
+        ladder = lay_ladder(problem, (LADDER_PILOT,), CubeCount(normaliser.typical, 0.0, top))
         design = _first_design(problem, ladder, normaliser, top)
         # Where islands are cheap, more of them gauge their own spread better.
         cheap = block_size(problem.engine, effort=4) >= 32
@@ -121,17 +119,15 @@ def _with_islands(
 ) -> Sample:
     first = 0 if sample is None else len(sample.mean_traces)
     key = (design.attempt, design.particles, first, count)
-    run = climb(problem, (_ISLANDS, *key), design.ladder, count, design.particles)
-    traces = normaliser.means((_TRACES, *key), count, design.trace_size)
+    run = climb(problem, (ISLANDS, *key), design.ladder, count, design.particles)
+    traces = normaliser.means((ISLAND_TRACES, *key), count, design.trace_size)
     if sample is None:
-        return Sample(
-            SMC, run.spectra, run.log_weights, run.islands, traces, max(problem.resolutions)
-        )
+        return replace(run, mean_traces=traces)
     return Sample(
         SMC,
         joined([sample.spectra, run.spectra]),
         np.concatenate([sample.log_weights, run.log_weights]),
-        np.concatenate([sample.replicates, first + run.islands]),
+        np.concatenate([sample.replicates, first + run.replicates]),
         np.concatenate([sample.mean_traces, traces]),
         sample.reach,
     )

@@ -4,19 +4,16 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from fisherscope.core.spectra import Spectra
-from fisherscope.core.spectra_arrays import joined
-from fisherscope.core.survey import PLAIN, SOBOL, Sample
+from fisherscope.core.seeds import UNIFORM_DRAWS
+from fisherscope.core.spectra import PLAIN, SOBOL, Sample, Spectra, joined
 from fisherscope.dimension.blocks import block_size, operations
+from fisherscope.dimension.effort import OutOfBudget
 from fisherscope.dimension.error_bars import FEWEST_DRAWS
-from fisherscope.dimension.integral.budget import OutOfBudget
-from fisherscope.dimension.integral.points import SOBOL_DIMENSIONS, Points
 from fisherscope.dimension.integral.problem import Integral, relative_error
+from fisherscope.domains.points import SOBOL_DIMENSIONS, Points
 
-_STREAM = 1
 # Cheap models take this many draws before their weights are judged; rare ones show by then.
 JUDGED_FROM = 256
 _CHEAP_OPERATIONS = 2e10
@@ -29,7 +26,7 @@ class UniformDraws:
 
     def __init__(self, problem: Integral, *, sobol: bool) -> None:
         sobol = sobol and problem.engine.d <= SOBOL_DIMENSIONS
-        keys = [(_STREAM, replicate) for replicate in range(FEWEST_DRAWS)]
+        keys = [(UNIFORM_DRAWS, replicate) for replicate in range(FEWEST_DRAWS)]
         self._problem, self._method = problem, SOBOL if sobol else PLAIN
         self._points = Points(problem.region, problem.seed, keys, sobol=sobol)
         self._parts: list[Spectra] = []
@@ -63,7 +60,7 @@ class UniformDraws:
         def blocks() -> Iterator[Tensor]:
             for normals, streams in self._points.blocks(count, block_size(problem.engine)):
                 origins.append(streams)
-                yield problem.region.place(torch.from_numpy(normals))
+                yield problem.region.thetas(normals)
 
         stage = f"{self._method} {self._count} to {self._count + count}"
         self._parts = [joined([*self._parts, problem.spectra(stage, blocks(), optional=optional)])]

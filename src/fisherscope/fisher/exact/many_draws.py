@@ -8,8 +8,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from fisherscope.core.spectra import Spectra
-from fisherscope.core.spectra_arrays import joined
+from fisherscope.core.spectra import Spectra, joined
 from fisherscope.execution import progress
 from fisherscope.execution.memory import require_memory
 from fisherscope.execution.threads import one_to_a_core

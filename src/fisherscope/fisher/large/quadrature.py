@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from fisherscope.core.errors import UnsupportedError
-from fisherscope.core.seeds import generator
+from fisherscope.core.seeds import SIGN_PROBES, generator
 from fisherscope.execution import progress
 from fisherscope.execution.memory import require_memory
 from fisherscope.execution.runner import Runner
@@ -79,7 +79,8 @@ def log_det_interval(
     lowers, uppers, products, steps = np.empty(0), np.empty(0), 0, _MOST_STEPS
     with progress.task("Quadrature") as advance:
         for batch in range(_MOST_PROBES // width):
-            signs = generator(seed, 1, batch).integers(2, size=(width, source.d), dtype=np.int8)
+            random = generator(seed, SIGN_PROBES, batch)
+            signs = random.integers(2, size=(width, source.d), dtype=np.int8)
             probes = torch.from_numpy(2 * signs - 1).to(matrix.floor)
             lanczos = Lanczos(matrix.multiply, probes, matrix.floor)
             check = 4 if batch == 0 else steps

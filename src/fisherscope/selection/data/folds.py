@@ -11,16 +11,14 @@ from scipy.sparse import csgraph
 
 from fisherscope.core.errors import InputError
 from fisherscope.core.phrases import counted, quoted
-from fisherscope.core.seeds import generator
+from fisherscope.core.seeds import FOLDS, SHUFFLE, generator
 from fisherscope.selection.data.design import is_numeric
 from fisherscope.selection.data.intake import Intake
 
 LEAST_FOLDS = 3
 
-_FOLD_STREAM = 0
 # Beyond this, two inner folds choose a penalty as well as four.
 _MANY_ROWS = 1_000
-_SHUFFLE_STREAM = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +60,7 @@ def stratified_folds(strata: np.ndarray, groups: np.ndarray, count: int, seed: i
     by_rarity = np.argsort(np.argsort(np.bincount(strata), kind="stable"))
     stratum_of = np.full(len(sizes), len(by_rarity))
     np.minimum.at(stratum_of, groups, by_rarity[strata])
-    order = np.lexsort((generator(seed, _FOLD_STREAM).random(len(sizes)), -sizes, stratum_of))
+    order = np.lexsort((generator(seed, FOLDS).random(len(sizes)), -sizes, stratum_of))
 
     fold_of = np.empty(len(sizes), int)
     totals, current = [0] * count, -1
@@ -171,7 +169,7 @@ def _duplicates(predictors: pd.DataFrame, y: np.ndarray, seed: int) -> tuple[np.
     rows = _combined([inputs, outcome])
     if not (repeats := len(y) - 1 - rows.max()):
         return alone, ""
-    random = generator(seed, _SHUFFLE_STREAM)
+    random = generator(seed, SHUFFLE)
     by_chance = len(y) - 1 - _combined([random.permutation(c) for c in (*codes, outcome)]).max()
     # Grouping by the target as well would put a row's opposite in training, and never its like.
     repeated = np.bincount(inputs, np.bincount(rows)[rows] > 1)[inputs] > 0

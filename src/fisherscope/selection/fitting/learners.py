@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import linalg
 
-from fisherscope.core.seeds import generator
+from fisherscope.core.seeds import STARTING_WEIGHTS, generator
 from fisherscope.selection.fitting import lbfgs
 from fisherscope.selection.fitting.information import linear_information
 from fisherscope.selection.fitting.problem import FittingProblem
@@ -16,7 +16,6 @@ from fisherscope.selection.fitting.threads import threads_for
 
 Fits = tuple[np.ndarray, np.ndarray]
 
-_START_STREAM = 1
 # On standardised columns, this is about how far the outputs have moved.
 _STALE = 0.2
 
@@ -167,7 +166,7 @@ class Network(Learner):
         self.penalties = self.unit * np.array([100, 30, 10, 3, 1, 0.3, 0.1, 0.03, 0.01, 0.001])
         self._single = dataclasses.replace(problem, features=problem.features.astype(np.float32))
         start = np.zeros((1, problem.architecture.d), np.float32)
-        random = generator(seed, _START_STREAM)
+        random = generator(seed, STARTING_WEIGHTS)
         for weights, biases in problem.architecture.layers(start):
             weights[:] = random.normal(size=weights.shape) / math.sqrt(max(weights.shape[2], 1))
             # With zero biases the network is an odd function, and slow to learn any other.

@@ -6,10 +6,9 @@ import numpy as np
 from scipy import linalg
 
 from fisherscope.core.findings import Curve, Dimension, Forecast
-from fisherscope.core.spectra import Spectra
-from fisherscope.core.survey import POINT, Sample
+from fisherscope.core.spectra import POINT, Sample, Spectra
+from fisherscope.dimension.formula import Scale
 from fisherscope.dimension.reading import Reader
-from fisherscope.dimension.scales import Scale
 from fisherscope.generalization import forecast
 from fisherscope.selection.fitting.threads import threads_for
 from fisherscope.selection.measures.posterior import WeightPosterior

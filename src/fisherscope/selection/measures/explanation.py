@@ -8,7 +8,7 @@ from scipy import special
 
 from fisherscope.core.findings import Identifiability, Mean
 from fisherscope.core.phrases import listed
-from fisherscope.core.seeds import generator
+from fisherscope.core.seeds import MEASURED_ROWS, generator
 from fisherscope.execution.progress import track
 from fisherscope.selection.comparison.decision import standard_error
 from fisherscope.selection.comparison.trial import Trial
@@ -22,7 +22,6 @@ from fisherscope.selection.measures.capacity import Capacity, measure_capacity
 from fisherscope.selection.measures.identifiability import identify
 from fisherscope.selection.measures.posterior import WeightPosterior, laplace
 
-_SAMPLE_STREAM = 3
 # Each fold's posterior costs d³, so a large model is checked on fewer folds.
 _LARGE_MODEL, _LARGE_MODEL_ROWS = 1_000, 300
 # The Laplace predictive is clearly worse beyond this many nats a row, and two standard errors.
@@ -51,7 +50,7 @@ def sample_size(likelihood: Likelihood) -> int:
 
 
 def sampled_rows(rows: int, likelihood: Likelihood, seed: int) -> np.ndarray:
-    return np.sort(generator(seed, _SAMPLE_STREAM).permutation(rows)[: sample_size(likelihood)])
+    return np.sort(generator(seed, MEASURED_ROWS).permutation(rows)[: sample_size(likelihood)])
 
 
 def sample_mean(values: np.ndarray, rows: int, scatter: float = 0.0) -> Mean:

@@ -8,7 +8,7 @@ from scipy.stats import qmc
 
 from fisherscope.core.errors import InputError
 from fisherscope.core.seeds import generator
-from fisherscope.domains.region import Region
+from fisherscope.domains.base import Region
 
 SOBOL_DIMENSIONS = qmc.Sobol.MAXDIM
 _BITS = 30

@@ -1,0 +1,96 @@
+"""What is asked about a model's dimension, and the spectra that answer it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fisherscope.core.arguments import one_of
+from fisherscope.core.errors import InputError
+from fisherscope.core.spectra import AUTO, DRAWS, INTEGRALS, POINT, Sample, Setting
+from fisherscope.dimension.blocks import spectra_at
+from fisherscope.dimension.effort import Effort
+from fisherscope.dimension.formula import Scale, sample_sizes
+from fisherscope.domains.ball import Ball
+from fisherscope.domains.box import Box
+from fisherscope.domains.draws import Draws
+from fisherscope.execution.runner import Runner
+from fisherscope.fisher.engine import Engine
+
+
+@dataclass
+class Request:
+    """The options that do not concern the model, checked before any costly work."""
+
+    n: Any
+    scale: Scale
+    effort: Effort
+    domain: Box | Ball | Draws | None = None
+    method: str = AUTO
+    layers: bool = False
+    has_inputs: bool = True
+
+    def __post_init__(self) -> None:
+        one_of("method", self.method, (AUTO, *INTEGRALS))
+        if self.n is not None:
+            self.n = sample_sizes(self.n)
+            self.scale.resolutions(self.n)
+        if not isinstance(self.layers, bool | np.bool_):
+            raise InputError(f"layers={self.layers!r} is not True or False. Select with params=.")
+        if not isinstance(self.domain, Box | Ball | Draws | None):
+            raise InputError(
+                f"domain is a {type(self.domain).__name__}. Pass fs.Box(low, high), "
+                "fs.Ball(radius), fs.Draws(thetas), or None for the current parameters."
+            )
+        integrates = isinstance(self.domain, Box | Ball)
+        if integrates and self.layers:
+            raise InputError("layers=True needs the current parameters or Draws. Change domain=.")
+        if not integrates and (self.method != AUTO or self.effort.budget is not None):
+            raise InputError(
+                "method= and budget= are for integrals. Pass a Box or Ball as domain=."
+            )
+
+    def sizes(self, engine: Engine) -> np.ndarray:
+        """Return n, which defaults to the number of observations."""
+        if self.n is not None:
+            return self.n
+        try:
+            self.scale.resolution(engine.observations)
+        except InputError as error:
+            raise InputError(f"n defaults to the number of inputs, and {error}") from None
+        return sample_sizes(engine.observations)
+
+
+def measure(engine: Engine, request: Request, runner: Runner) -> tuple[Sample, Setting]:
+    """Do the costly step: find the spectra over the domain."""
+    domain, effort, tolerance = request.domain, request.effort, request.effort.tolerance
+    if domain is None:
+        sample = Sample.even(POINT, engine.spectra(layers=request.layers, runner=runner))
+        evaluations = 1
+    elif isinstance(domain, Draws):
+        thetas = domain._rows(engine.d)
+        sample = Sample.even(DRAWS, spectra_at(engine, runner, thetas, layers=request.layers))
+        evaluations = len(thetas)
+    else:
+        # Imported here because SciPy's statistics take most of a second to load.
+        from fisherscope.dimension.integral.choice import integrate
+
+        kappas = request.scale.resolutions(request.sizes(engine))
+        tolerance = effort.integral_tolerance
+        sample, evaluations = integrate(engine, domain, kappas, request.method, effort, runner)
+    return sample, Setting(
+        d=int(engine.d),
+        # An adapter may supply the inputs that its model was fitted on.
+        inputs=int(engine.inputs) if request.has_inputs or engine.inputs > 1 else 0,
+        observations=int(engine.observations),
+        rows=int(engine.rows),
+        max_rank=int(engine.max_rank),
+        family=engine.family_name,
+        sampled=bool(engine.sampled),
+        domain="current parameters" if domain is None else repr(domain),
+        seed=engine.seed,
+        scale=request.scale.name,
+        gamma=request.scale.gamma,
+        tolerance=tolerance,
+        evaluations=evaluations,
+    )
