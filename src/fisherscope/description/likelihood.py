@@ -6,10 +6,18 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import logsigmoid
 
 from fisherscope.core.errors import InputError, UnsupportedError
-from fisherscope.description.predictions import class_logs, has_classes, outputs_at
-from fisherscope.families import Gaussian, GaussianLogVariance, Poisson
+from fisherscope.families import (
+    Bernoulli,
+    Categorical,
+    Gaussian,
+    GaussianLogVariance,
+    Poisson,
+    Probabilities,
+)
+from fisherscope.families.base import check_outputs
 from fisherscope.fisher.engine import Engine
 
 _LOG_TWO_PI = math.log(2 * math.pi)
@@ -56,7 +64,7 @@ class CodeLength:
                 "outcomes. Pass one row for each input."
             )
         law = next((law for _, law in engine.source.distributions(engine.current())), None)
-        if observed.are_counts or (law is None and has_classes(engine)):
+        if observed.are_counts or (law is None and _has_classes(engine)):
             self._counts = self._tallied(observed)
             self._lengths = self._from_classes
         elif law is not None:
@@ -80,7 +88,7 @@ class CodeLength:
 
     def residual_sd(self, theta: Tensor) -> Tensor:
         """Return the root mean square of y less a Gaussian model's means."""
-        means = outputs_at(self._engine, theta[None])[0].flatten(1)
+        means = _outputs_at(self._engine, theta[None])[0].flatten(1)
         return (self._rows(means.shape[1]) - means).square().mean().sqrt()
 
     def _tallied(self, observed: Observed) -> Tensor:
@@ -147,7 +155,7 @@ class CodeLength:
             residual = self.residual_sd(thetas[0])
             sd = residual.clamp(*(self._noise or (family.sd, family.sd)))
             return self._values.numel() * ((residual / sd) ** 2 + 2 * sd.log() + _LOG_TWO_PI) / 2
-        outputs = outputs_at(self._engine, thetas)[0]
+        outputs = _outputs_at(self._engine, thetas)[0]
         if isinstance(family, GaussianLogVariance):
             means, log_variances = (half.flatten(1) for half in outputs.chunk(2, dim=-1))
             squares = (self._rows(means.shape[1]) - means).square()
@@ -170,3 +178,38 @@ def _is_whole(values: Tensor) -> bool:
 def _require(holds: Tensor | bool, what: str) -> None:
     if not holds:
         raise InputError(f"y holds values that the model cannot predict. Pass {what}.")
+
+
+def _has_classes(engine: Engine) -> bool:
+    """Return whether `class_logs` serves this model."""
+    return isinstance(engine.source.family, Categorical | Bernoulli | Probabilities)
+
+
+def class_logs(engine: Engine, thetas: Tensor) -> Tensor:
+    """Return log probabilities, shape (draws, inputs, answers, classes).
+
+    An input's answers are independent: its positions, labels or a circuit's experiments.
+    """
+    if not _has_classes(engine):
+        raise UnsupportedError(
+            f"This needs the probabilities of finitely many outcomes, and a model of the family "
+            f'{engine.family_name!r} does not give them. Return "categorical" or "bernoulli" '
+            'logits or "probabilities", with one row of X for each trial.'
+        )
+    family, outputs = engine.source.family, _outputs_at(engine, thetas)
+    if isinstance(family, Categorical):
+        return outputs.log_softmax(dim=-1)
+    if isinstance(family, Bernoulli):
+        return logsigmoid(torch.stack([-outputs, outputs], dim=-1)).flatten(2, 3)
+    if outputs.shape[-1] == 1:
+        outputs = torch.cat([1 - outputs, outputs], dim=-1)
+    # The family accepts what rounding does to probabilities; a search must not profit from it.
+    outputs = outputs.clamp_min(0)
+    return (outputs / outputs.sum(dim=-1, keepdim=True)).log()
+
+
+def _outputs_at(engine: Engine, thetas: Tensor) -> Tensor:
+    """Return checked outputs, shape (draws, inputs, positions, k)."""
+    outputs = engine.source.outputs(thetas.detach())
+    check_outputs(engine.source.family, outputs)
+    return outputs

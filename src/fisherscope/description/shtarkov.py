@@ -14,7 +14,7 @@ from torch import Tensor
 from fisherscope.core.errors import InputError, TooLargeError
 from fisherscope.core.seeds import SEARCH_MOVES, SEARCH_STARTS, generator
 from fisherscope.description.extent import Extent
-from fisherscope.description.predictions import class_logs
+from fisherscope.description.likelihood import class_logs
 from fisherscope.description.trials import Trials, engine_on
 from fisherscope.domains.points import Points
 from fisherscope.execution.progress import task

@@ -62,7 +62,9 @@ class RepeatedTrials:
     def __init__(self, engine: Engine, repeats: np.ndarray | None = None) -> None:
         self.d, self.rounding = engine.d, engine.source.rounding
         self.parts = _parts(engine, repeats)
-        self.operations = sum(_operations(part) for part, _ in self.parts)
+        unbatched = [not part.source.across_draws(part.current()[None]) for part, _ in self.parts]
+        self.operations = sum(operations(part) for part, _ in self.parts)
+        self.operations += _UNBATCHED_OPERATIONS * sum(unbatched)
         self.rows = sum(part.rows for part, _ in self.parts)
 
     def fisher_matrices(self, thetas: Tensor) -> Tensor:
@@ -82,11 +84,6 @@ def _parts(engine: Engine, repeats: np.ndarray | None) -> list[tuple[Engine, flo
         return [(engine, 1.0)]
     rows = torch.from_numpy(np.repeat(np.arange(len(reduced)), reduced))
     return [(engine_on(engine, trials.inputs.take(rows)), 1.0)]
-
-
-def _operations(engine: Engine) -> float:
-    batched = engine.source.across_draws(engine.current()[None])
-    return operations(engine) + (0 if batched else _UNBATCHED_OPERATIONS)
 
 
 def _part(engine: Engine, trials: Trials, level: int) -> tuple[Engine, float]:
