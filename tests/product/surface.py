@@ -10,7 +10,6 @@ import json
 import tempfile
 from collections.abc import Mapping
 from contextlib import chdir, redirect_stderr, redirect_stdout
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +19,7 @@ from cyclopts import App
 
 import fisherscope as fs
 from fisherscope.cli.main import _COMMANDS, main
+from fisherscope.cli.main import app as command_line
 
 PINNED = Path(__file__).with_name("surface.json")
 MODULES = {"fs": fs, **{f"fs.{m}": getattr(fs, m) for m in ("families", "posteriors", "qiskit")}}
@@ -47,7 +47,7 @@ def exported():
 
 def flags(command):
     """Return each of a command's flags and positional arguments, with its default."""
-    app = App(default_command=getattr(import_module(f"fisherscope.cli.{command}"), command))
+    app = App(default_command=command_line[command].default_command)
     return {
         name: argument.field_info.default
         for argument in app.assemble_argument_collection()
