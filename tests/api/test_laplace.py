@@ -20,6 +20,7 @@ RNG = np.random.default_rng(0)
 X, NEW = RNG.normal(size=(40, 2)), RNG.normal(size=(3, 2))
 REAL = X @ [1.0, -0.5] + RNG.normal(size=40)
 DESIGN = np.column_stack([X, np.ones(40)])
+FAMILIES = ["categorical", "bernoulli", "poisson", "gaussian", "gaussian_logvar"]
 
 
 def network(outputs):
@@ -208,7 +209,7 @@ def test_what_the_posterior_cannot_know_is_asked_for():
 
 
 @given(
-    family=st.sampled_from(["categorical", "bernoulli", "poisson", "gaussian", "gaussian_logvar"]),
+    family=st.sampled_from(FAMILIES),
     prior=st.sampled_from([0, 1e-6, 1, 1, 1e300, -1, np.nan, "a", [1, 2]]),
     scale=st.sampled_from([0, 1, 1, 1e6]),
     delta=st.sampled_from([-2, 0, 0.5, 1, 3]),
@@ -220,8 +221,20 @@ def test_any_arguments_give_a_proper_error_value_or_a_clear_refusal(family, prio
         )
         result = fs.generalization_error(posterior.predict(NEW), None, delta)
     except fs.FisherscopeError:
+        assert not (prior in (1, 1e300) and scale <= 1 and 0 <= delta <= 1)
         return
     assert result.total >= 0
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_named_family_has_an_error_that_falls_as_the_prior_tightens(family):
+    def errors(prior):
+        posterior = fs.posteriors.Laplace(network(2), X, X, family=family, prior_precision=prior)
+        predicted = posterior.predict(NEW[:1])
+        return np.array([fs.generalization_error(predicted, None, d).total for d in (0, 0.5, 1)])
+
+    assert (errors(1) > errors(100)).all()
+    assert (errors(1e300) < 1e-12).all()
 
 
 @pytest.mark.parametrize("delta", [0, 0.5, 1])

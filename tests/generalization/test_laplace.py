@@ -3,15 +3,22 @@ import math
 import mpmath
 import numpy as np
 import pytest
+import torch
 from scipy import integrate, special, stats
 
-from fisherscope.core.errors import UnsupportedError
+from fisherscope.core.errors import InputError, UnsupportedError
+from fisherscope.generalization.conjugate.gaussian import UncertainMean
+from fisherscope.generalization.errors import least_error
 from fisherscope.generalization.laplace import (
     logit_normal,
-    normal_means,
     parameter_spread,
     poisson_lognormal,
 )
+
+
+def gaussian_mass_and_error(ratio, delta):
+    posterior = UncertainMean(*torch.tensor([[0], [ratio], [1]], dtype=torch.float64))
+    return posterior._average(delta).log_mass.numpy(), least_error(posterior, delta).numpy()
 
 
 def defined_error(log_p, weights, delta):
@@ -127,7 +134,7 @@ def test_huge_counts_tend_to_the_gaussian_closed_form():
         errors = poisson_lognormal.count_mass_and_errors(
             np.array([25.0]), np.array([math.exp(-25)]), delta
         )
-        expected = normal_means.mean_mass_and_errors(np.array([1.0]), delta)
+        expected = gaussian_mass_and_error(1, delta)
         np.testing.assert_allclose(errors, expected, rtol=1e-6, atol=1e-12)
 
 
@@ -139,7 +146,7 @@ def test_the_gaussian_closed_form_matches_its_integral(delta):
         return (weights @ np.exp(delta * stats.norm.logpdf(y, 0.8 * z))) ** (1 / delta)
 
     mass = integrate.quad(measure, -14, 14)[0]
-    log_mass, errors = normal_means.mean_mass_and_errors(np.array([0.64]), delta)
+    log_mass, errors = gaussian_mass_and_error(0.64, delta)
     assert math.exp(log_mass[0]) == pytest.approx(mass, rel=1e-7)
     assert errors[0] == pytest.approx((1 - mass**delta) / (delta * (1 - delta)), rel=1e-7)
 
@@ -159,8 +166,8 @@ def test_estimates_that_do_not_exist_are_refused():
     one = np.ones(1)
     with pytest.raises(UnsupportedError, match="improper"):
         parameter_spread.covariance_root(np.ones((2, 2)), 0)
-    with pytest.raises(UnsupportedError, match="above -1"):
-        normal_means.mean_mass_and_errors(one, -1)
+    with pytest.raises(InputError, match="above -1"):
+        gaussian_mass_and_error(1, -1)
     with pytest.raises(UnsupportedError, match="infinite mean"):
         poisson_lognormal.count_mass_and_errors(one, one, -0.1)
 

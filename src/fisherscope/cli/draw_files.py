@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from fisherscope.adapters.arviz import netcdf_draws
-from fisherscope.api.estimates.error_result import GeneralizationError
-from fisherscope.api.estimates.estimate import delta_estimate, error_split
+from fisherscope.api.estimates.estimate import GeneralizationError, delta_estimate, error_split
 from fisherscope.api.estimates.estimate_result import Estimate
 from fisherscope.api.estimates.predictions import as_prediction, check_comparable, check_normalised
 from fisherscope.api.posteriors.draws import Axes, scalar_family

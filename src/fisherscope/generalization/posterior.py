@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from torch import Tensor
 
@@ -27,8 +27,15 @@ class Posterior(ABC):
     """
 
     _origin: Origin = Origin()
+    # What every result built on this posterior should say.
+    _warnings: tuple[str, ...] = ()
     # Whether `_draw_errors` holds independent replicates, and not Markov chains.
     _independent_draws = False
+
+    def _reported(self, origin: Origin, warnings: tuple[str, ...] = ()) -> Self:
+        """Set the type of array that results come in, and what they say."""
+        self._origin, self._warnings = origin, warnings
+        return self
 
     @abstractmethod
     def _average(self, delta: float) -> Measure:
@@ -45,10 +52,6 @@ class Posterior(ABC):
     def _estimate_error(self, average: Measure, delta: float) -> Tensor | None:
         """Return the Monte Carlo error of q̂'s probabilities, or else of its mean, if sampled."""
         return None
-
-    def _warnings(self) -> tuple[str, ...]:
-        """Return what every result built on this posterior should say."""
-        return ()
 
 
 class ConditionalPosterior(ABC):

@@ -1,11 +1,11 @@
 """The δ-optimal estimate, and the generalisation error of any other."""
 
 import math
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from fisherscope.api.estimates.error_result import GeneralizationError, Split
 from fisherscope.api.estimates.estimate_result import Estimate
 from fisherscope.api.estimates.predictions import (
     as_posterior,
@@ -13,15 +13,94 @@ from fisherscope.api.estimates.predictions import (
     check_comparable,
     check_normalised,
 )
+from fisherscope.api.result import Result
+from fisherscope.core.arguments import switch
 from fisherscope.api.verb import verb
-from fisherscope.core.arguments import real_number, switch
+from fisherscope.core.arguments import real_number
 from fisherscope.generalization.errors import excess_error, irreducible_error, normalised
 from fisherscope.generalization.posterior import Measure, Posterior, delta_average
 from fisherscope.numerics.autocorrelation import chain_error
 from fisherscope.numerics.real_arrays import Origin, in_range
+from fisherscope.core.phrases import number
+from fisherscope.render.summary import Summary
 
 _LARGEST_R_HAT = 1.05
 _FEWEST_EFFECTIVE_DRAWS = 50
+
+
+class Split(NamedTuple):
+    """One value, or one array, for each part of the error."""
+
+    total: Any
+    irreducible: Any
+    excess: Any
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class GeneralizationError(Result):
+    """E_δ(q|z) in nats, as a mean over the inputs. This is a result, not an exception.
+
+    Attributes:
+        delta: Which divergence measures the error.
+        total: ⟨D_δ(p, q)⟩, equal to `irreducible + excess`.
+        irreducible: The error of the δ-estimate, which no prediction avoids.
+        excess: What q adds to that.
+        per_input: The three, each with one value an input.
+        standard_errors: The Monte Carlo error of the three; zero unless the posterior is sampled.
+        kind: "exact", or "estimate" for a sampled posterior.
+        normalized: Whether the split is about the best distribution or the best measure.
+        warnings: What to know before trusting it.
+    """
+
+    delta: float
+    total: Any
+    irreducible: Any
+    excess: Any
+    per_input: Split
+    standard_errors: Split
+    kind: str
+    normalized: bool
+    warnings: tuple[str, ...]
+
+    @property
+    def standard_error(self) -> float:
+        """The Monte Carlo error of `total`."""
+        return self.standard_errors.total
+
+    def _fields(self) -> dict[str, Any]:
+        return {
+            "delta": self.delta,
+            "kind": self.kind,
+            "normalized": self.normalized,
+            "total": self.total,
+            "irreducible": self.irreducible,
+            "excess": self.excess,
+            "standard_error": self.standard_error,
+            "standard_errors": self.standard_errors._asdict(),
+            "inputs": math.prod(self.per_input.total.shape),
+            "warnings": self.warnings,
+        }
+
+    def _summary(self) -> Summary:
+        width = 2 if self.kind == "exact" else 3
+        rows = [
+            [
+                part,
+                number(getattr(self, part).item(), 6),
+                number(getattr(self.standard_errors, part), 2),
+            ]
+            for part in ("irreducible", "excess", "total")
+        ]
+        inputs = math.prod(self.per_input.total.shape)
+        title = f"Generalisation error, δ = {self.delta:g}"
+        notes = [] if self.normalized else ["The split is about the best positive measure."]
+        return Summary(
+            title + (f", mean over {inputs:,} inputs" if inputs > 1 else ""),
+            ["part", "nats", "standard error"][:width],
+            [row[:width] for row in rows],
+            notes,
+            self.warnings,
+        )
 
 
 @verb()
@@ -44,7 +123,7 @@ def delta_estimate(posterior: Any, delta: float) -> Estimate:
     posterior, delta = as_posterior(posterior), real_number("delta", delta)
     average = delta_average(posterior, delta)
     error = posterior._estimate_error(average, delta)
-    return Estimate._of(average, delta, posterior._origin, error, posterior._warnings())
+    return Estimate._of(average, delta, posterior._origin, error, posterior._warnings)
 
 
 @verb()
@@ -103,7 +182,7 @@ def error_split(
         q = Measure(q.law.to(irreducible.device), q.log_mass.to(irreducible.device))
         excess = excess + excess_error(average, q, delta, normalized=normalized)
 
-    errors, warnings = Split(0.0, 0.0, 0.0), posterior._warnings()
+    errors, warnings = Split(0.0, 0.0, 0.0), posterior._warnings
     # The estimate minimises the error, so to first order its own noise adds nothing.
     best = posterior._draw_errors(normalised(average) if normalized else average, delta)
     if best is not None:

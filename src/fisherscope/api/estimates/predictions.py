@@ -5,8 +5,7 @@ from typing import Any
 import torch
 
 from fisherscope.adapters.distributions import converted, is_distribution
-from fisherscope.api.estimates.density import Density
-from fisherscope.api.estimates.estimate_result import Estimate
+from fisherscope.api.estimates.estimate_result import Density, Estimate
 from fisherscope.core.errors import InputError
 from fisherscope.divergences.finite import Finite, Form
 from fisherscope.divergences.laws import Law

@@ -10,17 +10,16 @@ from typing import Any
 import torch
 from torch import nn
 
-from fisherscope.api.estimates.error_result import GeneralizationError
-from fisherscope.api.estimates.estimate import error_split
+from fisherscope.api.estimates.estimate import GeneralizationError, error_split
 from fisherscope.api.estimates.estimate_result import Estimate
 from fisherscope.api.estimates.model_outputs import ModelRunner
 from fisherscope.api.estimates.predictions import as_posterior, check_comparable
-from fisherscope.api.learning.flat_families import Search, named_projection
 from fisherscope.api.result import Result
 from fisherscope.api.verb import verb
 from fisherscope.core.arguments import real_number, whole_number
 from fisherscope.core.errors import InputError, UnsupportedError
 from fisherscope.divergences.laws import Law
+from fisherscope.generalization.learning.flat_families import Search, named_projection
 from fisherscope.generalization.learning.projection import fit
 from fisherscope.generalization.learning.target import ProjectionTarget
 from fisherscope.generalization.posterior import Measure, delta_average

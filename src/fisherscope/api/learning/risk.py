@@ -1,32 +1,96 @@
 """The risk of a learning rule, before any data are seen."""
 
 import copy
+import math
 import numbers
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from fisherscope.api.estimates.predictions import as_prediction, check_comparable, check_normalised
-from fisherscope.api.learning.experiments import CountExperiment, Experiment, experiment
-from fisherscope.api.learning.risk_result import Risk, RuleErrors, shaped_like
+from fisherscope.api.posteriors.ensemble import Ensemble
+from fisherscope.api.result import Result
+from fisherscope.core.arguments import switch
 from fisherscope.api.verb import verb
-from fisherscope.core.arguments import real_number, switch, whole_number
+from fisherscope.core.arguments import one_of, real_number, whole_number
 from fisherscope.core.errors import InputError
-from fisherscope.core.seeds import generator
-from fisherscope.divergences.laws import joined
-from fisherscope.execution.memory import require_memory
-from fisherscope.execution.progress import task
-from fisherscope.generalization.errors import excess_error, irreducible_error, normalised
-from fisherscope.generalization.posterior import Measure, Posterior, delta_average
-from fisherscope.numerics.count_vectors import count_vectors, number_of_count_vectors
-from fisherscope.numerics.real_arrays import Origin, in_range, real_array
+from fisherscope.generalization.learning.experiments import experiment
+from fisherscope.generalization.learning.risk import Measured, Rule, RuleErrors, rule_errors
+from fisherscope.generalization.posterior import Measure
+from fisherscope.numerics.real_arrays import real_array
+from fisherscope.core.phrases import number
+from fisherscope.render.summary import Summary
 
-_VALUES_AT_ONCE, _DATASETS_AT_ONCE = 2**22, 1024
-Rule = Callable[[Any], Any] | float
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Risk(Result):
+    """E_δ(τ) in nats. Every figure is shaped like n: a float for a number, an array for a list.
+
+    Attributes:
+        n: The sample sizes.
+        delta: Which divergence measures the error.
+        value: Each rule's risk, by name.
+        standard_error: Of each risk, by name; zero where it is exact.
+        optimal: The risk of the δ-optimal rule, as `value` and `standard_error`.
+        kind: "exact" if every data set was enumerated, and "estimate" if at any n they were drawn.
+        seed: Of the simulation.
+        warnings: What to know before trusting it.
+    """
+
+    n: Any
+    delta: float
+    value: dict[str, Any]
+    standard_error: dict[str, Any]
+    optimal: Measured
+    kind: str
+    seed: int
+    warnings: tuple[str, ...]
+    _trials: list[RuleErrors] = field(kw_only=True)
+
+    def difference(self, first: str, second: str) -> Measured:
+        """Return the first rule's risk minus the second's, with the error of paired draws."""
+        names = list(self.value)
+        i, j = (names.index(one_of("rule", name, names)) for name in (first, second))
+        with np.errstate(invalid="ignore"):
+            means = [trials.mean(trials.errors[i] - trials.errors[j]) for trials in self._trials]
+        return _shaped_like(self.n, means)
+
+    def plot(self) -> Any:
+        """Return a matplotlib figure of the learning curves, and of their excess over the best."""
+        from fisherscope.render.learning_curves import learning_curves
+
+        def curve(row: int, less_optimal: bool) -> np.ndarray:
+            means = (t.mean(t.errors[row] - less_optimal * t.errors[-1]) for t in self._trials)
+            return np.array(list(means))
+
+        curves = {name: (curve(i, False), curve(i, True)) for i, name in enumerate(self.value)}
+        return learning_curves(np.atleast_1d(self.n), curves, curve(-1, False), self.delta)
+
+    def _fields(self) -> dict[str, Any]:
+        public = {name: value for name, value in vars(self).items() if name != "_trials"}
+        return public | {"optimal": self.optimal._asdict()}
+
+    def _summary(self) -> Summary:
+        def cell(trials: RuleErrors, errors: np.ndarray) -> str:
+            value, error = trials.mean(errors)
+            return number(value) + (f" ± {number(error, 2)}" if 0 < error < math.inf else "")
+
+        rows = [
+            [f"{n:,}", trials.kind, *(cell(trials, errors) for errors in trials.errors)]
+            for n, trials in zip(np.atleast_1d(self.n), self._trials, strict=True)
+        ]
+        drawn = [t.errors.shape[1] for t in self._trials if t.probabilities is None]
+        notes = [
+            f"± is one standard error, from {count:,} data sets that the rules share. "
+            ".difference(a, b) compares two rules more sharply."
+            for count in drawn[:1]
+        ]
+        columns = ["n", "kind", *self.value, "δ-optimal"]
+        title = f"Risk in nats, δ = {self.delta:g}"
+        return Summary(title, columns, rows, notes, self.warnings, text_columns=2)
 
 
 @verb()
@@ -81,34 +145,14 @@ def risk(
     sizes = [whole_number("n", size) for size in given.reshape(-1).tolist()]
     if max(sizes) > 2**53:
         raise InputError(f"n={max(sizes):g} is too large to count in float64. Pass a smaller n.")
-    named, source = _named_rules(rules), experiment(prior, X)
-
-    trials = []
-    for size in sizes:
-        counts, probabilities = _enumerated(source, size, max_enumerated)
-        total = simulations if counts is None else len(counts)
-        values = source.values_a_dataset(size)
-        require_memory(32 * values, job=f"A data set of n={size:,}", remedy="Pass a smaller n.")
-        step, errors = max(1, min(_DATASETS_AT_ONCE, _VALUES_AT_ONCE // values)), []
-        with task(f"Risk at n = {size:,}", total) as advance:
-            for start in range(0, total, step):
-                datasets = [
-                    source.simulated(size, generator(seed, size, i))
-                    if counts is None
-                    else counts[i]
-                    for i in range(start, min(total, start + step))
-                ]
-                errors.append(_errors(named, source, datasets, delta, normalized))
-                advance(len(datasets))
-        found = np.concatenate(errors, 1)
-        if counts is None and not 0 < delta < 1 and (rare := source.lopsided(size)):
-            # One infinite error on data that can occur makes the mean infinite.
-            found[np.isinf(_errors(named, source, rare, delta, normalized)).any(1)] = np.inf
-        trials.append(RuleErrors(found, probabilities))
+    named = _named_rules(rules, normalized)
+    source = experiment(prior._draws if isinstance(prior, Ensemble) else prior, X)
+    score = partial(rule_errors, simulations=simulations, max_enumerated=max_enumerated, seed=seed)
+    trials = [score([*named.values()], source, n, delta, normalized=normalized) for n in sizes]
 
     n = np.array(sizes) if given.ndim else sizes[0]
     *means, optimal = (
-        shaped_like(n, [t.mean(t.errors[row]) for t in trials]) for row in range(len(named) + 1)
+        _shaped_like(n, [t.mean(t.errors[row]) for t in trials]) for row in range(len(named) + 1)
     )
     by_name = dict(zip(named, means, strict=True))
     warnings = tuple(
@@ -130,76 +174,28 @@ def risk(
     )
 
 
-def _named_rules(rules: Any) -> dict[str, Rule]:
+def _named_rules(rules: Any, normalized: bool) -> dict[str, Rule]:
     given = rules if isinstance(rules, Mapping) else {getattr(rules, "__name__", "rule"): rules}
     if not given or not all(callable(r) or isinstance(r, numbers.Real) for r in given.values()):
         raise InputError(
             "rules holds no usable rules. Pass a dict from names to functions of data."
         )
-    return {str(k): r if callable(r) else real_number(str(k), r) for k, r in given.items()}
+    return {
+        str(k): partial(_prediction, str(k), r, normalized)
+        if callable(r)
+        else real_number(str(k), r)
+        for k, r in given.items()
+    }
 
 
-def _enumerated(source: Experiment, n: int, most: int) -> tuple[Any, Any]:
-    """Return every possible count vector and its probability, or two Nones if there are many."""
-    if not isinstance(source, CountExperiment):
-        return None, None
-    if number_of_count_vectors(n, source.categories) > most:
-        return None, None
-    require_memory(
-        80 * source.categories * number_of_count_vectors(n, source.categories),
-        job=f"Listing every data set of n={n:,}",
-        remedy="Lower max_enumerated.",
-    )
-    return source.enumerated(count_vectors(n, source.categories))
-
-
-def _errors(
-    rules: dict[str, Rule],
-    source: Experiment,
-    datasets: Sequence[Any],
-    delta: float,
+def _prediction(
+    name: str,
+    rule: Callable[[Any], Any],
     normalized: bool,
-) -> np.ndarray:
-    """Return E_δ(q|z) for each rule and data set, and last for the δ-estimate."""
-    posteriors = source.posteriors(datasets)
-    parts = [_detached_average(posterior, delta) for posterior in posteriors]
-    with torch.no_grad():
-        least = torch.cat(
-            [
-                irreducible_error(posterior, part, delta, normalized=normalized)
-                for posterior, part in zip(posteriors, parts, strict=True)
-            ]
-        )
-    average, errors = _concatenated(parts), []
-    for name, rule in rules.items():
-        if callable(rule):
-            predictions = [_prediction(name, rule, data) for data in datasets]
-            excess = _excess(name, predictions, average, delta, normalized)
-        else:
-            own = _concatenated([_detached_average(posterior, rule) for posterior in posteriors])
-            q = normalised(own) if normalized else own
-            excess = excess_error(average, q, delta, normalized=normalized)
-        errors.append(least + excess)
-    return (
-        in_range(torch.stack([*errors, least]))
-        .reshape(len(rules) + 1, len(datasets), -1)
-        .mean(2)
-        .cpu()
-        .numpy()
-    )
-
-
-@torch.no_grad()
-def _detached_average(posterior: Posterior, delta: float) -> Measure:
-    return delta_average(posterior, delta)
-
-
-def _concatenated(parts: list[Measure]) -> Measure:
-    law = joined([part.law for part in parts], torch.cat)
-    return Measure(law, torch.cat([part.log_mass for part in parts]))
-
-
-def _prediction(name: str, rule: Callable[[Any], Any], data: Any) -> tuple[Measure, Origin]:
+    data: Any,
+    support: str,
+    shape: tuple[int, ...],
+) -> Measure:
     try:
         # A copy, so that one rule cannot change the data of the next.
         returned = rule(copy.deepcopy(data))
@@ -209,29 +205,13 @@ def _prediction(name: str, rule: Callable[[Any], Any], data: Any) -> tuple[Measu
                 f"The rule {name!r} fails on the data {data}, with {type(error).__name__}: "
                 f"{error}. Make it return a prediction for every data set."
             ) from error
-    return as_prediction(f"The prediction of {name!r}", returned)
+    subject = f"The prediction of {name!r}"
+    q, origin = as_prediction(subject, returned)
+    check_comparable(subject, q.law, support, shape)
+    if normalized:
+        check_normalised(subject, q, origin)
+    return q
 
 
-@torch.no_grad()
-def _excess(
-    name: str,
-    predictions: list[tuple[Measure, Origin]],
-    average: Measure,
-    delta: float,
-    normalized: bool,
-) -> Tensor:
-    """Score together all the predictions that have one form."""
-    groups = defaultdict(list)
-    for index, (q, _) in enumerate(predictions):
-        groups[q.law.layout].append(index)
-    shape, excess = average.law.shape[1:], torch.empty_like(average.log_mass)
-    for rows in groups.values():
-        qs, origin = [predictions[row][0] for row in rows], predictions[rows[0]][1]
-        check_comparable(f"The prediction of {name!r}", qs[0].law, average.law.support, shape)
-        law = joined([q.law.expanded(shape) for q in qs]).to(excess.device)
-        together = Measure(law, torch.stack([q.log_mass.expand(shape) for q in qs]).to(excess))
-        if normalized:
-            check_normalised(f"The prediction of {name!r}", together, origin)
-        own = Measure(average.law.indexed(rows), average.log_mass[rows])
-        excess[rows] = excess_error(own, together, delta, normalized=normalized)
-    return excess
+def _shaped_like(n: Any, means: list[Measured]) -> Measured:
+    return Measured(*np.array(means).T) if np.ndim(n) else means[0]

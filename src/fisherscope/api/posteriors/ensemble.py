@@ -51,7 +51,7 @@ class Ensemble(Posterior):
         family: str | None = None,
         sd: Any = None,
     ) -> None:
-        self._draws, self._origin, self._notes = draws_posterior(
+        self._draws, self._origin, self._warnings = draws_posterior(
             probabilities, (chain_axis, draw_axis), weights, family, sd
         )
 
@@ -69,9 +69,9 @@ class Ensemble(Posterior):
             weights: One for each model.
         """
         ensemble = cls.__new__(cls)
-        law, ensemble._notes = stacked_predictions(models, X, family)
+        law, ensemble._warnings = stacked_predictions(models, X, family)
         if isinstance(law, Finite) and law.form is Form.SUCCESS_LOGIT:
-            ensemble._notes += doubts(law.values, "bernoulli", "probabilities")
+            ensemble._warnings += doubts(law.values, "bernoulli", "probabilities")
         ensemble._draws = law_posterior(law, (None, 0), weights)
         ensemble._origin = origin_of_inputs(X, law)
         return ensemble
@@ -118,6 +118,3 @@ class Ensemble(Posterior):
 
     def _estimate_error(self, average: Measure, delta: float) -> Tensor | None:
         return self._draws._estimate_error(average, delta)
-
-    def _warnings(self) -> tuple[str, ...]:
-        return self._notes

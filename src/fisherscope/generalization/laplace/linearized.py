@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import numpy as np
 import torch
@@ -11,7 +12,6 @@ from torch import Tensor
 from fisherscope.divergences.finite import Finite, Form
 from fisherscope.divergences.laws import PoissonLaw, ScalarLaw
 from fisherscope.divergences.measures import measure_divergence
-from fisherscope.generalization.conjugate import UncertainMean
 from fisherscope.generalization.errors import log_measure
 from fisherscope.generalization.laplace.logit_normal import ClassEstimate, class_estimate
 from fisherscope.generalization.laplace.poisson_lognormal import (
@@ -20,30 +20,37 @@ from fisherscope.generalization.laplace.poisson_lognormal import (
 )
 from fisherscope.generalization.posterior import Measure, Posterior
 from fisherscope.numerics.powers import saturate, scaled_expm1, scaled_log1p
-from fisherscope.numerics.real_arrays import Origin
 
 # Independent sets of draws. Their scatter gives a standard error that is itself good to a fifth.
 _REPLICATES = 16
+Found = TypeVar("Found")
 
 
-class _Linearized(Posterior):
-    def __init__(self, shape: tuple[int, ...], origin: Origin, warnings: tuple[str, ...]) -> None:
-        self._shape, self._origin, self._cautions = shape, origin, warnings
+class _Linearized(Posterior, Generic[Found]):
+    """Keeps the integrals for the latest δ, which every figure of a result needs."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self._shape, self._latest = shape, dict[float, Found]()
 
     @abstractmethod
-    def _log_mass_and_errors(self, delta: float) -> tuple[np.ndarray, np.ndarray]:
-        """Return log Z and E(q̂), flat."""
+    def _integrate(self, delta: float) -> Found: ...
+
+    @abstractmethod
+    def _errors(self, delta: float) -> np.ndarray:
+        """Return E(q̂), flat."""
+
+    def _estimate(self, delta: float) -> Found:
+        latest = self._latest
+        if delta not in latest:
+            self._latest = latest = {delta: self._integrate(delta)}
+        return latest[delta]
 
     def _shaped(self, values: np.ndarray) -> Tensor:
         tensor = torch.tensor(values, device=self._origin.device)
         return tensor.reshape(*self._shape, *values.shape[1:])
 
     def _spread(self, average: Measure, delta: float) -> Tensor:
-        log_mass, errors = map(self._shaped, self._log_mass_and_errors(delta))
-        return _spread_about_average(log_mass, errors, delta)
-
-    def _warnings(self) -> tuple[str, ...]:
-        return self._cautions
+        return _spread_about_average(average.log_mass, self._shaped(self._errors(delta)), delta)
 
     def __repr__(self) -> str:
         return f"Linearised Laplace posterior for inputs of shape {self._shape}"
@@ -56,36 +63,22 @@ def _spread_about_average(log_mass: Tensor, errors: Tensor, delta: float) -> Ten
     return from_errors if delta == 1 else from_errors.where(near, -log_mass.expm1() / (1 - delta))
 
 
-class UncertainLogits(_Linearized):
+class UncertainLogits(_Linearized[ClassEstimate]):
     """Class probabilities softmax(η) with η ~ N(means, covariances), shape (*inputs, classes)."""
 
     _independent_draws = True
 
-    def __init__(
-        self,
-        means: np.ndarray,
-        covariances: np.ndarray,
-        *,
-        seed: int,
-        origin: Origin,
-        warnings: tuple[str, ...],
-    ) -> None:
-        super().__init__(means.shape[:-1], origin, warnings)
+    def __init__(self, means: np.ndarray, covariances: np.ndarray, seed: int) -> None:
+        super().__init__(means.shape[:-1])
         classes = means.shape[-1]
         self._moments = means.reshape(-1, classes), covariances.reshape(-1, classes, classes)
         self._seed = seed
-        self._latest: tuple[float, ClassEstimate] | None = None
 
-    def _estimate(self, delta: float) -> ClassEstimate:
-        latest = self._latest
-        if latest is None or latest[0] != delta:
-            found = class_estimate(*self._moments, delta, seed=self._seed, replicates=_REPLICATES)
-            self._latest = latest = (delta, found)
-        return latest[1]
+    def _integrate(self, delta: float) -> ClassEstimate:
+        return class_estimate(*self._moments, delta, seed=self._seed, replicates=_REPLICATES)
 
-    def _log_mass_and_errors(self, delta: float) -> tuple[np.ndarray, np.ndarray]:
-        found = self._estimate(delta)
-        return np.logaddexp.reduce(found.log_measure, axis=-1), found.errors
+    def _errors(self, delta: float) -> np.ndarray:
+        return self._estimate(delta).errors
 
     def _average(self, delta: float) -> Measure:
         logs = self._shaped(self._estimate(delta).log_measure)
@@ -145,46 +138,22 @@ class LognormalCounts(ScalarLaw):
         return mean, mean + mean**2 * self.variance.expm1()
 
 
-class UncertainLogRates(_Linearized):
+class UncertainLogRates(_Linearized[tuple[np.ndarray, np.ndarray]]):
     """Poisson laws whose log rate is N(means, variances)."""
 
-    def __init__(
-        self, means: np.ndarray, variances: np.ndarray, *, origin: Origin, warnings: tuple[str, ...]
-    ) -> None:
-        super().__init__(means.shape, origin, warnings)
+    def __init__(self, means: np.ndarray, variances: np.ndarray) -> None:
+        super().__init__(means.shape)
         self._moments = means.ravel(), variances.ravel()
-        self._latest: tuple[float, tuple[np.ndarray, np.ndarray]] | None = None
 
-    def _log_mass_and_errors(self, delta: float) -> tuple[np.ndarray, np.ndarray]:
-        latest = self._latest
-        if latest is None or latest[0] != delta:
-            self._latest = latest = (delta, count_mass_and_errors(*self._moments, delta))
-        return latest[1]
+    def _integrate(self, delta: float) -> tuple[np.ndarray, np.ndarray]:
+        return count_mass_and_errors(*self._moments, delta)
+
+    def _errors(self, delta: float) -> np.ndarray:
+        return self._estimate(delta)[1]
 
     def _average(self, delta: float) -> Measure:
-        log_mass = self._shaped(self._log_mass_and_errors(delta)[0])
+        log_mass = self._shaped(self._estimate(delta)[0])
         means, variances = map(self._shaped, self._moments)
         if delta == 0:
             return Measure(PoissonLaw(means.exp()), log_mass)
         return Measure(LognormalCounts(means, variances, log_mass, delta), log_mass)
-
-
-class UncertainMeans(UncertainMean):
-    """Gaussians of variance `noise` whose mean is N(means, variances)."""
-
-    def __init__(
-        self,
-        means: np.ndarray,
-        variances: np.ndarray,
-        *,
-        noise: float | np.ndarray,
-        origin: Origin,
-        warnings: tuple[str, ...],
-    ) -> None:
-        parts = (means, variances / noise, np.sqrt(noise))
-        location, ratio, sd = (torch.tensor(part, device=origin.device) for part in parts)
-        super().__init__(location, ratio, sd, origin)
-        self._cautions = warnings
-
-    def _warnings(self) -> tuple[str, ...]:
-        return self._cautions

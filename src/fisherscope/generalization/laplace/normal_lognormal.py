@@ -7,19 +7,16 @@ the trapezoid rule turns into a weighted ensemble of scaled Gaussians, good to s
 import math
 from dataclasses import dataclass
 
-import numpy as np
-import torch
 from torch import Tensor
 
 from fisherscope.core.errors import UnsupportedError
 from fisherscope.divergences.laws import NormalLaw
 from fisherscope.execution.memory import require_memory
-from fisherscope.generalization.conjugate import UncertainMean
+from fisherscope.generalization.conjugate.gaussian import UncertainMean
 from fisherscope.generalization.draws.law_draws import LawDraws
 from fisherscope.generalization.draws.weights import Weights
 from fisherscope.generalization.posterior import Measure, Posterior
 from fisherscope.numerics import normal_rules
-from fisherscope.numerics.real_arrays import Origin
 
 _MOST_NODES = 1000
 
@@ -35,18 +32,8 @@ class _ScaledNormal(NormalLaw):
 class UncertainVariances(Posterior):
     """Gaussians whose pair (mean, log variance) is N(means, covariances), shape (*inputs, 2)."""
 
-    def __init__(
-        self,
-        means: np.ndarray,
-        covariances: np.ndarray,
-        *,
-        origin: Origin,
-        warnings: tuple[str, ...],
-    ) -> None:
-        self._means, self._covariances = (
-            torch.tensor(part, device=origin.device) for part in (means, covariances)
-        )
-        self._origin, self._cautions = origin, warnings
+    def __init__(self, means: Tensor, covariances: Tensor) -> None:
+        self._means, self._covariances = means, covariances
 
     def _average(self, delta: float) -> Measure:
         # Outside this range the far tail of the variance decides, and no finite rule sees it.
@@ -92,14 +79,11 @@ class UncertainVariances(Posterior):
             96 * len(z) * mean.numel(), job="The posterior's nodes", remedy="Pass fewer inputs."
         )
         noise = (log_variance + sd * z).exp()
-        given = UncertainMean(mean + slope * z, rest / noise, noise.sqrt(), self._origin)
+        given = UncertainMean(mean + slope * z, rest / noise, noise.sqrt())
         own = given._average(delta)
         assert isinstance(own.law, NormalLaw)
         members = _ScaledNormal(own.law.location, own.law.scale, own.log_mass)
         return LawDraws(members, Weights(weights, None)), given._spread(own, delta)
-
-    def _warnings(self) -> tuple[str, ...]:
-        return self._cautions
 
     def __repr__(self) -> str:
         return f"Linearised Laplace posterior for inputs of shape {(*self._means.shape[:-1],)}"

@@ -8,48 +8,9 @@ import torch
 from torch import Tensor
 
 from fisherscope.core.errors import InputError, UnsupportedError
-from fisherscope.divergences.finite import Finite, Form
-from fisherscope.divergences.laws import Law
 from fisherscope.execution.memory import require_memory
 from fisherscope.execution.progress import task
-from fisherscope.generalization.errors import log_measure
-from fisherscope.generalization.posterior import Measure
-from fisherscope.numerics.powers import log_power_mean
 from fisherscope.numerics.search import Descent, descend
-
-
-def constant_projection(average: Measure, delta: float) -> Law:
-    """Return the best single distribution for all inputs: the δ-average over them."""
-    logs = log_measure(average)
-    return _distribution(_equal_power_mean(logs.reshape(-1, logs.shape[-1]), delta), delta)
-
-
-def tied_projection(average: Measure, groups: np.ndarray, delta: float) -> Law:
-    """Return the best distribution that is equal within each group: the δ-average there."""
-    logs = log_measure(average).movedim(-1, 0)
-    tied = torch.empty_like(logs)
-    for group in np.unique(groups):
-        members = torch.from_numpy(np.flatnonzero(groups == group))
-        tied[members] = _equal_power_mean(logs[members], delta)
-    return _distribution(tied.movedim(0, -1), delta)
-
-
-def log_marginals(law: Finite, levels: Sequence[int]) -> list[Tensor]:
-    """Return each variable's marginal, whose product is the 1-projection on independence."""
-    logs = law.logs().unflatten(-1, tuple(levels))
-    first = logs.ndim - len(levels)
-    return [
-        logs.movedim(first + i, first).reshape(*law.shape, count, -1).logsumexp(-1)
-        for i, count in enumerate(levels)
-    ]
-
-
-def product_law(logits: Sequence[Tensor]) -> Law:
-    """Return the joint law of independent variables, with the last varying fastest."""
-    joint = logits[0]
-    for more in logits[1:]:
-        joint = (joint[..., None] + more[..., None, :]).flatten(-2)
-    return Finite(joint, Form.LOGITS)
 
 
 def fit(
@@ -122,16 +83,3 @@ def flat_gradient(value: Tensor, parameters: Sequence[Tensor]) -> np.ndarray:
         torch.zeros_like(p) if g is None else g for p, g in zip(parameters, found, strict=True)
     )
     return torch.cat([piece.to_dense().flatten().cpu().double() for piece in pieces]).numpy()
-
-
-def _equal_power_mean(logs: Tensor, delta: float) -> Tensor:
-    return log_power_mean(logs, logs.new_full((len(logs),), 1 / len(logs)), delta)
-
-
-def _distribution(logs: Tensor, delta: float) -> Law:
-    if (logs == -math.inf).all(-1).any():
-        raise InputError(
-            f"No projection exists for δ = {delta:g}: every member of this family has infinite "
-            "error, because the estimate rules outcomes out. Use a δ above 0."
-        )
-    return Finite(logs, Form.LOGITS)

@@ -16,7 +16,8 @@ from fisherscope.divergences.finite import Form
 from fisherscope.generalization.draws.measure_draws import MeasureDraws
 from fisherscope.generalization.draws.weights import Weights
 from fisherscope.generalization.errors import least_error
-from fisherscope.generalization.laplace import logit_normal, normal_means, poisson_lognormal
+from fisherscope.generalization.conjugate.gaussian import UncertainMean
+from fisherscope.generalization.laplace import logit_normal, poisson_lognormal
 from fisherscope.numerics.normal_rules import rotated_axes
 from fisherscope.selection.fitting.likelihoods import (
     CategoricalLikelihood,
@@ -55,7 +56,8 @@ def delta_errors(
         return estimate.errors, estimate.standard_error
     variances = covariances[:, 0, 0].clip(0)
     if isinstance(likelihood, GaussianLikelihood):
-        return normal_means.mean_mass_and_errors(variances / noise, delta)[1], 0.0
+        parts = (torch.tensor(np.float64(p)) for p in (outputs[0], variances / noise, noise**0.5))
+        return least_error(UncertainMean(*parts), delta).numpy(), 0.0
     try:
         with np.errstate(over="ignore"):
             return poisson_lognormal.count_mass_and_errors(outputs[0], variances, delta)[1], 0.0

@@ -11,11 +11,12 @@ from torch import Tensor
 
 from fisherscope.core.arguments import one_of, whole_number
 from fisherscope.core.errors import InputError
-from fisherscope.divergences.finite import Finite
+from fisherscope.divergences.finite import Finite, Form
 from fisherscope.divergences.laws import Law, NormalLaw, PoissonLaw, ScalarLaw, StudentTLaw
-from fisherscope.generalization.learning import projection
+from fisherscope.generalization.errors import log_measure
 from fisherscope.generalization.learning.target import matched_moments
 from fisherscope.generalization.posterior import Measure
+from fisherscope.numerics.powers import log_power_mean
 
 _SUPPORTS = {
     "constant": "finitely many outcomes",
@@ -48,17 +49,23 @@ def named_projection(
     if isinstance(law, ScalarLaw):
         return _scalar_projection(law, delta)
     assert isinstance(law, Finite)
+    logs = log_measure(average)
+    # The best distribution that is equal over a set, of inputs or outcomes, is the δ-average there.
     if name == "constant":
-        return projection.constant_projection(average, delta)
+        return _distribution(_power_mean(logs.reshape(-1, law.outcomes), delta), delta)
     if name == "tied":
-        return projection.tied_projection(average, _groups(groups, law.outcomes), delta)
-    marginals = projection.log_marginals(law, _levels(levels, law.outcomes))
+        labels, tied = _groups(groups, law.outcomes), torch.empty_like(logs)
+        for label in np.unique(labels):
+            members = torch.from_numpy(np.flatnonzero(labels == label))
+            tied[..., members] = _power_mean(logs[..., members].movedim(-1, 0), delta)[..., None]
+        return _distribution(tied, delta)
+    marginals = _log_marginals(law, _levels(levels, law.outcomes))
     if delta == 1:
-        return projection.product_law(marginals)
+        return _product_law(marginals)
     offsets = [torch.zeros_like(marginal, requires_grad=True) for marginal in marginals]
     return Search(
         offsets,
-        lambda: projection.product_law([m + o for m, o in zip(marginals, offsets, strict=True)]),
+        lambda: _product_law([m + o for m, o in zip(marginals, offsets, strict=True)]),
     )
 
 
@@ -80,6 +87,37 @@ def _scalar_projection(law: ScalarLaw, delta: float) -> Law | Search:
     return Search(
         [shift, stretch], lambda: NormalLaw(location + scale * shift, scale * stretch.exp())
     )
+
+
+def _log_marginals(law: Finite, levels: list[int]) -> list[Tensor]:
+    """Return each variable's marginal, whose product is the 1-projection on independence."""
+    logs = law.logs().unflatten(-1, tuple(levels))
+    first = logs.ndim - len(levels)
+    return [
+        logs.movedim(first + i, first).reshape(*law.shape, count, -1).logsumexp(-1)
+        for i, count in enumerate(levels)
+    ]
+
+
+def _product_law(logits: list[Tensor]) -> Law:
+    """Return the joint law of independent variables, with the last varying fastest."""
+    joint = logits[0]
+    for more in logits[1:]:
+        joint = (joint[..., None] + more[..., None, :]).flatten(-2)
+    return Finite(joint, Form.LOGITS)
+
+
+def _power_mean(logs: Tensor, delta: float) -> Tensor:
+    return log_power_mean(logs, logs.new_full((len(logs),), 1 / len(logs)), delta)
+
+
+def _distribution(logs: Tensor, delta: float) -> Law:
+    if (logs == -math.inf).all(-1).any():
+        raise InputError(
+            f"No projection exists for δ = {delta:g}: every member of this family has infinite "
+            "error, because the estimate rules outcomes out. Use a δ above 0."
+        )
+    return Finite(logs, Form.LOGITS)
 
 
 def _groups(groups: Any, outcomes: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """For each kind of prior: the data sets that it can give, and the posterior after each."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
@@ -8,11 +9,14 @@ import numpy as np
 import torch
 from scipy import special
 
-from fisherscope.api.posteriors.conjugate import Conjugate, Dirichlet
-from fisherscope.api.posteriors.ensemble import Ensemble
-from fisherscope.api.posteriors.regression import LinearRegression
 from fisherscope.core.errors import InputError
+from fisherscope.divergences.finite import Form
+from fisherscope.execution.memory import require_memory
+from fisherscope.generalization.conjugate.base import Conjugate
+from fisherscope.generalization.conjugate.dirichlet import Dirichlet
+from fisherscope.generalization.conjugate.regression import LinearRegression
 from fisherscope.generalization.draws.measure_draws import MeasureDraws
+from fisherscope.generalization.draws.weights import Weights
 from fisherscope.generalization.posterior import Posterior
 from fisherscope.numerics import count_vectors
 from fisherscope.numerics.real_arrays import finite_tensor
@@ -32,19 +36,31 @@ class Experiment(ABC):
     def values_a_dataset(self, n: int) -> int:
         return n
 
-    def lopsided(self, n: int) -> list[Any]:
+    def extreme_datasets(self, n: int) -> list[Any]:
         """Return possible data sets that a simulation would miss, and on which rules break."""
         return []
 
+    def enumerated(self, n: int, most: int) -> tuple[np.ndarray, np.ndarray] | None:
+        """Return every possible data set and its probability, if there are at most `most`."""
+        return None
 
-class CountExperiment(Experiment):
+
+class _Counts(Experiment):
     """One whose data are the counts of finitely many categories, and so can be listed."""
 
     categories: int
 
     @abstractmethod
-    def enumerated(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _possible(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return those of all the count vectors that are possible, and their probabilities."""
+
+    def enumerated(self, n: int, most: int) -> tuple[np.ndarray, np.ndarray] | None:
+        count = math.comb(n + self.categories - 1, self.categories - 1)
+        if count > most:
+            return None
+        job = f"Listing every data set of n={n:,}"
+        require_memory(80 * self.categories * count, job=job, remedy="Lower max_enumerated.")
+        return self._possible(count_vectors.count_vectors(n, self.categories))
 
     def values_a_dataset(self, n: int) -> int:
         return self.categories
@@ -57,11 +73,10 @@ def experiment(prior: Any, X: Any) -> Experiment:
         return _Regression(prior, X)
     if isinstance(prior, Conjugate) and not prior._batch:
         return _Multinomial(prior) if isinstance(prior, Dirichlet) else _Conjugate(prior)
-    draws = prior._draws if isinstance(prior, Ensemble) else None
-    if isinstance(draws, MeasureDraws) and len(draws.shape) == 1:
-        return _Candidates(draws)
+    if isinstance(prior, MeasureDraws) and len(prior.shape) == 1:
+        return _Candidates(prior)
     raise InputError(
-        f"This {type(prior).__name__} cannot generate data. Pass one conjugate prior from "
+        "This prior cannot generate data. Pass one conjugate prior from "
         "fs.posteriors, or an Ensemble of probabilities with no axis of inputs."
     )
 
@@ -77,15 +92,15 @@ class _Conjugate(Experiment):
         return [self.prior.update(np.stack(datasets))]
 
 
-class _Multinomial(_Conjugate, CountExperiment):
+class _Multinomial(_Conjugate, _Counts):
     def __init__(self, prior: Dirichlet) -> None:
         super().__init__(prior)
         self.categories = len(prior.concentration)
 
-    def enumerated(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _possible(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return counts, count_vectors.dirichlet_multinomial(counts, self.prior.concentration)
 
-    def lopsided(self, n: int) -> list[Any]:
+    def extreme_datasets(self, n: int) -> list[Any]:
         return [n * (np.arange(self.categories) == only) for only in (0, self.categories - 1)]
 
 
@@ -106,7 +121,7 @@ class _Regression(Experiment):
         return (n + len(self.X)) * self.X.shape[1]
 
 
-class _Candidates(CountExperiment):
+class _Candidates(_Counts):
     """The truth is one of the ensemble's members."""
 
     def __init__(self, draws: MeasureDraws) -> None:
@@ -122,10 +137,11 @@ class _Candidates(CountExperiment):
         return random.multinomial(n, random.choice(self.members, p=self.weights.numpy()))
 
     def posteriors(self, datasets: Sequence[Any]) -> list[Posterior]:
-        weights = (special.softmax(self._log_joint(counts)) for counts in datasets)
-        return [Ensemble(self.members[:, None], draw_axis=0, weights=w) for w in weights]
+        members = self.members[None, :, None]
+        weights = (torch.from_numpy(special.softmax(self._log_joint(c))) for c in datasets)
+        return [MeasureDraws(members, Form.MEASURE, Weights(w, None)) for w in weights]
 
-    def enumerated(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _possible(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         logs = np.array([np.logaddexp.reduce(self._log_joint(row)) for row in counts])
         return counts[logs > -np.inf], np.exp(logs[logs > -np.inf])
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from fisherscope.core.arguments import real_number
 from fisherscope.core.errors import InputError
 from fisherscope.execution.memory import require_memory
-from fisherscope.generalization.conjugate import UncertainMean
+from fisherscope.generalization.conjugate.gaussian import UncertainMean
 from fisherscope.generalization.posterior import ConditionalPosterior, Posterior
 from fisherscope.numerics.real_arrays import Origin, finite_tensor
 
@@ -100,8 +100,8 @@ class LinearRegression(ConditionalPosterior):
         design = self._design(X)
         if not design.numel():
             raise InputError("X is empty. Pass at least one row.")
-        sd, origin = design.new_tensor(self.sd), Origin.of(self._origin, X)
-        return UncertainMean(design @ self._mean, self._ratios(design), sd, origin)
+        means = UncertainMean(design @ self._mean, self._ratios(design), design.new_tensor(self.sd))
+        return means._reported(Origin.of(self._origin, X))
 
     def __repr__(self) -> str:
         mean = np.array2string(self._mean.detach().cpu().numpy(), separator=", ", threshold=12)
