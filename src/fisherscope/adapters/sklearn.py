@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -24,10 +23,10 @@ from fisherscope.adapters.fitted import (
     rejections_explained,
     zeroed,
 )
-from fisherscope.adapters.glm_families import PowerVariance
 from fisherscope.adapters.sklearn_penalties import linear_penalty, network_penalty
 from fisherscope.core.errors import InputError, UnsupportedError
 from fisherscope.families import Bernoulli, Categorical, Family, Gaussian, Poisson
+from fisherscope.families.glm import PowerVariance
 
 _LEAST_SQUARES = (
     *(linear.LinearRegression, linear.Ridge, linear.RidgeCV, linear.BayesianRidge),
@@ -45,13 +44,8 @@ _NETWORK_FAMILIES: dict[str, Callable[[], Family]] = {
 # A threshold changes the decisions, and not the probabilities.
 _THRESHOLDS = (FixedThresholdClassifier, TunedThresholdClassifierCV)
 _TREES = ("Tree", "Forest", "GradientBoosting", "AdaBoost", "XGB", "LGBM")
-
-
-@dataclass(frozen=True)
-class _Translation:
-    predictor: Predictor
-    family: Family
-    penalty: np.ndarray | None
+# The predictor, its family, and the prior precisions that its penalty stands for.
+_Translation = tuple[Predictor, Family, np.ndarray | None]
 
 
 def adapt(model: Any, X: Any) -> Fitted:
@@ -73,21 +67,14 @@ def adapt(model: Any, X: Any) -> Fitted:
         design = dense_design(features)
         predict = model.predict_proba if hasattr(estimator, "classes_") else model.predict
         expected = predict(copy.deepcopy(X) if steps else X)
-    found = translate(estimator, len(design))
+    predictor, family, penalty = translate(estimator, len(design))
     with torch.no_grad():
-        ours = _predictions(found.predictor(design), found.family)
+        ours = _predictions(predictor(design), family)
     single = any(np.asarray(v).dtype == np.float32 for v in (expected, _first_weights(estimator)))
     check_predictions(ours, expected, name=f"the {name}", tolerance=1e-3 if single else 1e-7)
-    knows_noise = not isinstance(found.family, Gaussian) or _noise(estimator) is not None
-    warnings = _warnings(estimator, found)
-    return Fitted(
-        found.predictor,
-        design,
-        found.family,
-        warnings,
-        penalty=found.penalty,
-        knows_noise=knows_noise,
-    )
+    knows_noise = not isinstance(family, Gaussian) or _noise(estimator) is not None
+    warnings = _warnings(estimator, family, penalty)
+    return Fitted(predictor, design, family, warnings, penalty=penalty, knows_noise=knows_noise)
 
 
 def _unwrapped(model: Any) -> tuple[list[Any], Any]:
@@ -174,9 +161,7 @@ def _linear(estimator: Any, rows: int) -> _Translation:
     weight, family = np.atleast_2d(_first_weights(estimator)), _linear_family(estimator)
     assert family is not None
     bias = np.broadcast_to(estimator.intercept_, len(weight)) if estimator.fit_intercept else None
-    return _Translation(
-        Predictor([weight], [bias]), family, linear_penalty(estimator, weight.shape, rows)
-    )
+    return Predictor([weight], [bias]), family, linear_penalty(estimator, weight.shape, rows)
 
 
 def _network(estimator: Any, rows: int) -> _Translation:
@@ -185,7 +170,7 @@ def _network(estimator: Any, rows: int) -> _Translation:
     predictor = Predictor(weights, estimator.intercepts_, activation=activation)
     d = sum(parameter.numel() for parameter in predictor.parameters())
     family = _NETWORK_FAMILIES[estimator.out_activation_]()
-    return _Translation(predictor, family, np.full(d, network_penalty(estimator, rows)))
+    return predictor, family, np.full(d, network_penalty(estimator, rows))
 
 
 def _predictions(outputs: Tensor, family: Family) -> Tensor:
@@ -196,11 +181,11 @@ def _predictions(outputs: Tensor, family: Family) -> Tensor:
     return outputs if isinstance(family, Gaussian) else outputs.exp()
 
 
-def _warnings(estimator: Any, found: _Translation) -> tuple[str, ...]:
+def _warnings(estimator: Any, family: Family, penalty: np.ndarray | None) -> tuple[str, ...]:
     warnings: list[str] = []
-    if found.penalty is None or isinstance(estimator, linear.ARDRegression):
+    if penalty is None or isinstance(estimator, linear.ARDRegression):
         warnings += zeroed(_first_weights(estimator))
-    if isinstance(found.family, PowerVariance):
+    if isinstance(family, PowerVariance):
         warnings.append(UNIT_DISPERSION)
     if getattr(estimator, "class_weight", None) is not None:
         warnings.append("The fit weighted its classes, but here every row counts once.")

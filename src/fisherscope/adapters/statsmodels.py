@@ -21,10 +21,10 @@ from fisherscope.adapters.fitted import (
     rejections_explained,
     zeroed,
 )
-from fisherscope.adapters.glm_families import NegativeBinomial, PowerVariance, Weighted
 from fisherscope.adapters.statsmodels_links import INVERSE_SCALES, rescaling
 from fisherscope.core.errors import InputError, UnsupportedError
 from fisherscope.families import Bernoulli, Categorical, Family, Gaussian, Poisson
+from fisherscope.families.glm import NegativeBinomial, PowerVariance, Weighted
 
 # By exact class: subclasses such as GEE and GLMGam have other likelihoods.
 _MODELS = (OLS, WLS, GLM, discrete.Logit, discrete.Probit, discrete.Poisson, discrete.MNLogit)

@@ -8,7 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fisherscope.divergences.laws import ScalarLaw
+from fisherscope.divergences.closed_forms import closed_form_divergence, has_closed_form
+from fisherscope.divergences.finite import Finite, finite_shares
+from fisherscope.divergences.laws import Law, ScalarLaw
+from fisherscope.divergences.measures import outcome_shares
+from fisherscope.divergences.terms import log_shares
 from fisherscope.execution.memory import require_memory
 from fisherscope.execution.progress import track
 from fisherscope.numerics.quadrature import (
@@ -21,7 +25,7 @@ from fisherscope.numerics.quadrature import (
 )
 
 # Where two densities agree to rounding, their divergence is noise of less than this size.
-DIVERGENCE_FLOOR = 1e-18
+_DIVERGENCE_FLOOR = 1e-18
 
 # Takes points of shape (panels, nodes), then each law with a batch of shape (panels, 1).
 Integrand = Callable[..., Tensor]
@@ -91,6 +95,27 @@ def moments(law: ScalarLaw) -> tuple[Tensor, Tensor]:
         means.append(grid.origin + mean)
         variances.append(zeros.index_add(0, owners, squares.sum(1)))
     return torch.cat(means).reshape(law.shape), torch.cat(variances).reshape(law.shape)
+
+
+def law_divergence(p: Law, q: Law, delta: float) -> Tensor:
+    """Return D_δ(p, q) for each input: a sum, a closed form, or else by quadrature."""
+    shape = np.broadcast_shapes(p.shape, q.shape)
+    if isinstance(p, Finite) and isinstance(q, Finite):
+        return finite_shares(p, q, delta).sum(-1)
+    if has_closed_form(p, q):
+        return closed_form_divergence(p, q, delta).expand(shape)
+    assert isinstance(p, ScalarLaw)
+    assert isinstance(q, ScalarLaw)
+
+    def log_share(y: Tensor, p: ScalarLaw, q: ScalarLaw) -> Tensor:
+        return log_shares(p.log_prob(y), q.log_prob(y), delta)
+
+    def weighted(y: Tensor, log_weights: Tensor, p: ScalarLaw, q: ScalarLaw) -> Tensor:
+        log_p, log_q = p.log_prob(y) + log_weights, q.log_prob(y) + log_weights
+        return outcome_shares(log_p, log_q, delta, log=True)
+
+    parts = [grid.total(weighted) for grid in grids(log_share, p, q, floor=_DIVERGENCE_FLOOR)]
+    return torch.cat(parts).reshape(shape)
 
 
 def _log_density(y: Tensor, law: ScalarLaw) -> Tensor:

@@ -54,6 +54,10 @@ class Law:
         """Return a view with a batch of this shape."""
         return self.mapped(lambda t, axes: t.expand((*shape, *t.shape[t.ndim - axes :])))
 
+    def reshaped(self, shape: Sequence[int]) -> Self:
+        whole = self.expanded(self.shape)
+        return whole.mapped(lambda t, axes: t.reshape((*shape, *t.shape[t.ndim - axes :])))
+
     def indexed(self, index: Any) -> Self:
         """Return some of the batch, picked along its leading axes."""
         return self.expanded(self.shape).mapped(lambda t, axes: t[index])

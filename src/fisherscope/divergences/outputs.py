@@ -2,9 +2,11 @@
 
 from torch import Tensor
 
-from fisherscope.core.errors import InputError
+from fisherscope.core.errors import InputError, UnsupportedError
 from fisherscope.divergences.finite import Finite, Form
 from fisherscope.divergences.laws import Law, NormalLaw, PoissonLaw
+from fisherscope.families import Family, Gaussian
+from fisherscope.families.glm import Weighted
 
 FINITE_FORMS = {
     "probabilities": Form.MEASURE,
@@ -16,6 +18,27 @@ FINITE_FORMS = {
 FAMILY_NAMES = (*FINITE_FORMS, "gaussian", "gaussian_logvar", "poisson", "poisson_rates")
 # The others describe one distribution with each entry.
 USES_LAST_AXIS = ("probabilities", "log_probabilities", "categorical", "gaussian_logvar")
+
+
+def family_law(family: Family, outputs: Tensor) -> Law:
+    """Return the law of one observation at each of a model's outputs (..., k), unchecked."""
+    if isinstance(family, Weighted):
+        family, outputs = family.unit, outputs[..., :-1]
+    name, single = family.name, outputs.shape[-1] == 1
+    if name == "Normal":
+        return NormalLaw(*outputs.unbind(-1))
+    if name == "categorical" and single:
+        raise InputError('The model gives one logit. Use family="bernoulli" for that.')
+    if name == "probabilities" and single:
+        name = "bernoulli_probabilities"
+    name = "poisson_rates" if name == "Poisson" else name
+    if name not in FAMILY_NAMES:
+        raise UnsupportedError(
+            f"The family {name!r} gives a Fisher matrix, but no δ-estimate. Only classes, "
+            "Gaussians and Poisson counts have one."
+        )
+    sd = outputs.new_tensor(family.sd) if isinstance(family, Gaussian) else None
+    return output_law(outputs if name in USES_LAST_AXIS else outputs.squeeze(-1), name, sd)
 
 
 def output_law(outputs: Tensor, family: str, sd: Tensor | None = None) -> Law:

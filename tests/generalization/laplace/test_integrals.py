@@ -8,12 +8,12 @@ from scipy import integrate, special, stats
 
 from fisherscope.core.errors import InputError, UnsupportedError
 from fisherscope.generalization.conjugate.gaussian import UncertainMean
-from fisherscope.generalization.errors import least_error
 from fisherscope.generalization.laplace import (
     logit_normal,
     parameter_spread,
     poisson_lognormal,
 )
+from fisherscope.generalization.posterior import least_error
 
 
 def gaussian_mass_and_error(ratio, delta):
@@ -155,7 +155,7 @@ def test_the_covariance_is_the_inverse_precision_whatever_the_units():
     rng = np.random.default_rng(0)
     units = np.array([1e-8, 1, 1e8])
     rows, jacobians = rng.normal(size=(9, 3)), rng.normal(size=(4, 2, 3))
-    root = parameter_spread.covariance_root((rows * units).T @ (rows * units), 2 * units**2)
+    root = parameter_spread.Spread.of((rows * units).T @ (rows * units), 2 * units**2).root
     expected = jacobians @ np.linalg.inv(rows.T @ rows + 2 * np.eye(3)) @ jacobians.mT
     np.testing.assert_allclose(
         parameter_spread.output_covariances(jacobians * units, root), expected
@@ -165,7 +165,7 @@ def test_the_covariance_is_the_inverse_precision_whatever_the_units():
 def test_estimates_that_do_not_exist_are_refused():
     one = np.ones(1)
     with pytest.raises(UnsupportedError, match="improper"):
-        parameter_spread.covariance_root(np.ones((2, 2)), 0)
+        parameter_spread.Spread.of(np.ones((2, 2)), np.zeros(2)).pushed(np.eye(2)[None])
     with pytest.raises(InputError, match="above -1"):
         gaussian_mass_and_error(1, -1)
     with pytest.raises(UnsupportedError, match="infinite mean"):

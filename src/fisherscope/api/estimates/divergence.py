@@ -5,19 +5,19 @@ from typing import Any
 
 import torch
 
-from fisherscope.adapters.distributions import (
+from fisherscope.core.arguments import real_number, switch
+from fisherscope.core.errors import InputError, UnsupportedError
+from fisherscope.divergences.closed_forms import has_closed_form
+from fisherscope.divergences.distributions import (
     CLOSED_FORMS,
     converted,
     is_distribution,
     same_placement,
     title,
 )
-from fisherscope.core.arguments import real_number, switch
-from fisherscope.core.errors import InputError, UnsupportedError
-from fisherscope.divergences.closed_forms import has_closed_form
 from fisherscope.divergences.finite import Finite, finite_shares
+from fisherscope.divergences.integrals import law_divergence
 from fisherscope.divergences.measures import measure_divergence, outcome_shares
-from fisherscope.divergences.pairs import law_divergence
 from fisherscope.execution.memory import require_memory
 from fisherscope.numerics.real_arrays import (
     Array,

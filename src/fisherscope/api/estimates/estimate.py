@@ -14,14 +14,19 @@ from fisherscope.api.estimates.predictions import (
     check_normalised,
 )
 from fisherscope.api.result import Result
-from fisherscope.core.arguments import switch
 from fisherscope.api.verb import verb
-from fisherscope.core.arguments import real_number
-from fisherscope.generalization.errors import excess_error, irreducible_error, normalised
-from fisherscope.generalization.posterior import Measure, Posterior, delta_average
+from fisherscope.core.arguments import real_number, switch
+from fisherscope.core.phrases import number
+from fisherscope.generalization.posterior import (
+    Measure,
+    Posterior,
+    delta_average,
+    excess_error,
+    irreducible_error,
+    normalised,
+)
 from fisherscope.numerics.autocorrelation import chain_error
 from fisherscope.numerics.real_arrays import Origin, in_range
-from fisherscope.core.phrases import number
 from fisherscope.render.summary import Summary
 
 _LARGEST_R_HAT = 1.05

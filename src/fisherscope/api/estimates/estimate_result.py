@@ -10,17 +10,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fisherscope.adapters.distributions import exported
 from fisherscope.api.result import Result
 from fisherscope.core.errors import InputError
+from fisherscope.core.phrases import number
 from fisherscope.divergences import integrals
+from fisherscope.divergences.distributions import exported
 from fisherscope.divergences.finite import Finite
 from fisherscope.divergences.laws import ScalarLaw
 from fisherscope.execution.memory import require_memory
-from fisherscope.generalization.errors import log_measure, normalised
-from fisherscope.generalization.posterior import Measure
+from fisherscope.generalization.posterior import Measure, log_measure, normalised
 from fisherscope.numerics.real_arrays import Origin, as_float64, common_shape, real_array
-from fisherscope.core.phrases import number
 from fisherscope.render.summary import Summary
 
 _ROWS_SHOWN = 12

@@ -4,13 +4,18 @@ from typing import Any
 
 import torch
 
-from fisherscope.adapters.distributions import converted, is_distribution
 from fisherscope.api.estimates.estimate_result import Density, Estimate
 from fisherscope.core.errors import InputError
+from fisherscope.divergences.distributions import converted, is_distribution
 from fisherscope.divergences.finite import Finite, Form
 from fisherscope.divergences.laws import Law
-from fisherscope.generalization.errors import log_measure, normalised
-from fisherscope.generalization.posterior import ConditionalPosterior, Measure, Posterior
+from fisherscope.generalization.posterior import (
+    ConditionalPosterior,
+    Measure,
+    Posterior,
+    log_measure,
+    normalised,
+)
 from fisherscope.numerics.real_arrays import Origin, as_float64, check_measure, real_array
 
 # Six printed digits, or float32, leave a sum this far from 1.

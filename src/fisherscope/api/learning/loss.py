@@ -4,9 +4,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from fisherscope.adapters.distributions import check_form
 from fisherscope.core.arguments import one_of, real_number, switch, whole_number
 from fisherscope.core.errors import InputError
+from fisherscope.divergences.distributions import check_form
 from fisherscope.divergences.finite import Finite, Form, log_softmax
 from fisherscope.divergences.measures import outcome_shares
 from fisherscope.numerics.powers import saturate

@@ -1,8 +1,5 @@
 """The best member of a restricted model."""
 
-import copy
-import math
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -12,21 +9,20 @@ from torch import nn
 
 from fisherscope.api.estimates.estimate import GeneralizationError, error_split
 from fisherscope.api.estimates.estimate_result import Estimate
-from fisherscope.api.estimates.model_outputs import ModelRunner
 from fisherscope.api.estimates.predictions import as_posterior, check_comparable
+from fisherscope.api.prepare import prepare
 from fisherscope.api.result import Result
 from fisherscope.api.verb import verb
 from fisherscope.core.arguments import real_number, whole_number
-from fisherscope.core.errors import InputError, UnsupportedError
+from fisherscope.core.errors import InputError
 from fisherscope.divergences.laws import Law
 from fisherscope.generalization.learning.flat_families import Search, named_projection
 from fisherscope.generalization.learning.projection import fit
+from fisherscope.generalization.learning.students import ModuleStudent, SourceStudent, Student
 from fisherscope.generalization.learning.target import ProjectionTarget
+from fisherscope.generalization.model_runner import ModelRunner
 from fisherscope.generalization.posterior import Measure, delta_average
-from fisherscope.models.forward import as_module, evaluating
-from fisherscope.models.parameters import select_parameters
 from fisherscope.numerics.real_arrays import Origin
-from fisherscope.numerics.search import Descent
 from fisherscope.render.summary import Summary
 
 
@@ -35,13 +31,15 @@ class Projection(Result):
     """The best member found, and the error that remains.
 
     Attributes:
-        model: A fitted copy of the torch model, in eval mode, or None for a model given by name.
+        model: A fitted copy of the torch model, in eval mode, or None for any other kind.
         distribution: Its prediction at each input, in the form of `Estimate.distribution`.
         error: Its generalisation error.
         converged: Whether it has a closed form, or its gradient is within `max_gradient`.
         steps: The number of passes over the inputs; 0 for a closed form.
         gradient: The largest entry of the gradient of the excess error.
         warnings: What to know before trusting it.
+        parameters: The fitted values of the chosen parameters as one array, for any kind of
+            model but one given by name.
     """
 
     model: Any
@@ -51,6 +49,7 @@ class Projection(Result):
     steps: int
     gradient: float
     warnings: tuple[str, ...]
+    parameters: Any = None
 
     @property
     def total(self) -> Any:
@@ -103,8 +102,9 @@ def project(
 
     Args:
         posterior: An `Ensemble` of predictions at X, or a posterior from `fs.posteriors`.
-        model: A `torch.nn.Module`, or a name. "constant" is one distribution for all inputs, and
-            "tied" one probability for each of the `groups`: both have a closed form for every δ.
+        model: A `torch.nn.Module`, a circuit or any other model, or a name.
+            "constant" is one distribution for all inputs, and "tied" one probability for each of
+            the `groups`: both have a closed form for every δ.
             "independent" (with `levels`), "gaussian" and "poisson" have one at δ = 1, and are
             otherwise fitted at each input.
         X: The inputs, in the posterior's order. A `DataLoader` must not shuffle.
@@ -134,12 +134,16 @@ def project(
     average = Measure(found.law.mapped(lambda t, _: t.detach().clone()), found.log_mass.detach())
     minimise = partial(fit, delta=delta, tolerance=max_gradient, max_steps=max_steps)
 
-    fitted, descent = None, None
+    fitted, parameters, descent = None, None, None
     warnings: list[str] = []
     if name is None:
-        predictor = ModelRunner(X, family)
-        fitted, law, descent = _fitted(model, params, predictor, average, delta, minimise)
-        warnings += predictor.warnings
+        student = _student(model, X, family, params)
+        _check_student(student.start, average.law)
+        target = ProjectionTarget(average, delta, student.start)
+        with student.training():
+            descent = minimise(student.leaves, partial(target.mean_excesses, student.parts))
+        fitted, law, warnings = student.fitted()
+        law, parameters = law.reshaped(average.law.shape).to(average.log_mass.device), descent.point
     elif isinstance(plan := named_projection(name, average, delta, groups, levels), Search):
         search, target = plan.law, ProjectionTarget(average, delta, plan.law())
         descent = minimise(plan.offsets, lambda: [target.excess(search())])
@@ -159,7 +163,7 @@ def project(
         )
     distribution = Estimate._of(q, delta, posterior._origin).distribution
     notes = (*error.warnings, *warnings)
-    return Projection(fitted, distribution, error, converged, steps, gradient, notes)
+    return Projection(fitted, distribution, error, converged, steps, gradient, notes, parameters)
 
 
 def _check_options(name: str | None, **options: Any) -> None:
@@ -170,68 +174,16 @@ def _check_options(name: str | None, **options: Any) -> None:
             raise InputError(f"{option}= applies only to {owner}. Leave it out.")
 
 
-def _fitted(
-    model: Any,
-    params: Any,
-    predictor: ModelRunner,
-    average: Measure,
-    delta: float,
-    minimise: Callable[..., Descent],
-) -> tuple[nn.Module, Law, Descent]:
-    """Return a fitted copy of the model, its predictions, and how the fit went."""
-    names = select_parameters(as_module("The model", model), params)
-    first = predictor.predictions(model)
-    shape, device = average.law.shape, first.tensors()[0][0].device
-    if [n for n in first.shape if n != 1] != [n for n in shape if n != 1]:
+def _student(model: Any, X: Any, family: Any, params: Any) -> Student:
+    if isinstance(model, nn.Module):
+        return ModuleStudent(model, ModelRunner(X, family), params)
+    return SourceStudent(prepare(model, X, family=family, params=params).source)
+
+
+def _check_student(law: Law, estimate: Law) -> None:
+    if [n for n in law.shape if n != 1] != [n for n in estimate.shape if n != 1]:
         raise InputError(
-            f"The model predicts for inputs of shape {first.shape}, and the posterior for "
-            f"{shape}. Pass the X at which the posterior's predictions were made."
+            f"The model predicts for inputs of shape {law.shape}, and the posterior for "
+            f"{estimate.shape}. Pass the X at which the posterior's predictions were made."
         )
-    check_comparable("The model", _reshaped(first, shape), average.law.support, shape)
-    log_mass = average.log_mass.reshape(first.shape).to(device)
-    target = ProjectionTarget(
-        Measure(_reshaped(average.law, first.shape).to(device), log_mass), delta, first
-    )
-    with evaluating(model):
-        working = _widened(model, predictor)
-
-    def excesses() -> Iterator[torch.Tensor]:
-        for index, law in predictor.parts(working):
-            yield target.excess(law, index) / math.prod(shape)
-
-    with evaluating(working):
-        leaves = [working.get_parameter(name) for name in names]
-        descent = minimise(leaves, excesses)
-    fitted = _copied(model).eval()
-    with torch.no_grad():
-        for name, leaf in zip(names, leaves, strict=True):
-            fitted.get_parameter(name).copy_(leaf)
-    final = _reshaped(predictor.predictions(fitted), shape)
-    return fitted, final.to(average.log_mass.device), descent
-
-
-def _reshaped(law: Law, shape: tuple[int, ...]) -> Law:
-    whole = law.expanded(law.shape)
-    return whole.mapped(lambda t, axes: t.reshape((*shape, *t.shape[t.ndim - axes :])))
-
-
-def _widened(model: nn.Module, predictor: ModelRunner) -> nn.Module:
-    """Return a float64 copy, which converges further, unless the model cannot run in float64."""
-    wide = _copied(model).double()
-    try:
-        predictor.predictions(wide)
-    except InputError:
-        return _copied(model)
-    return wide
-
-
-def _copied(model: nn.Module) -> nn.Module:
-    try:
-        duplicate = copy.deepcopy(model)
-    except Exception as error:
-        raise UnsupportedError(
-            f"The model cannot be copied ({error}), and fitting it would change it. Drop the "
-            "attribute that prevents copy.deepcopy, or train it with fs.DeltaLoss."
-        ) from error
-    duplicate.zero_grad()
-    return duplicate
+    check_comparable("The model", law.reshaped(estimate.shape), estimate.support, estimate.shape)

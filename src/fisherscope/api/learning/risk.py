@@ -13,15 +13,14 @@ import numpy as np
 from fisherscope.api.estimates.predictions import as_prediction, check_comparable, check_normalised
 from fisherscope.api.posteriors.ensemble import Ensemble
 from fisherscope.api.result import Result
-from fisherscope.core.arguments import switch
 from fisherscope.api.verb import verb
-from fisherscope.core.arguments import one_of, real_number, whole_number
+from fisherscope.core.arguments import one_of, real_number, switch, whole_number
 from fisherscope.core.errors import InputError
+from fisherscope.core.phrases import number
 from fisherscope.generalization.learning.experiments import experiment
 from fisherscope.generalization.learning.risk import Measured, Rule, RuleErrors, rule_errors
 from fisherscope.generalization.posterior import Measure
 from fisherscope.numerics.real_arrays import real_array
-from fisherscope.core.phrases import number
 from fisherscope.render.summary import Summary
 
 

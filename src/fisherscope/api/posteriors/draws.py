@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fisherscope.adapters.distributions import check_form, checked, converted, is_distribution
 from fisherscope.core.arguments import one_of, real_number
 from fisherscope.core.errors import InputError, Keyword, UnsupportedError
+from fisherscope.divergences.distributions import check_form, checked, converted, is_distribution
 from fisherscope.divergences.finite import Finite
 from fisherscope.divergences.laws import Law, NormalLaw, PoissonLaw
 from fisherscope.divergences.outputs import FAMILY_NAMES, FINITE_FORMS, USES_LAST_AXIS, output_law

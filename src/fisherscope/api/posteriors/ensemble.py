@@ -6,10 +6,10 @@ from typing import Any
 from torch import Tensor
 
 from fisherscope.adapters.arviz import arviz_draws
-from fisherscope.api.estimates.model_outputs import origin_of_inputs, stacked_predictions
 from fisherscope.api.posteriors.draws import doubts, draws_posterior, law_posterior, scalar_family
 from fisherscope.api.verb import verb
 from fisherscope.divergences.finite import Finite, Form
+from fisherscope.generalization.model_runner import origin_of_inputs, stacked_predictions
 from fisherscope.generalization.posterior import Measure, Posterior
 
 

@@ -8,8 +8,6 @@ import torch
 
 from fisherscope.adapters.adapted import Adapted, adapt
 from fisherscope.adapters.fitted import Fitted
-from fisherscope.api.estimates.model_outputs import check_ordered
-from fisherscope.api.posteriors.laplace_outputs import output_posterior, unit_family
 from fisherscope.api.prepare import prepare
 from fisherscope.api.verb import verb
 from fisherscope.core.arguments import whole_number
@@ -17,7 +15,9 @@ from fisherscope.core.errors import InputError, TooLargeError, UnsupportedError
 from fisherscope.execution.memory import require_memory
 from fisherscope.families import Gaussian
 from fisherscope.fisher.engine import MAX_RANK, Engine
+from fisherscope.generalization.laplace.outputs import output_posterior, unit_family
 from fisherscope.generalization.laplace.parameter_spread import Spread, noise_variance
+from fisherscope.generalization.model_runner import check_ordered
 from fisherscope.generalization.posterior import ConditionalPosterior, Posterior
 from fisherscope.numerics.real_arrays import Origin, finite_tensor
 
@@ -76,7 +76,7 @@ class Laplace(ConditionalPosterior):
         self._seed, self._origin = whole_number("seed", seed, least=0), Origin.of(X)
         self._engine_at = partial(prepare, model, family=family, params=params, device=device)
         engine, adapted = self._engine_at(X), adapt(model, X)
-        unit = unit_family(engine)
+        unit = unit_family(engine.source.family)
         _check_size(engine, adapted)
         prior = _prior(prior_precision, adapted, engine)
         information = engine.observations * engine.fisher_matrices()[0].detach().cpu().numpy()
@@ -126,7 +126,7 @@ class Laplace(ConditionalPosterior):
         if not torch.equal(engine.current(), self._mean):
             raise InputError("The model has changed since its posterior was made. Make it again.")
         return output_posterior(
-            engine,
+            engine.source,
             self._spread,
             noise=None if self.sd is None else self.sd**2,
             seed=self._seed,

@@ -11,8 +11,7 @@ from fisherscope.divergences.measures import outcome_shares
 from fisherscope.execution.memory import require_memory
 from fisherscope.execution.progress import track
 from fisherscope.generalization.draws.weights import Weights
-from fisherscope.generalization.errors import log_measure
-from fisherscope.generalization.posterior import Measure, Posterior
+from fisherscope.generalization.posterior import Measure, Posterior, log_measure
 from fisherscope.numerics.partition import Tile, tiles
 from fisherscope.numerics.powers import log_power_mean, scaled_expm1
 from fisherscope.numerics.real_arrays import Array, as_float64

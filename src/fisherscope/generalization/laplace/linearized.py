@@ -12,13 +12,12 @@ from torch import Tensor
 from fisherscope.divergences.finite import Finite, Form
 from fisherscope.divergences.laws import PoissonLaw, ScalarLaw
 from fisherscope.divergences.measures import measure_divergence
-from fisherscope.generalization.errors import log_measure
 from fisherscope.generalization.laplace.logit_normal import ClassEstimate, class_estimate
 from fisherscope.generalization.laplace.poisson_lognormal import (
     count_log_measure,
     count_mass_and_errors,
 )
-from fisherscope.generalization.posterior import Measure, Posterior
+from fisherscope.generalization.posterior import Measure, Posterior, log_measure
 from fisherscope.numerics.powers import saturate, scaled_expm1, scaled_log1p
 
 # Independent sets of draws. Their scatter gives a standard error that is itself good to a fifth.

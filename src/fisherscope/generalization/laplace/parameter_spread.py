@@ -32,15 +32,11 @@ class Spread:
     def of(cls, information: np.ndarray, prior_precision: np.ndarray) -> "Spread":
         diagonal = np.diag(information) + prior_precision
         scales = np.sqrt(np.where(diagonal > 0, diagonal, 1))
-        try:
-            root = covariance_root(information, prior_precision)
-        except UnsupportedError:
-            pass
-        else:
-            # Small pivots can hide a null direction; the size of the inverse cannot.
-            if np.square(root * scales[:, None]).sum() < 1 / _NULL:
-                return cls(root, np.empty((len(root), 0)), scales)
         precision = (information + np.diag(prior_precision)) / scales / scales[:, None]
+        factor, failed = linalg.lapack.dpotrf(precision)
+        # Large pivots can hide a null direction; the size of the inverse cannot.
+        if not failed and np.square(root := linalg.lapack.dtrtri(factor)[0]).sum() < 1 / _NULL:
+            return cls(root / scales[:, None], np.empty((len(root), 0)), scales)
         values, vectors = linalg.eigh(precision, overwrite_a=True, driver="evd")
         held = values > _NULL
         root = vectors[:, held] / np.sqrt(values[held]) / scales[:, None]
@@ -71,30 +67,6 @@ class Spread:
                     "prior_precision."
                 )
         return output_covariances(jacobians, self.root, centred=centred)
-
-
-def covariance_root(information: np.ndarray, prior_precision: np.ndarray | float) -> np.ndarray:
-    """Return R with RRᵀ = Σ = (information + diag(prior_precision))⁻¹, shape (d, d).
-
-    Args:
-        information: nF, shape (d, d).
-        prior_precision: One number, or one for each parameter. It may be 0.
-
-    Raises:
-        UnsupportedError: If some direction has neither information nor prior.
-    """
-    precision = information + np.diag(np.broadcast_to(prior_precision, len(information)))
-    scales = np.sqrt(np.diag(precision))
-    factor, failed = precision, 1
-    if scales.min() > 0:
-        # At unit diagonal, a pivot is small only if the parameters are truly dependent.
-        factor, failed = linalg.lapack.dpotrf(precision / scales / scales[:, None])
-    if failed or np.diag(factor).min() ** 2 < 1e-13:
-        raise UnsupportedError(
-            "The posterior is improper: the data leave some combination of the parameters free, "
-            "and the prior does not hold it. Use a larger prior precision."
-        )
-    return linalg.lapack.dtrtri(factor)[0] / scales[:, None]
 
 
 def output_covariances(

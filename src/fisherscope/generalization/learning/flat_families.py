@@ -13,9 +13,8 @@ from fisherscope.core.arguments import one_of, whole_number
 from fisherscope.core.errors import InputError
 from fisherscope.divergences.finite import Finite, Form
 from fisherscope.divergences.laws import Law, NormalLaw, PoissonLaw, ScalarLaw, StudentTLaw
-from fisherscope.generalization.errors import log_measure
 from fisherscope.generalization.learning.target import matched_moments
-from fisherscope.generalization.posterior import Measure
+from fisherscope.generalization.posterior import Measure, log_measure
 from fisherscope.numerics.powers import log_power_mean
 
 _SUPPORTS = {

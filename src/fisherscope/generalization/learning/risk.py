@@ -14,9 +14,14 @@ from fisherscope.core.seeds import generator
 from fisherscope.divergences.laws import joined
 from fisherscope.execution.memory import require_memory
 from fisherscope.execution.progress import task
-from fisherscope.generalization.errors import excess_error, irreducible_error, normalised
 from fisherscope.generalization.learning.experiments import Experiment
-from fisherscope.generalization.posterior import Measure, delta_average
+from fisherscope.generalization.posterior import (
+    Measure,
+    delta_average,
+    excess_error,
+    irreducible_error,
+    normalised,
+)
 from fisherscope.numerics.real_arrays import in_range
 
 _VALUES_AT_ONCE, _DATASETS_AT_ONCE = 2**22, 1024

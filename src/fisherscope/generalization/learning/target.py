@@ -1,5 +1,6 @@
 """The estimate that a model is fitted to, prepared so that each step of the fit is cheap."""
 
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -7,8 +8,8 @@ from torch import Tensor
 
 from fisherscope.core.errors import InputError
 from fisherscope.divergences import integrals
+from fisherscope.divergences.integrals import law_divergence
 from fisherscope.divergences.laws import Law, NormalLaw, PoissonLaw, ScalarLaw
-from fisherscope.divergences.pairs import law_divergence
 from fisherscope.execution.memory import require_memory
 from fisherscope.generalization.posterior import Measure
 
@@ -30,31 +31,36 @@ class ProjectionTarget:
     """Gives the excess error Z^δ·D_δ(q̂, q) of laws like `example`, up to a constant."""
 
     def __init__(self, average: Measure, delta: float, example: Law) -> None:
-        self.law, self.delta = average.law, delta
-        self.weights = (delta * average.log_mass).exp()
-        self.table: _Table | None = None
+        device = example.tensors()[0][0].device
+        self.law, self.delta = average.law.reshaped(example.shape).to(device), delta
+        self.weights = (delta * average.log_mass).exp().reshape(example.shape).to(device)
+        self.grid: _TrapezoidGrid | None = None
         if isinstance(self.law, ScalarLaw) and type(self.law) is not type(example):
             if delta == 1 and isinstance(example, NormalLaw | PoissonLaw):
                 # By Pythagoras this changes the error by a constant, and needs no quadrature.
                 self.law = matched_moments(self.law)
             elif 0.01 <= delta <= 0.99 and isinstance(example, NormalLaw):
-                self.table = _Table(self.law, delta)
+                self.grid = _TrapezoidGrid(self.law, delta)
 
     def excess(self, q: Law, index: Any = ...) -> Tensor:
         """Return the sum over the inputs that `index` picks along the first axis."""
-        if self.table is None:
+        if self.grid is None:
             divergences = law_divergence(self.law.indexed(index), q, self.delta)
         else:
             assert isinstance(q, NormalLaw)
-            divergences, doubtful = self.table.divergences(q, index)
+            divergences, doubtful = self.grid.divergences(q, index)
             if doubtful.any():
                 own = self.law.indexed(index).indexed(doubtful)
                 exact = law_divergence(own, q.indexed(doubtful), self.delta)
                 divergences = divergences.masked_scatter(doubtful, exact)
         return (self.weights[index] * divergences).sum()
 
+    def mean_excesses(self, parts: Callable[[], Iterable[tuple[Any, Law]]]) -> Iterator[Tensor]:
+        """Yield each part's share of the mean over all inputs."""
+        return (self.excess(law, index) / self.weights.numel() for index, law in parts())
 
-class _Table:
+
+class _TrapezoidGrid:
     """q̂^δ on an even grid. The trapezoid rule converges geometrically on such integrands."""
 
     def __init__(self, law: ScalarLaw, delta: float) -> None:

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from fisherscope.divergences.finite import Finite, Form
+from fisherscope.divergences.integrals import law_divergence
 from fisherscope.divergences.laws import Law, NormalLaw, PoissonLaw
-from fisherscope.divergences.pairs import law_divergence
 from fisherscope.execution.memory import require_memory
 from fisherscope.generalization.draws.law_draws import LawDraws
 from fisherscope.generalization.draws.measure_draws import MeasureDraws
 from fisherscope.generalization.draws.weights import Weights
-from fisherscope.generalization.errors import least_error
+from fisherscope.generalization.posterior import least_error
 from fisherscope.selection.fitting.likelihoods import (
     CategoricalLikelihood,
     GaussianLikelihood,

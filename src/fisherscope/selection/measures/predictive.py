@@ -16,8 +16,8 @@ from fisherscope.divergences.finite import Form
 from fisherscope.generalization.conjugate.gaussian import UncertainMean
 from fisherscope.generalization.draws.measure_draws import MeasureDraws
 from fisherscope.generalization.draws.weights import Weights
-from fisherscope.generalization.errors import least_error
 from fisherscope.generalization.laplace import logit_normal, poisson_lognormal
+from fisherscope.generalization.posterior import least_error
 from fisherscope.numerics.normal_rules import rotated_axes
 from fisherscope.selection.fitting.likelihoods import (
     CategoricalLikelihood,

@@ -1,6 +1,7 @@
 """`torch.distributions` and `scipy.stats` objects as laws, and back."""
 
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,11 @@ from fisherscope.numerics.real_arrays import (
 CLOSED_FORMS = (
     "categorical, Bernoulli, normal, multivariate normal, Poisson, gamma, beta and Dirichlet"
 )
+_EXPORTED: dict[type, tuple[Any, str]] = {
+    laws.NormalLaw: (td.Normal, "norm"),
+    laws.StudentTLaw: (td.StudentT, "t"),
+    laws.PoissonLaw: (td.Poisson, "poisson"),
+}
 
 
 @dataclass(frozen=True)
@@ -75,21 +81,13 @@ def title(value: Any) -> str:
 
 def exported(law: laws.Law, origin: Origin) -> Any:
     """Return a normal, Student t or Poisson law as a torch or scipy object, and others as None."""
-    if not isinstance(law, laws.NormalLaw | laws.StudentTLaw | laws.PoissonLaw):
+    if type(law) not in _EXPORTED:
         return None
     values = [origin.restore(tensor) for tensor, _ in law.expanded(law.shape).tensors()]
+    in_torch, in_scipy = _EXPORTED[type(law)]
     if origin.dtype is not None:
-        kinds = {
-            laws.NormalLaw: td.Normal,
-            laws.StudentTLaw: td.StudentT,
-            laws.PoissonLaw: td.Poisson,
-        }
-        return kinds[type(law)](*values, validate_args=False)
-    from scipy import stats
-
-    return {laws.NormalLaw: stats.norm, laws.StudentTLaw: stats.t, laws.PoissonLaw: stats.poisson}[
-        type(law)
-    ](*values)
+        return in_torch(*values, validate_args=False)
+    return getattr(import_module("scipy.stats"), in_scipy)(*values)
 
 
 def checked(name: str, law: Any) -> Any:

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, RandomSampler, SubsetRandomSampler, WeightedRandomSampler
 
-from fisherscope.adapters.distributions import checked, converted
 from fisherscope.core.errors import InputError, UnsupportedError
+from fisherscope.divergences.distributions import checked, converted
 from fisherscope.divergences.laws import Law, joined
-from fisherscope.divergences.outputs import USES_LAST_AXIS, output_law
+from fisherscope.divergences.outputs import family_law
 from fisherscope.execution.memory import require_memory
 from fisherscope.execution.progress import track
-from fisherscope.families import Family, Gaussian
+from fisherscope.families import Family
 from fisherscope.families.names import FAMILIES, as_family
 from fisherscope.models.batch import Batch
 from fisherscope.models.forward import as_module, evaluating, forward
@@ -111,14 +111,7 @@ class ModelRunner:
     def _described(self, outputs: Tensor, family: Family) -> Law:
         if not outputs.numel():
             raise InputError(f"The model's output is empty: its shape is {tuple(outputs.shape)}.")
-        name, single = family.name, outputs.shape[-1] == 1
-        if name == "categorical" and single:
-            raise InputError('The model gives one logit. Use family="bernoulli" for that.')
-        if name == "probabilities" and single:
-            name = "bernoulli_probabilities"
-        sd = outputs.new_tensor(family.sd) if isinstance(family, Gaussian) else None
-        values = outputs if name in USES_LAST_AXIS else outputs.squeeze(-1)
-        law = checked("the model's output", output_law(values, name, sd))
+        law = checked("the model's output", family_law(family, outputs))
         doubts = [_UNIT_NOISE] if self._noise_unstated else family.check(outputs.detach())
         if family.name != "probabilities":  # Its one doubt concerns the Fisher matrix alone.
             self.warnings.update(dict.fromkeys(doubts))
