@@ -11,8 +11,7 @@ from fisherscope.adapters.arviz import netcdf_draws
 from fisherscope.api.estimates.estimate import GeneralizationError, delta_estimate, error_split
 from fisherscope.api.estimates.estimate_result import Estimate
 from fisherscope.api.estimates.predictions import as_prediction, check_comparable, check_normalised
-from fisherscope.api.posteriors.draws import Axes, scalar_family
-from fisherscope.api.posteriors.ensemble import Ensemble
+from fisherscope.api.posteriors.ensemble import Axes, Ensemble, scalar_family
 from fisherscope.api.result import Result
 from fisherscope.core.errors import InputError
 from fisherscope.divergences.outputs import USES_LAST_AXIS

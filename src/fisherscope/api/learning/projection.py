@@ -17,9 +17,8 @@ from fisherscope.core.arguments import real_number, whole_number
 from fisherscope.core.errors import InputError
 from fisherscope.divergences.laws import Law
 from fisherscope.generalization.learning.flat_families import Search, named_projection
-from fisherscope.generalization.learning.projection import fit
+from fisherscope.generalization.learning.projection import ProjectionTarget, fit
 from fisherscope.generalization.learning.students import ModuleStudent, SourceStudent, Student
-from fisherscope.generalization.learning.target import ProjectionTarget
 from fisherscope.generalization.model_runner import ModelRunner
 from fisherscope.generalization.posterior import Measure, delta_average
 from fisherscope.numerics.real_arrays import Origin

@@ -13,7 +13,7 @@ from fisherscope.core.arguments import one_of, whole_number
 from fisherscope.core.errors import InputError
 from fisherscope.divergences.finite import Finite, Form
 from fisherscope.divergences.laws import Law, NormalLaw, PoissonLaw, ScalarLaw, StudentTLaw
-from fisherscope.generalization.learning.target import matched_moments
+from fisherscope.generalization.learning.projection import matched_moments
 from fisherscope.generalization.posterior import Measure, log_measure
 from fisherscope.numerics.powers import log_power_mean
 
