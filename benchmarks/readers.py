@@ -108,7 +108,7 @@ def _digest(frame: pd.DataFrame) -> list[float]:
 def _draws(path: Path, rows: int) -> Reading:
     from fisherscope.adapters.arviz import netcdf_draws
     from fisherscope.io.draws.read import read_draws
-    from fisherscope.io.draws.record import DrawnVariable
+    from fisherscope.io.draws.variables import DrawnVariable
 
     block, repeats = np.random.default_rng(0).random((100, 1000)).round(6), rows // 100
     if path.suffix == ".csv":

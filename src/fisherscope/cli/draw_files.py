@@ -18,7 +18,7 @@ from fisherscope.divergences.outputs import USES_LAST_AXIS
 from fisherscope.generalization.posterior import Measure
 from fisherscope.io.atomic import replacing
 from fisherscope.io.draws.read import read_draws
-from fisherscope.io.draws.record import DrawnVariable
+from fisherscope.io.draws.variables import DrawnVariable
 from fisherscope.numerics.real_arrays import Origin
 from fisherscope.render.summary import Summary
 

@@ -1,5 +1,8 @@
 """Every error that fisherscope raises on purpose. Each message gives the cause and the remedy."""
 
+import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 
@@ -51,3 +54,15 @@ class FileError(FisherscopeError):
 
 class MissingExtraError(FisherscopeError, ImportError):
     """An optional dependency is not installed."""
+
+
+@contextmanager
+def failing_as(problem: str, remedy: str) -> Iterator[None]:
+    """Turn whatever another library or the user's own code raises into one message."""
+    try:
+        yield
+    except FisherscopeError:
+        raise
+    except (Exception, SystemExit) as error:
+        cause = textwrap.shorten(f"{type(error).__name__}: {error}", 400)
+        raise FileError(f"{problem} ({cause.rstrip('.')}). {remedy}") from error

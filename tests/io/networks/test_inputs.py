@@ -131,6 +131,13 @@ def test_json_is_read_by_rows_or_by_columns(tmp_path, content):
     assert read_texts(tmp_path / "t.json", (), None, []) == [TEXTS]
 
 
+@pytest.mark.parametrize(("indent", "end"), [(None, " \n"), (None, "\n\nnull\n"), (2, "\n")])
+def test_json_values_may_follow_each_other(tmp_path, indent, end):
+    records = [json.dumps({"text": text, "tags": [1, 2]}, indent=indent) for text in TEXTS]
+    (tmp_path / "t.jsonl").write_text(end.join(records))
+    assert read_texts(tmp_path / "t.jsonl", (), None, []) == [TEXTS]
+
+
 def test_a_parquet_column_of_lists_is_not_taken_for_texts(tmp_path):
     pd.DataFrame({"text": [["a", "b"], ["c"]]}).to_parquet(tmp_path / "t.parquet")
     with pytest.raises(fs.FisherscopeError, match=r"Record 1 .* not text"):

@@ -24,7 +24,7 @@ def path(tmp_path):
 @given(
     delimiter=st.sampled_from(",;\t| "),
     numbers=st.sampled_from(NUMBERS),
-    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"]),
     newline=st.sampled_from(["\n", "\r\n", "\r"]),
     above=st.sampled_from(ABOVE),
     below=st.sampled_from(BELOW),
@@ -237,9 +237,19 @@ def test_another_code_page_is_noted_and_can_be_named(path):
     save_text(path, grid(expected), encoding="cp1251")
     assert "--encoding" in read_table(path).notes[0]
     assert_holds(cleaned(path, encoding="windows-1251"), expected)
+    with pytest.raises(InputError, match="read as windows-1252; --encoding"):
+        clean_table(read_table(path), target="sold", drop="город")
     for encoding in ("utf-8", "klingon", "hex"):
         with pytest.raises(FileError, match="--encoding"):
             read_table(path, encoding=encoding)
+
+
+def test_utf16_is_noted_and_without_its_mark_needs_the_flag(path):
+    assert "utf-16le; --encoding" in cleaned(save_text(path, grid(truth()), ",", "utf-16")).notes[0]
+    save_text(path, grid(truth()), encoding="utf-16-le")
+    with pytest.raises(FileError, match="--encoding such as utf-16-le"):
+        read_table(path)
+    assert_holds(cleaned(path, encoding="utf-16-le"), truth())
 
 
 @pytest.mark.parametrize(

@@ -4,25 +4,22 @@ import math
 import re
 
 from fisherscope.core.errors import FileError
-from fisherscope.io.draws.cells import Text
 
 _SETTING = re.compile(r"(\w+) ?= ?(\S+)")
 _APPROXIMATIONS = ("variational", "pathfinder", "laplace")
 
 
-def is_cmdstan(text: Text, header: list[str]) -> bool:
-    return header[:1] == ["lp__"] or "stan_version_major" in _settings(text)
+def stan_settings(comments: dict[int, str]) -> dict[str, str]:
+    """Return the settings that Stan wrote, or none if another program wrote the file."""
+    found = map(_SETTING.match, reversed(comments.values()))
+    settings = {match[1]: match[2] for match in found if match}
+    return settings if "stan_version_major" in settings else {}
 
 
-def sampling_lines(text: Text, lines: list[int], warnings: list[str]) -> list[int]:
+def sampling_lines(comments: dict[int, str], lines: list[int], warnings: list[str]) -> list[int]:
     """Return those of the lines of data that are draws from the posterior."""
-    settings = _settings(text)
+    settings = stan_settings(comments)
     method = settings.get("method", "sample")
-    if settings and not text.complete:
-        raise FileError(
-            f"Line {max(text.lines)} is cut off: the file ends in the middle of a row. Let the "
-            "sampler finish, or delete that line."
-        )
     if method in ("optimize", "optim"):
         raise FileError("It holds an optimum, not draws. Run CmdStan with the method sample.")
     if method in _APPROXIMATIONS:
@@ -36,7 +33,7 @@ def sampling_lines(text: Text, lines: list[int], warnings: list[str]) -> list[in
         step = max(1, int(thin)) if thin.isdecimal() else 1
         return math.ceil(int(count) / step) if count.isdecimal() else 0
 
-    ends = [n for n, comment in text.comments.items() if comment == "Adaptation terminated"]
+    ends = [n for n, comment in comments.items() if comment == "Adaptation terminated"]
     is_fixed = "fixed_param" in (settings.get(k, "").lower() for k in ("algorithm", "sampler_t"))
     if settings.get("save_warmup") in ("1", "true") and not is_fixed:
         lines = lines[kept("num_warmup") or kept("warmup") :]
@@ -47,9 +44,3 @@ def sampling_lines(text: Text, lines: list[int], warnings: list[str]) -> list[in
             f"It has {len(lines)} of the {kept('num_samples')} draws that were planned."
         )
     return lines
-
-
-def _settings(text: Text) -> dict[str, str]:
-    found = (_SETTING.match(comment) for comment in reversed(text.comments.values()))
-    settings = {match[1]: match[2] for match in found if match}
-    return settings if "stan_version_major" in settings else {}

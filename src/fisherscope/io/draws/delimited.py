@@ -1,45 +1,82 @@
-"""Draws in CSV files, CmdStan's among them."""
+"""Draws in CSV files, CmdStan's among them. A bad draw is never skipped or filled in."""
 
-import itertools
+import re
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from fisherscope.core.arguments import one_of
 from fisherscope.core.errors import FileError, InputError
+from fisherscope.core.phrases import quoted
 from fisherscope.execution.memory import require_memory
-from fisherscope.io.draws import cmdstan
-from fisherscope.io.draws.cells import Text, is_number, numbers
-from fisherscope.io.draws.columns import column_grid, variables
-from fisherscope.io.draws.record import DrawnVariable, with_axes_of
+from fisherscope.io.draws.cmdstan import sampling_lines, stan_settings
+from fisherscope.io.draws.variables import DrawnVariable, column_grid, variables, with_axes_of
+from fisherscope.io.tables.cells import numeral, shown_mark
+from fisherscope.io.tables.delimited import mark_shown_by
+from fisherscope.io.tables.dialect import as_utf8, find_dialect
+from fisherscope.io.tables.header import find_header
+from fisherscope.io.tables.records import Layout
 
+# A spreadsheet's #N/A, #DIV/0! or ### in the first column is a bad cell, not a comment.
+_COMMENT = re.compile(rb'[ \t"]*#(?!N/A|[A-Z][A-Z/0]*[!?]|#+"?[,;\t])')
 # As ArviZ, CmdStanPy and R's posterior package write them.
 _CHAIN_COLUMNS = ("chain", "chain__", ".chain")
 _DRAW_COLUMNS = ("draw", "draw__", ".draw", "iter__", ".iteration", "iteration")
-_AS_NPY = "Save the draws as .npy."
 
 
 def read_csv(path: Path, variable: str | None, sd: str | None) -> DrawnVariable:
-    require_memory(6 * path.stat().st_size, job="Reading it", remedy=_AS_NPY)
-    warnings: list[str] = []
-    text = Text.of(path.read_bytes(), warnings)
-    first = [row for _, row in itertools.islice(text.rows(), 20)]
-    header = first[0] if _has_header(first, warnings) else []
-    from_stan = cmdstan.is_cmdstan(text, header)
-    lines = list(text.lines)[bool(header) :]
+    require_memory(8 * path.stat().st_size, job="Reading it", remedy="Save the draws as .npy.")
+    every = as_utf8(path.read_bytes())[0].split(b"\n")
+    comments, rows, warnings = {}, {}, list[str]()
+    for number, line in enumerate(every, 1):
+        if _COMMENT.match(line):
+            comments[number] = line.decode().strip('#" \t,;')
+        elif line.strip(b' \t,;"') and not (number == 1 and line.startswith(b"sep=")):
+            line = re.sub(rb'(?:[ \t,;]"")+$', b"", line) if line.endswith(b'""') else line
+            rows[number] = line.rstrip(b" \t,;") + b"\n"
+    if not rows:
+        raise FileError("It has no rows of data. Check that the sampler finished.")
+    if stan_settings(comments) and len(every) in rows:
+        raise FileError(
+            f"Line {len(every)} is cut off: the file ends in the middle of a row. Let the "
+            "sampler finish, or delete that line."
+        )
+    del every
+
+    start = b"".join(list(rows.values())[:20])
+    dialect = find_dialect(start)
+    head = list(dialect.rows(start))
+    found = find_header(head, Layout(content="draws"), warnings)
+    header, lines = found.cells or [], list(rows)[found.rows_above_data :]
+    if header and all(map(str.isdecimal, header)):
+        warnings.append(f"Its first row, {', '.join(header[:3])}, is taken for a header.")
+    from_stan = header[:1] == ["lp__"] or bool(stan_settings(comments))
     if from_stan:
-        lines = cmdstan.sampling_lines(text, lines, warnings)
+        lines = sampling_lines(comments, lines, warnings)
     if not lines:
         raise FileError("It has a header and no draws. Check that the sampler finished.")
-
     if ".log_weight" in header:
         raise FileError("Its draws are weighted by .log_weight. Resample them, and save them anew.")
 
-    grids = _chosen_columns(header, len(first[0]), variable, sd, from_stan)
+    grids = _chosen_columns(header, found.width, variable, sd, from_stan)
     for column, title in enumerate(map(str.lower, header)):
         if title in (*_CHAIN_COLUMNS, "divergent__"):
             grids["chain" if title in _CHAIN_COLUMNS else "divergent"] = np.array(column)
-    read = _read(text, lines, len(first[0]), grids)
+
+    data = b"".join([rows.pop(number) for number in lines])
+    for number, width in zip(lines, dialect.widths(data), strict=False):
+        if width != found.width:
+            raise FileError(
+                f"Line {number} {'is cut off' if width < found.width else 'is too long'}: it has "
+                f"{width} values, and the first row has {found.width}. Keep one header and whole "
+                "rows, with nothing below."
+            )
+    mark = mark_shown_by([row[:50] for row in head])
+    wanted = sorted({int(column) for grid in grids.values() for column in grid.flat})
+    options = {"usecols": wanted, "decimal": mark or ".", "na_filter": False, "low_memory": False}
+    table = _numbers(dialect.frame(data, found.width, **options), lines, mark)
+    read = {name: table[:, np.searchsorted(wanted, grid)] for name, grid in grids.items()}
     if divergent := np.count_nonzero(read.get("divergent", ())):
         warnings.append(f"{divergent} of its transitions diverged, so the draws may be biased.")
 
@@ -49,19 +86,6 @@ def read_csv(path: Path, variable: str | None, sd: str | None) -> DrawnVariable:
         read = {name: values[order] for name, values in read.items()}
     spread = with_axes_of(read["sd"], read["values"]) if "sd" in read else None
     return DrawnVariable(read["values"], spread, chained, tuple(warnings))
-
-
-def _has_header(rows: list[list[str]], warnings: list[str]) -> bool:
-    first = rows[0]
-    if first[:1] == [""] or not any(map(is_number, first)):
-        return True
-    # pandas names the columns of a bare array 0, 1, 2, ...
-    numbered = any(first == [str(start + i) for i in range(len(first))] for start in (0, 1))
-    if numbered and any(not cell.isdecimal() for row in rows[1:] for cell in row):
-        warnings.append(f"Its first row, {', '.join(first[:3])}, is taken for a header.")
-        return True
-    titles = [title.lower() for title in first]
-    return any(title in _CHAIN_COLUMNS + _DRAW_COLUMNS for title in titles)
 
 
 def _chosen_columns(
@@ -92,34 +116,24 @@ def _chosen_columns(
     return grids | {"values": np.array([found[name][0][1] for name in others])}
 
 
-def _read(
-    text: Text, lines: list[int], width: int, grids: dict[str, np.ndarray]
-) -> dict[str, np.ndarray]:
-    wanted = [int(column) for grid in grids.values() for column in grid.flat]
-    table = text.plain_numbers(lines, width, wanted)
-    if table is None:
-        table = numbers(_cells(text, set(lines), width, wanted))
-    if np.isnan(table).any():
-        number = lines[np.isnan(table).any(1).argmax()]
-        raise FileError(f"Line {number} has NaN where a number belongs. Correct or delete it.")
-    parts = np.split(table, np.cumsum([grid.size for grid in grids.values()])[:-1], axis=1)
-    named = zip(grids.items(), parts, strict=True)
-    return {name: part.reshape(len(part), *grid.shape) for (name, grid), part in named}
-
-
-def _cells(text: Text, lines: set[int], width: int, wanted: list[int]) -> dict[int, list[str]]:
-    require_memory(256 * len(lines) * len(wanted), job="Reading it", remedy=_AS_NPY)
-    cells = {}
-    for number, row in text.rows():
-        if len(row) != width:
-            fault = "is cut off" if len(row) < width else "is too long"
+def _numbers(frame: pd.DataFrame, lines: list[int], mark: str | None) -> np.ndarray:
+    """Return the cells as floats, or name the first that is none."""
+    for j in frame.select_dtypes(exclude="number"):
+        cells = [str(cell).strip() for cell in frame[j]]
+        readings = [found if found and not found.unit else None for found in map(numeral, cells)]
+        if (mark := mark or shown_mark(readings)) is None and any("," in cell for cell in cells):
             raise FileError(
-                f"Line {number} {fault}: it has {len(row)} values, and line {min(text.lines)} has "
-                f"{width}. Keep one header and whole rows, with nothing above or below."
+                "Its commas may mark decimals or thousands. Save it with decimal points."
             )
-        if number in lines:
-            cells[number] = [row[column] for column in wanted]
-    return cells
+        values = [r.value(mark or ".") if r else c for r, c in zip(readings, cells, strict=True)]
+        frame[j] = pd.to_numeric(pd.Series(values, dtype=object), errors="coerce")
+        for row in np.flatnonzero(frame[j].isna())[:1]:
+            cell = {"": "an empty cell", "nan": "NaN"}.get(cells[row].lower(), quoted(cells[row]))
+            raise FileError(
+                f"Line {lines[row]} has {cell} where a number belongs. Correct it, or choose the "
+                "columns of numbers with --variable."
+            )
+    return frame.to_numpy(np.float64)
 
 
 def _chain_order(chains: np.ndarray) -> np.ndarray:

@@ -6,16 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
+from fisherscope.core.arguments import one_of
 from fisherscope.core.errors import FileError, InputError
 from fisherscope.execution.memory import require_memory
 from fisherscope.execution.progress import track
-from fisherscope.io.draws.arrays import read_npy, read_npz
 from fisherscope.io.draws.delimited import read_csv
-from fisherscope.io.draws.record import DrawnVariable
+from fisherscope.io.draws.variables import DrawnVariable, with_axes_of
+from fisherscope.io.npz import read_numpy
 
 Reader = Callable[[Path, str | None, str | None], DrawnVariable]
 
-_ARCHIVES = (b"PK\x03\x04", b"PK\x05\x06")
+_NUMPY = (b"\x93NUMPY", b"PK\x03\x04", b"PK\x05\x06")
 _PICKLES = tuple(bytes([0x80, protocol]) for protocol in range(2, 6))
 
 
@@ -58,24 +59,31 @@ def read_draws(
 
 def _read(path: Path, variable: str | None, sd: str | None, netcdf: Reader) -> DrawnVariable:
     try:
-        if not path.is_file():
-            raise FileError(
-                f"It is {'not a file' if path.exists() else 'missing'}. Check the path."
-            )
         with path.open("rb") as file:
             start = file.read(8)
         if start.startswith(_PICKLES):
             raise FileError("It is a pickle, which is never loaded. Save the draws with np.save.")
-        readers: dict[bytes, Reader] = {b"\x93NUMPY": read_npy, b"\x89HDF": netcdf}
-        readers |= dict.fromkeys(_ARCHIVES, read_npz)
-        reader = next((r for magic, r in readers.items() if start.startswith(magic)), read_csv)
-        draws = reader(path, variable, sd)
+        reader = _read_arrays if start.startswith(_NUMPY) else read_csv
+        draws = (netcdf if start.startswith(b"\x89HDF") else reader)(path, variable, sd)
         if any(a is not None and a.dtype.kind not in "biuf" for a in (draws.values, draws.sd)):
             raise FileError("It does not hold real numbers. Save an array of them.")
     except OSError as error:
-        raise FileError(
-            f"{path}: It cannot be read ({error.strerror or error}). Check it."
-        ) from None
+        raise FileError(f"Cannot read {path}: {error.strerror or error}. Check the path.") from None
     except (FileError, InputError) as error:
-        raise type(error)(f"{path}: {error}") from None
+        raise type(error)(f"{path}: " + str(error).replace(f"{path} is", "It is", 1)) from None
     return replace(draws, warnings=tuple(f"{path}: {warning}" for warning in draws.warnings))
+
+
+def _read_arrays(path: Path, variable: str | None, sd: str | None) -> DrawnVariable:
+    def choose(names: list[str]) -> list[str]:
+        if names == [""] and (variable or sd):
+            raise InputError("Its one array has no name. Drop --variable, and give --sd a number.")
+        others = [name for name in names if name != sd]
+        if variable is None and len(others) != 1:
+            choices = ", ".join(names) or "nothing, as the archive holds no NumPy array"
+            raise InputError(f"Name the array with --variable. Choose from: {choices}.")
+        return [one_of("variable", n, names) for n in (variable or others[0], sd) if n is not None]
+
+    arrays = read_numpy(path, choose)
+    values = next(iter(arrays.values()))
+    return DrawnVariable(values, None if sd is None else with_axes_of(arrays[sd], values))

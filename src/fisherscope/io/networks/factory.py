@@ -10,10 +10,9 @@ from typing import Any
 from torch import Tensor, nn
 
 from fisherscope.core.arguments import one_of
-from fisherscope.core.errors import FileError, InputError
+from fisherscope.core.errors import FileError, InputError, failing_as
 from fisherscope.core.phrases import first_few
 from fisherscope.io.networks.reading import (
-    failing_as,
     read_tensors,
     refuse_pickle,
     require_file,

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fisherscope.core.errors import FileError
+from fisherscope.core.errors import FileError, failing_as
 from fisherscope.core.extras import import_extra
-from fisherscope.io.networks.reading import PICKLE_SUFFIXES, failing_as
+from fisherscope.io.networks.reading import PICKLE_SUFFIXES
 
 _PICKLED = ("pytorch_model.bin", "pytorch_model.bin.index.json", "adapter_model.bin")
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"

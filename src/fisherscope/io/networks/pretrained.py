@@ -10,11 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fisherscope.core.errors import FileError, InputError, UnsupportedError
+from fisherscope.core.errors import FileError, InputError, UnsupportedError, failing_as
 from fisherscope.core.extras import import_extra
 from fisherscope.core.phrases import first_few
 from fisherscope.io.networks.hub import Repository
-from fisherscope.io.networks.reading import failing_as, read_tensors
+from fisherscope.io.networks.reading import read_tensors
 
 _IN_PYTHON = "Load it in Python, and pass it to fisherscope.effective_dimension."
 _TASKS = {

@@ -1,10 +1,7 @@
 """Weights and inputs in safetensors and NumPy files. A pickle is refused, and never opened."""
 
 import re
-import textwrap
-import zipfile
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,24 +9,11 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from fisherscope.core.arguments import one_of
-from fisherscope.core.errors import FileError, FisherscopeError, InputError
-from fisherscope.execution.memory import require_memory
-from fisherscope.io.npz import array_members, mapped_array, read_member
+from fisherscope.core.errors import FileError, InputError, failing_as
+from fisherscope.io.npz import read_numpy
 
 PICKLE_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".pkl", ".pickle", ".joblib")
 ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors")
-
-
-@contextmanager
-def failing_as(problem: str, remedy: str) -> Iterator[None]:
-    """Turn whatever another library or the user's own code raises into one message."""
-    try:
-        yield
-    except FisherscopeError:
-        raise
-    except (Exception, SystemExit) as error:
-        cause = textwrap.shorten(f"{type(error).__name__}: {error}", 400)
-        raise FileError(f"{problem} ({cause.rstrip('.')}). {remedy}") from error
 
 
 def require_file(path: Path) -> None:
@@ -60,23 +44,12 @@ def read_arrays(path: Path, use: Sequence[str] = ()) -> Any:
         tensors = read_tensors(path)
         return _arguments({name: _widened(tensors[name]) for name in _chosen(path, tensors, use)})
     require_file(path)
-    with failing_as(
-        f"{path} is not a NumPy file of numbers, or is cut off",
-        "Save it with np.save or np.savez; Python objects are never unpickled.",
-    ):
-        if path.suffix.lower() == ".npy":
-            if use:
-                raise InputError(f"{path} holds one array with no name. Leave --variable out.")
-            return mapped_array(path)
-        with zipfile.ZipFile(path) as archive:
-            members = array_members(archive)
-            names = _chosen(path, members, use)
-            size = sum(members[name].file_size for name in names)
-            require_memory(size, job=f"Reading {path}", remedy="Save it as .npy.")
-            return _arguments({name: read_member(archive, members[name]) for name in names})
+    return _arguments(read_numpy(path, lambda names: _chosen(path, names, use)))
 
 
 def _chosen(path: Path, names: Collection[str], use: Sequence[str]) -> list[str]:
+    if use and "" in names:
+        raise InputError(f"{path} holds one array with no name. Leave --variable out.")
     if not names:
         raise FileError(f"{path} holds no arrays. Save the inputs in it.")
     return [one_of("array", name, names) for name in use] or list(names)

@@ -7,21 +7,24 @@ from itertools import compress
 from pathlib import Path
 from typing import Any
 
-from fisherscope.core.errors import FileError, InputError
+import pandas as pd
+
+from fisherscope.core.errors import FileError, InputError, failing_as
 from fisherscope.core.phrases import listed, quoted
 from fisherscope.execution.memory import require_memory
-from fisherscope.io.networks.reading import failing_as, require_file
-from fisherscope.io.networks.text_tables import Columns, delimited_columns, workbook_columns
-from fisherscope.io.tables.encoding import as_utf8
-from fisherscope.io.tables.names import find_column, matching_columns
-from fisherscope.io.tables.numerals import is_number
-from fisherscope.io.tables.parquet import is_parquet, read_parquet
-from fisherscope.io.tables.sheets import WORKBOOK_STARTS
+from fisherscope.io.networks.reading import require_file
+from fisherscope.io.tables.cells import is_number
+from fisherscope.io.tables.dialect import as_utf8
+from fisherscope.io.tables.names import matching_columns
+from fisherscope.io.tables.parquet import is_parquet
+from fisherscope.io.tables.read import read_table
+from fisherscope.io.tables.records import RawTable
+from fisherscope.io.tables.workbook import WORKBOOK_STARTS
 
 _DELIMITED = (".csv", ".tsv", ".tab")
 _JSON = (".json", ".jsonl", ".ndjson")
 _DEFAULT = "text"
-_NOT_SPACE = re.compile(r"\S")
+_BETWEEN_VALUES = re.compile(r'\n(?<=[]}"\dl]\n)(?=\s*[{["\dn])')
 
 
 def read_texts(
@@ -32,8 +35,11 @@ def read_texts(
     if len(use) > 2:
         raise InputError("A tokenizer takes a text or a pair. Pass --variable at most twice.")
     with failing_as(f"Cannot read {path}", "Check the file."):
-        table = _columns(path, use, encoding, notes)
-    columns = [_texts(path, name, table[name]) for name in _chosen(path, list(table), use)]
+        table = _table(path, use, encoding)
+    notes += table.notes
+    names = [table.find(name, "--variable") for name in use] or _default(path, list(table.frame))
+    cells = [table.frame[name].to_numpy(object, na_value=None) for name in names]
+    columns = [_texts(path, name, column) for name, column in zip(names, cells, strict=True)]
     complete = list(map(all, zip(*columns, strict=True)))
     if not any(complete):
         raise FileError(f"{path} holds no texts. Write one a line, or choose with --variable.")
@@ -42,31 +48,28 @@ def read_texts(
     return [list(compress(column, complete)) for column in columns]
 
 
-def _columns(path: Path, use: Sequence[str], encoding: str | None, notes: list[str]) -> Columns:
+def _table(path: Path, use: Sequence[str], encoding: str | None) -> RawTable:
     wanted, suffix = use[0] if use else _DEFAULT, path.suffix.lower()
+    header = 0 if re.fullmatch(r"column_\d+", wanted) else None
     with path.open("rb") as file:
         start = file.read(8)
-    if is_parquet(start):
-        frame = read_parquet(path).frame
-        return {name: frame[name].to_numpy(object, na_value=None) for name in frame}
-    if start.startswith(WORKBOOK_STARTS):
-        return workbook_columns(path, wanted, notes)
     size = 12 * path.stat().st_size
     require_memory(size, job=f"Reading {path}", remedy="Save a sample of the texts.")
-    text = as_utf8(path.read_bytes(), encoding, notes).decode()
-    if suffix in _DELIMITED:
-        return delimited_columns(text, wanted, notes)
+    if suffix in _DELIMITED or is_parquet(start) or start.startswith(WORKBOOK_STARTS):
+        return read_table(path, encoding=encoding, header=header, target=wanted, content="texts")
+    data, note = as_utf8(path.read_bytes(), encoding)
     if suffix in _JSON:
-        return _json_columns(path, text)
-    if use:
+        frame = _json_frame(path, data.decode())
+    elif use:
         raise InputError(f"{path} is read as one text a line. Leave --variable out.")
-    # Not splitlines(), which also breaks at separators that a text may hold.
-    return {_DEFAULT: [line for line in text.split("\n") if line.strip()]}
+    else:
+        # Not splitlines(), which also breaks at separators that a text may hold.
+        lines = [line for line in data.decode().split("\n") if line.strip()]
+        frame = pd.DataFrame({_DEFAULT: lines}, dtype=object)
+    return RawTable(frame, (note,) if note else (), encoding_note=note)
 
 
-def _chosen(path: Path, names: list[str], use: Sequence[str]) -> list[str]:
-    if use and names:
-        return [find_column(name, names, flag="--variable") for name in use]
+def _default(path: Path, names: list[str]) -> list[str]:
     if len(names) < 2:
         return names
     if named := matching_columns(_DEFAULT, names):
@@ -95,8 +98,19 @@ def _texts(path: Path, name: str, cells: Sequence[Any]) -> list[str]:
     return texts
 
 
-def _json_columns(path: Path, text: str) -> Columns:
-    records = _json_records(path, text)
+def _json_frame(path: Path, text: str) -> pd.DataFrame:
+    """Return the items of one list, the columns of one object, or one record a line."""
+    text = "\n".join(map(str.rstrip, text.rstrip().split("\n")))
+    try:
+        # With commas between them the values make one list, and every line keeps its number.
+        records = json.loads("[" + _BETWEEN_VALUES.sub(",\n", text) + "]")
+    except json.JSONDecodeError as error:
+        raise FileError(
+            f"Line {error.lineno:,} of {path} is not JSON ({error.msg}). Write a string or an "
+            "object on each line, or one list of them."
+        ) from None
+    if len(records) == 1 and isinstance(records[0], list):
+        records = records[0]
     if len(records) == 1 and isinstance(records[0], dict):
         values = list(records[0].values())
         if len(values) == 1 and isinstance(values[0], list):
@@ -105,23 +119,6 @@ def _json_columns(path: Path, text: str) -> Columns:
             records = [record if isinstance(record, dict) else {name: record} for record in records]
         elif all(isinstance(v, list | dict) and len(v) == len(values[0]) for v in values):
             # Column by column, as pandas and datasets write a table.
-            columns = records[0].items()
-            return {k: list(v.values()) if isinstance(v, dict) else v for k, v in columns}
-    records = [record if isinstance(record, dict) else {_DEFAULT: record} for record in records]
-    names = dict.fromkeys(name for record in records for name in record)
-    return {name: [record.get(name) for record in records] for name in names}
-
-
-def _json_records(path: Path, text: str) -> list[Any]:
-    """Return the items of one list, or else the values that follow each other."""
-    records, end, decoder = [], 0, json.JSONDecoder()
-    try:
-        while start := _NOT_SPACE.search(text, end):
-            record, end = decoder.raw_decode(text, start.start())
-            records.append(record)
-    except json.JSONDecodeError as error:
-        raise FileError(
-            f"Line {error.lineno:,} of {path} is not JSON ({error.msg}). Write a string or an "
-            "object on each line, or one list of them."
-        ) from None
-    return records[0] if len(records) == 1 and isinstance(records[0], list) else records
+            return pd.DataFrame(records[0], dtype=object)
+    rows = [record if isinstance(record, dict) else {_DEFAULT: record} for record in records]
+    return pd.DataFrame(rows, dtype=object)

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from fisherscope.core.errors import FileError, InputError
+from fisherscope.core.errors import FileError, InputError, failing_as
 from fisherscope.core.extras import import_extra
 from fisherscope.io.networks.hub import Repository
 from fisherscope.io.networks.pretrained import quiet_transformers
-from fisherscope.io.networks.reading import failing_as
 
 _TOKENIZER_FILES = ("tokenizer_config.json", "tokenizer.json", "vocab.txt", "vocab.json")
 _ELSEWHERE = "Name one with --tokenizer, or pass arrays of token ids."

@@ -1,27 +1,47 @@
 """The rows under a header that are not data: blanks, repeated headers, totals and notes."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
 from fisherscope.core.errors import FileError
 from fisherscope.core.phrases import counted, quoted
-from fisherscope.io.tables.cells import folded, is_missing, text_of
-from fisherscope.io.tables.footer import footer_rows, is_value
-from fisherscope.io.tables.header import Header
+from fisherscope.io.tables.cells import folded, is_missing, is_number, numeral, text_of
+from fisherscope.io.tables.header import Header, are_values, is_value
 from fisherscope.io.tables.names import unique_names
-from fisherscope.io.tables.numerals import is_number, numeral
+from fisherscope.io.tables.records import Layout
+
+_TAIL_ROWS = 300
+_TOTAL = re.compile(
+    r"(?:grand |sub)?(?:totals?|sum|summe|gesamt|mean|average|avg|median|std\.? ?dev)"
+    r"(?: ?\(.*\))?:?"
+)
+# Alone, these could be data: SD is also South Dakota.
+_AFTER_A_TOTAL = ("sd", "std", "se", "n", "count", "min", "max")
 
 
-def stray_rows(frame: pd.DataFrame, header: Header, notes: list[str]) -> np.ndarray:
+def stray_rows(frame: pd.DataFrame, header: Header, layout: Layout, notes: list[str]) -> np.ndarray:
     """Return a mask of the rows that are not data. Columns are numbered from 0."""
-    blank = _blank_rows(frame)
+    lone = _blank_in(frame.iloc[:, 1:])
+    blank = lone.copy()
+    blank[lone] = _blank_in(frame.iloc[lone, :1])
     repeats = _repeated_headers(frame, header.cells)
-    comments = _comment_rows(frame)
-    repeats |= _repeated_titles(frame, repeats, blank)
+    comments, footer = np.zeros(len(frame), bool), {}
+    # Notes are told from data by their words, and a text can be any words.
+    if layout.content == "data":
+        if frame.shape[1] > 1:
+            comments[lone] = [str(cell).startswith("#") for cell in frame[0][lone]]
+            # Pasted exports repeat their titles too, just above each header.
+            for row in np.flatnonzero(repeats):
+                while (row := row - 1) >= 0 and lone[row]:
+                    repeats[row] = not (blank[row] or is_value(text_of(frame.iat[row, 0])))
+        kept = np.flatnonzero(~(blank | repeats | comments))
+        footer = _worded_footer(frame, kept[-_TAIL_ROWS:]) or _bare_totals(frame, kept)
     stray = blank | repeats | comments
-    footer = footer_rows(frame, stray)
     stray[list(footer)] = True
-    _refuse_second_table(frame, header, blank, stray)
+    if layout.content == "data":
+        _refuse_second_table(frame, header, blank, stray)
     last_data = np.flatnonzero(~stray).max(initial=0)
     if gaps := int(blank[:last_data].sum()):
         notes.append(f"Skipped {counted(gaps, 'empty row')}.")
@@ -45,7 +65,7 @@ def named_columns(frame: pd.DataFrame, header: Header, notes: list[str]) -> pd.D
             "for the header, pass --header."
         )
     cells = [*(header.cells or []), *[""] * frame.shape[1]]
-    used = [j for j in frame.columns if cells[j] or not _is_blank(frame[j]).all()]
+    used = [j for j in frame.columns if cells[j] or not _blank_in(frame[[j]]).all()]
     if gaps := sum(j < max(used, default=0) for j in set(frame.columns) - set(used)):
         notes.append(f"Skipped {counted(gaps, 'empty column')}.")
     frame = frame[used] if len(used) < frame.shape[1] else frame
@@ -54,73 +74,30 @@ def named_columns(frame: pd.DataFrame, header: Header, notes: list[str]) -> pd.D
     return frame
 
 
-def _is_text(column: pd.Series) -> bool:
-    return column.dtype.kind not in "iufbM"
+def _is_text(dtype: np.dtype) -> bool:
+    return dtype.kind not in "iufbM"
 
 
-def _is_blank(column: pd.Series) -> np.ndarray:
-    if not _is_text(column):
-        return column.isna().to_numpy()
-    cells = column.to_numpy(object)
-    spaces = np.fromiter((isinstance(c, str) and not c.strip() for c in cells), bool, len(cells))
-    return column.isna().to_numpy() | spaces
-
-
-def _mask(frame: pd.DataFrame, positions: np.ndarray) -> np.ndarray:
-    mask = np.zeros(len(frame), bool)
-    mask[positions] = True
-    return mask
-
-
-def _still_blank(frame: pd.DataFrame, columns: list[int]) -> np.ndarray:
-    """Return the positions of the rows that are blank in all of `columns`."""
-    positions = np.arange(len(frame))
-    for j in sorted(columns, key=lambda j: _is_text(frame[j])):
-        positions = positions[_is_blank(frame[j].iloc[positions])]
-        if not len(positions):
+def _blank_in(frame: pd.DataFrame) -> np.ndarray:
+    """Return a mask of the rows with nothing in any column. Numbers rule most out quickly."""
+    blank = np.ones(len(frame), bool)
+    for j, dtype in sorted(frame.dtypes.items(), key=lambda item: _is_text(item[1])):
+        cells = frame[j][blank]
+        spaces = [isinstance(c, str) and not c.strip() for c in cells] if _is_text(dtype) else False
+        blank[blank] = cells.isna().to_numpy() | np.array(spaces, bool)
+        if not blank.any():
             break
-    return positions
-
-
-def _blank_rows(frame: pd.DataFrame) -> np.ndarray:
-    return _mask(frame, _still_blank(frame, list(frame.columns)))
-
-
-def _comment_rows(frame: pd.DataFrame) -> np.ndarray:
-    if frame.shape[1] < 2 or not _is_text(frame[0]):
-        return np.zeros(len(frame), bool)
-    positions = _still_blank(frame, list(frame.columns[1:]))
-    hashed = [str(cell).startswith("#") for cell in frame[0].iloc[positions]]
-    return _mask(frame, positions[np.array(hashed, bool)])
+    return blank
 
 
 def _repeated_headers(frame: pd.DataFrame, names: list[str] | None) -> np.ndarray:
-    worded = [
-        (j, folded(name))
-        for j, name in enumerate((names or [])[: frame.shape[1]])
-        if not is_missing(name) and numeral(name) is None
-    ]
-    if not worded or not all(_is_text(frame[j]) for j, _ in worded):
-        return np.zeros(len(frame), bool)
-    positions = np.arange(len(frame))
-    for j, name in worded:
-        cells = frame[j].iloc[positions].to_numpy(object)
-        same = [isinstance(cell, str) and folded(text_of(cell)) == name for cell in cells]
-        positions = positions[np.array(same, bool)]
-    return _mask(frame, positions)
-
-
-def _repeated_titles(frame: pd.DataFrame, repeats: np.ndarray, blank: np.ndarray) -> np.ndarray:
-    """Return the lone words just above each repeated header, as pasted exports have them."""
-    titles = np.zeros(len(frame), bool)
-    if repeats.any() and frame.shape[1] > 1:
-        lone = _mask(frame, _still_blank(frame, list(frame.columns[1:])))
-        for position in np.flatnonzero(repeats):
-            while (position := position - 1) >= 0 and lone[position]:
-                titles[position] = not (
-                    blank[position] or is_value(text_of(frame.iat[position, 0]))
-                )
-    return titles
+    named = enumerate((names or [])[: frame.shape[1]])
+    worded = {j: folded(name) for j, name in named if not is_missing(name) and not numeral(name)}
+    same = np.full(len(frame), bool(worded) and all(_is_text(frame[j].dtype) for j in worded))
+    for j, name in worded.items():
+        cells, longest = frame[j][same].tolist(), len(name) + 20
+        same[same] = [len(str(c)) < longest and folded(text_of(c)) == name for c in cells]
+    return same
 
 
 def _refuse_second_table(
@@ -143,3 +120,61 @@ def _refuse_second_table(
                 f"A second table begins at row {number:,}, with {quoted(between[0])}. Pass "
                 f"--header {number} to read it, or remove it to read the first."
             )
+
+
+def _worded_footer(frame: pd.DataFrame, positions: np.ndarray) -> dict[int, str]:
+    """Return the text of each total or note among the last rows, by position."""
+    tail = frame.iloc[positions, :100]
+    # The usual case, quickly: a footer has words, and none that its column has had.
+    texts = [tail[j].tolist() for j, dtype in tail.dtypes.items() if _is_text(dtype) and len(tail)]
+    worded = [c for c in texts if not (is_missing(text := text_of(c[-1])) or is_number(text))]
+    if len(tail) < 3 or not worded or any(c[-1] in c[: len(c) * 2 // 3] for c in worded):
+        return {}
+    rows = [list(map(text_of, row)) for row in tail.to_numpy(object)]
+    body = rows[: len(rows) * 2 // 3]
+    columns = [[cell for cell in cells if cell] for cells in zip(*body, strict=True)]
+    valued = [are_values(cells[:40]) for cells in columns]
+    known = [{folded(cell) for cell in cells} for cells in columns]
+    usual_fill = float(np.median([sum(map(bool, row)) for row in body]))
+    gaps = np.flatnonzero(np.diff(positions) > 1)
+    last_gap = gaps[-1] if len(gaps) else len(rows)
+    footer = {}
+    for i in range(len(rows) - 1, len(body) - 1, -1):
+        filled = [(j, cell) for j, cell in enumerate(rows[i]) if cell]
+        # Alone in its row, "60 rows" or a date is a note, not a quantity.
+        counts_as_value = is_number if len(filled) == 1 else is_value
+        words = [(j, folded(cell)) for j, cell in filled if not counts_as_value(cell)]
+        words = [(j, word) for j, word in words if not is_missing(word)]
+        if not words or any(word in known[j] for j, word in words):
+            break
+        has_values = any(valued[j] and counts_as_value(cell) for j, cell in filled)
+        sparse = len(filled) <= max(1, usual_fill / 2)
+        is_total = _TOTAL.fullmatch(words[0][1]) is not None or (
+            words[0][1] in _AFTER_A_TOTAL and _TOTAL.fullmatch(folded(rows[i - 1][words[0][0]]))
+        )
+        is_prose = not has_values and (sparse or any(valued[j] for j, _ in words))
+        is_detail = words[0][0] == filled[0][0] and (
+            words[0][1].endswith(":")
+            or ((i > last_gap or valued[words[0][0]]) and len(filled) < usual_fill)
+        )
+        is_sentence = len(words) > max(2, len(filled) / 2) and (
+            sum(valued[j] for j, _ in words) > sum(valued[j] for j, _ in filled) / 2
+        )
+        if not (is_total or is_prose or is_detail or is_sentence):
+            break
+        footer[int(positions[i])] = " ".join(cell for _, cell in filled)
+    return footer
+
+
+def _bare_totals(frame: pd.DataFrame, positions: np.ndarray) -> dict[int, str]:
+    """Return a last row that has no label, but whose numbers add up their columns."""
+    if len(positions) < 6:
+        return {}
+    last, totals = positions[-1], []
+    for j in frame.columns[:100]:
+        if frame[j].dtype.kind in "iuf" and np.isfinite(total := frame[j].iloc[last]):
+            with np.errstate(all="ignore"):
+                if not total or not abs(np.nansum(frame[j].to_numpy()[:last]) / total - 1) < 1e-9:
+                    return {}
+            totals.append(text_of(total))
+    return {int(last): " ".join(totals)} if len(totals) > 1 else {}

@@ -9,18 +9,15 @@ import numpy as np
 import pandas as pd
 
 from fisherscope.core.arguments import one_of
-from fisherscope.core.errors import InputError
+from fisherscope.core.errors import InputError, TooLargeError
 from fisherscope.core.phrases import counted, quoted
-from fisherscope.io.tables import limits
-from fisherscope.io.tables.cells import text_of
-from fisherscope.io.tables.columns import Column
+from fisherscope.io.tables import screening
+from fisherscope.io.tables.cells import decimal_mark, text_of
 from fisherscope.io.tables.dates import parse_dates
-from fisherscope.io.tables.gaps import complete_rows, costly_columns, suspected_codes
 from fisherscope.io.tables.inference import typed_columns
-from fisherscope.io.tables.names import find_column, matching_columns, unique_names
-from fisherscope.io.tables.numerals import decimal_mark
-from fisherscope.io.tables.records import CleanTable, LeftOut, RawTable
-from fisherscope.io.tables.screening import CONSTANT, numbers_are_codes, why_left_out
+from fisherscope.io.tables.limits import MAX_LEVELS, check_shape
+from fisherscope.io.tables.names import matching_columns, unique_names
+from fisherscope.io.tables.records import CleanTable, Column, LeftOut, RawTable
 
 
 def clean_table(
@@ -38,20 +35,12 @@ def clean_table(
     """Type the columns, leave out those that are no predictors, and drop incomplete rows.
 
     Names are matched despite letter case and spaces. Where several are taken, one string will do,
-    with commas between them. Each keyword but `keep` is a flag of `fisherscope report`.
+    with commas between them. The keywords are those of `fs.report`, and `keep`.
 
     Args:
         table: What `read_table` returns, or a data frame, which is left as found.
-        target: The column to predict.
-        drop: Columns to leave out.
-        missing: Further spellings of a missing value, such as -999.
         keep: Columns that must be in the frame, whether or not they are predictors: a group, a
             time or a formula's variables. The limit on labels does not apply to them.
-        use: Columns to use as predictors even if they look like identifiers, dates or free text,
-            or are mostly empty. Dates become days since 1970.
-        categorical: Columns to read as labels exactly as written, even if they are numbers.
-        date_order: "dmy" or "mdy", for a kept or used column of dates such as 01/02/2024.
-        decimal: The decimal mark of numbers that a data frame holds as text, "." or ",".
 
     Examples:
         >>> frame = pd.DataFrame(
@@ -67,9 +56,9 @@ def clean_table(
     names = list(raw.frame.columns)
     if date_order is not None:
         one_of("--date-order", date_order, ("dmy", "mdy"))
-    target = _find_target(target, raw)
-    drop, kept = _find_all(drop, names, "--drop"), _find_all(keep, names, "Column")
-    use, labels = _find_all(use, names, "--use"), _find_all(categorical, names, "--categorical")
+    target = raw.find(target, "--target", _header_hint(raw))
+    drop, kept = _find_all(drop, raw, "--drop"), _find_all(keep, raw, "Column")
+    use, labels = _find_all(use, raw, "--use"), _find_all(categorical, raw, "--categorical")
     needed = {target, *kept, *use}
     if clash := [name for name in drop if name in needed]:
         raise InputError(f"Column {clash[0]!r} is needed, but --drop names it. Take it off --drop.")
@@ -78,22 +67,22 @@ def clean_table(
     columns = typed_columns(wanted, _missing_codes(missing), labels)
     reasons = dict.fromkeys(drop, "named by --drop")
     for name, column in columns.items():
-        if name != target and name not in use and (reason := why_left_out(column)):
+        if name != target and name not in use and (reason := screening.why_left_out(column)):
             reasons[name] = reason
     usable = {n: c for n, c in columns.items() if n in needed or n not in reasons}
-    reasons |= costly_columns(usable, needed)
+    reasons |= screening.sparse_columns(usable, needed)
     usable = {n: c for n, c in usable.items() if n in needed or n not in reasons}
     for name, column in usable.items():
-        usable[name] = _settled(column, name == target, name in kept, name in use, date_order)
+        usable[name] = _final_type(column, name == target, name in kept, name in use, date_order)
 
-    complete, dropped, warnings = complete_rows(usable, target)
+    complete, dropped, warnings = screening.complete_rows(usable, target)
     rows = slice(None) if complete.all() else np.flatnonzero(complete)
     for name, column in usable.items():
         values = column.values[rows]
         if name not in reasons and values.min() == values.max():
             if name == target:
                 raise _one_value(column, complete)
-            reasons[name] = CONSTANT if complete.all() else f"{CONSTANT} used"
+            reasons[name] = screening.CONSTANT + ("" if complete.all() else " used")
     usable = {n: c for n, c in usable.items() if n in (target, *kept) or n not in reasons}
     left_out = tuple(LeftOut(name, reasons[name]) for name in names if name in reasons)
     if len(usable) == 1:
@@ -107,7 +96,7 @@ def clean_table(
         dropped=dropped,
         left_out=left_out,
         notes=(*raw.notes, *(note for column in usable.values() for note in column.notes)),
-        warnings=(*warnings, *suspected_codes(usable.values())),
+        warnings=(*warnings, *screening.suspected_codes(usable.values())),
     )
 
 
@@ -120,41 +109,32 @@ def _as_raw(table: Any) -> RawTable:
         )
     if table.empty:
         raise InputError("The data frame is empty. Pass one with rows and columns.")
-    limits.check_shape(*table.shape)
+    check_shape(*table.shape)
     notes: list[str] = []
     frame = table.copy(deep=False)
     frame.columns = unique_names(table.columns, notes)
     return RawTable(frame, tuple(notes))
 
 
-def _find_target(target: Any, raw: RawTable) -> str:
-    try:
-        return find_column(target, raw.frame.columns)
-    except InputError as error:
-        if raw.has_header is False:
-            hint = "No header was found; if there is one, pass its row as --header."
-        elif raw.has_header and raw.frame.shape[1] == 1:
-            hint = "If the file has more columns than that, pass --delimiter."
-        elif raw.has_header:
-            hint = "If those are not its names, pass their row as --header, or 0 for none."
-        else:
-            raise
-        raise InputError(f"{error} {hint}") from None
+def _header_hint(raw: RawTable) -> str | None:
+    if raw.has_header is False:
+        return "No header was found; if there is one, pass its row as --header."
+    if raw.has_header and raw.frame.shape[1] == 1:
+        return "If the file has more columns than that, pass --delimiter."
+    hint = "If those are not its names, pass their row as --header, or 0 for none."
+    return hint if raw.has_header else None
 
 
 def _items(values: Any) -> list[Any]:
-    if values is None:
-        return []
-    return (
-        list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
-    )
+    is_several = isinstance(values, Iterable) and not isinstance(values, str)
+    return list(values) if is_several else [] if values is None else [values]
 
 
-def _find_all(wanted: Any, names: list[str], flag: str) -> list[str]:
+def _find_all(wanted: Any, raw: RawTable, flag: str) -> list[str]:
     found = []
     for item in _items(wanted):
-        whole = not isinstance(item, str) or matching_columns(item, names)
-        found += [find_column(p, names, flag=flag) for p in ([item] if whole else item.split(","))]
+        whole = not isinstance(item, str) or matching_columns(item, list(raw.frame))
+        found += [raw.find(p, flag) for p in ([item] if whole else item.split(","))]
     return found
 
 
@@ -165,13 +145,13 @@ def _missing_codes(missing: Any) -> list[str]:
     return [*codes, *(part.strip() for code in lists for part in code.split(","))]
 
 
-def _settled(
+def _final_type(
     column: Column, is_target: bool, is_kept: bool, is_used: bool, date_order: str | None
 ) -> Column:
     """Return a needed column in its final type, or raise if it has none."""
     name = column.name
-    if column.doubt is not None:
-        raise column.doubt
+    if column.ambiguity is not None:
+        raise column.ambiguity
     if column.kind == "other" or (is_target and column.kind == "date"):
         holds = "dates" if column.kind == "date" else "neither numbers nor labels"
         raise InputError(f"Column {name!r} holds {holds}. Choose a column of numbers or labels.")
@@ -182,16 +162,19 @@ def _settled(
         days = (stamps - np.datetime64("1970-01-01")) / np.timedelta64(1, "D")
         note = f"{name!r} is read as days since 1970."
         return Column(name, "number", days[column.values], notes=[note])
-    if not (is_target or is_kept or is_used) and numbers_are_codes(column):
+    if not (is_target or is_kept or is_used) and screening.numbers_are_codes(column):
         positions, numbers = pd.factorize(column.values, sort=True)
         note = (
             f"{name!r} is named like an identifier, so it is read as labels; --use keeps numbers."
         )
         levels = list(map(text_of, numbers))
         return replace(column, kind="label", values=positions, levels=levels, notes=[note])
-    if column.kind == "label" and (is_target or not is_kept):
+    if column.kind == "label" and (is_target or not is_kept) and len(column.levels) > MAX_LEVELS:
         remedy = "Choose another target" if is_target else "Leave it out with --drop"
-        limits.check_levels(name, len(column.levels), f"{remedy}, or merge its rare labels.")
+        raise TooLargeError(
+            f"Column {name!r} has {len(column.levels):,} different labels, over the limit of "
+            f"{MAX_LEVELS:,}. {remedy}, or merge its rare labels."
+        )
     return column
 
 

@@ -5,60 +5,44 @@ import warnings
 
 import numpy as np
 import pandas as pd
+from dateutil import parser
 
 from fisherscope.core.errors import InputError
 from fisherscope.core.phrases import quoted
 
-_MONTH = (
-    r"(?:jan|feb|m[aä]r|apr|ma[yi]|jun|jul|aug|sep|o[ck]t|nov|de[cz])"
-    r"(?:uary?|ruary?|ch|z|il|[eiy]|ust|t|tember|ober|ember)?\.?"
+_DAY_AND_MONTH = re.compile(r"(?:^|\D )([0-2]?\d|3[01])[-/.] ?([0-2]?\d|3[01])[-/.] ?\d\d")
+_MONTH = re.compile(
+    r"(?<![a-z])(jan|feb|m[aä]r|apr|ma[yi]|jun|jul|aug|sep|o[ck]t|nov|de[cz])"
+    r"(?:uary?|ruary?|ch|z|il|[eiy]|ust|t|tember|ober|ember)?(?![a-z])"
 )
-_DAY = r"(?:[0-2]?\d|3[01])"
-_YEAR = r"(?:1[5-9]|2[01])\d\d"
-_CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]\.?m\.?)?"
-_ZONE = r" ?(?:z|[a-z]{3,4})? ?(?:[+-]\d\d(?::?\d\d)?)?"
-_DAY_AND_MONTH = rf"(?P<first>{_DAY})[-/.] ?(?P<second>{_DAY})[-/.] ?(?:{_YEAR}|\d\d)"
-_CALENDAR = "|".join(
-    [
-        rf"{_YEAR}[-/.][01]?\d[-/.]{_DAY}",
-        _DAY_AND_MONTH,
-        rf"{_DAY}(?:st|nd|rd|th|\.)?[-/ ]?(?:of )?{_MONTH}(?:[-/, ]*(?:{_YEAR}|\d\d))?",
-        rf"{_MONTH}[-/ ]{_DAY}(?:st|nd|rd|th)?(?:[-/, ]+(?:{_CLOCK}{_ZONE} )?(?:{_YEAR}|\d\d))?",
-        rf"{_MONTH}[-/, ]*{_YEAR}|{_YEAR}[-/ ]{_MONTH}(?:[-/ ]{_DAY})?",
-        rf"{_YEAR}[-/](?:0\d|1[0-2])|[01]?\d/{_YEAR}|{_YEAR}[- ]?(?:q[1-4]|w[0-5]\d)",
-        rf"{_YEAR}年\d\d?月(?:\d\d?日)?|{_YEAR}\d{{4}}t\d{{4,6}}z?",
-    ]
-)
-_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
-_DATE = re.compile(rf"{_WEEKDAY}(?:{_CALENDAR})(?:(?:t|,? |, at ){_CLOCK}{_ZONE})?|{_CLOCK}", re.I)
-_DATE_NAME = re.compile(r"\b(?:date|datum|fecha|datetime|timestamp|dob|created|updated|epoch)\b")
-_TIME_NAME = re.compile(r"\b(?:time|day|ts|at|when)\b")
+_GERMAN = {"mär": "mar", "mai": "may", "okt": "oct", "dez": "dec"}
+_NUMERIC = re.compile(r"\d[-/.] ?\d\d?[-/.] ?\d\d|\d{4}[-/.]\d\d?[-/.]\d|\d:\d\d|\d{8}t")
+# Months, quarters, weeks and durations, of which dateutil knows only some.
+_PERIOD = re.compile(r"[12]\d{3}([-/](0\d|1[012])|[- ]?[qw]\d\d?|年.+)|\d\d?/[12]\d{3}|\d\d:\d\d")
+
+
+def _parsable(text: str) -> str | None:
+    """dateutil would also take 12, 5a, 10-14 or May, so a date must show more than that."""
+    text, months = _MONTH.subn(lambda month: _GERMAN.get(month[1], month[1]), text[:80].lower())
+    is_named = months and re.search(r"(?<!\d)(\d\d?|\d{4})(?!\d)", text)
+    return text.upper() if is_named or _NUMERIC.search(text) or _PERIOD.fullmatch(text) else None
 
 
 def is_date(text: str) -> bool:
-    return len(text) < 64 and _DATE.fullmatch(text) is not None
-
-
-def numbers_are_dates(words: str, values: np.ndarray) -> bool:
-    """Return whether a column holds serial days, 20240131 or Unix times, and is named so."""
-    named = _DATE_NAME.search(words)
-    if not (named or _TIME_NAME.search(words)):
+    if len(text) >= 64 or (date := _parsable(text)) is None:
         return False
-    low, high = values.min(), values.max()
-    if low >= 18_000_101 and high <= 21_991_231:
-        return bool(np.all((values % 1 == 0) & (values % 100 <= 31) & (values % 10_000 <= 1231)))
-    if any(low >= 6e8 * unit and high <= 4e9 * unit for unit in (1, 1e3, 1e6, 1e9)):
-        return True
-    return bool(named) and low >= 3_000 and high <= 80_000
+    try:
+        return bool(_PERIOD.fullmatch(date.lower()) or parser.parse(date, ignoretz=True))
+    except (ValueError, ArithmeticError):
+        return False
 
 
 def parse_dates(column: str, texts: list[str], date_order: str | None) -> np.ndarray:
     """Return datetime64 values, in UTC where a zone is given, with NaT for what is no date."""
-    matches = [_DATE.fullmatch(text) if len(text) < 64 else None for text in texts]
-    numeric = [match for match in matches if match and match["first"]]
+    numeric = list(filter(None, map(_DAY_AND_MONTH.search, texts)))
     day_first = _day_comes_first(column, numeric, date_order)
-    cells = pd.Series([match[0] if match else None for match in matches], dtype=object)
-    year_first = cells.str.match(_YEAR, na=False)
+    cells = pd.Series(map(_parsable, texts), dtype=object)
+    year_first = cells.str.match(r"\d{4}", na=False)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         stamps = _stamps(cells.where(year_first), format="ISO8601")
@@ -75,8 +59,8 @@ def _stamps(cells: pd.Series, **spelling: object) -> np.ndarray:
 
 
 def _day_comes_first(column: str, dates: list[re.Match[str]], date_order: str | None) -> bool:
-    days_first = [date[0] for date in dates if int(date["first"]) > 12]
-    months_first = [date[0] for date in dates if int(date["second"]) > 12]
+    days_first = [date.string for date in dates if int(date[1]) > 12]
+    months_first = [date.string for date in dates if int(date[2]) > 12]
     against = {"dmy": months_first, "mdy": days_first, None: days_first and months_first}
     if clash := against[date_order]:
         raise InputError(
@@ -87,9 +71,9 @@ def _day_comes_first(column: str, dates: list[re.Match[str]], date_order: str | 
     if date_order or days_first or months_first:
         return date_order == "dmy" or bool(days_first)
     for date in dates:
-        if int(date["first"]) != int(date["second"]) and "." not in date[0][:3]:
+        if int(date[1]) != int(date[2]) and "." not in date[0]:
             raise InputError(
-                f"Column {column!r} has dates such as {quoted(date[0])}, in which the day or the "
-                "month could come first. Pass --date-order dmy or --date-order mdy."
+                f"Column {column!r} has dates such as {quoted(date.string)}, in which the day or "
+                "the month could come first. Pass --date-order dmy or --date-order mdy."
             )
     return True

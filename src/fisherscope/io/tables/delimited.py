@@ -1,10 +1,10 @@
-"""CSV, TSV and their kin. The first rows settle the layout; pandas' C parser reads the rest."""
+"""CSV, TSV and their kin. The first rows settle the layout, and the rest is parsed in bulk."""
 
-import io
-import warnings
-from collections.abc import Iterable
+import re
+from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,61 +14,61 @@ from fisherscope.core.phrases import counted, quoted
 from fisherscope.execution.memory import require_memory
 from fisherscope.io.tables import limits
 from fisherscope.io.tables.body import named_columns, stray_rows
-from fisherscope.io.tables.cells import MISSING, text_of
-from fisherscope.io.tables.dialect import Dialect, find_dialect, long_cells
-from fisherscope.io.tables.encoding import as_utf8
+from fisherscope.io.tables.cells import MISSING, is_number, numeral, shown_mark, text_of
+from fisherscope.io.tables.dialect import Dialect, as_utf8, find_dialect, with_quoting
 from fisherscope.io.tables.header import HEAD_ROWS, Header, find_header
-from fisherscope.io.tables.numerals import is_number, numeral, shown_mark
-from fisherscope.io.tables.records import RawTable
+from fisherscope.io.tables.records import Layout, RawTable
 
 _MISSING = sorted({spell(text) for text in MISSING for spell in (str, str.upper)} | {"NaN"})
 _NO_MARK = "\x01"
+_FENCED = re.compile(rb"(\s*)```\w*[,;\t]*(\n.*\n)```[,;\s]*", re.S)
 
 
-@long_cells()
-def read_delimited(
-    path: Path,
-    data: bytes,
-    *,
-    delimiter: str | None,
-    decimal: str | None,
-    encoding: str | None,
-    header: int | None,
-    target: str | None,
-) -> RawTable:
+def read_delimited(path: Path, saved: bytes, layout: Layout) -> RawTable:
     """Return the table in a text file, given its path and its bytes."""
-    notes: list[str] = []
-    text = as_utf8(data, encoding, notes)
-    data, as_saved = text, text is data and path.is_file()
-    if data[:200].lstrip().lower().startswith((b"<!doctype", b"<html", b"<?xml", b'{"', b"[{")):
-        raise FileError("The file is HTML, XML or JSON. Save it as CSV, TSV, XLSX or Parquet.")
-    dialect = find_dialect(data, delimiter)
+    header, decimal, content = layout.header, layout.decimal, layout.content
+    data, encoding_note = as_utf8(saved, layout.encoding)
+    notes = [encoding_note] if encoding_note else []
+    if fenced := _FENCED.fullmatch(data):
+        notes.append("Skipped the Markdown fence around the table.")
+        data = fenced[1] + fenced[2]
+    dialect = find_dialect(data, layout.delimiter, layout.target if content == "texts" else None)
+    if content == "data":
+        if data[:200].lstrip().lower().startswith((b"<!doctype", b"<html", b"<?xml", b'{"', b"[{")):
+            raise FileError("The file is HTML, XML or JSON. Save it as CSV, TSV, XLSX or Parquet.")
+    elif b'"' in data and (plain := with_quoting(dialect, data)) != dialect:
+        notes.append("Quotation marks are read as part of the texts, one row a line.")
+        dialect = plain
     head = []
     for row in islice(dialect.rows(data), min(HEAD_ROWS + (header or 0), len(data))):
         limits.check_shape(1, len(row))
         head.append(row)
-    found = find_header(head, header, target, notes)
+    found = find_header(head, layout, notes)
     if dialect.delimiter == " " and header != 0:
         _refuse_split_names(head, found)
     rows = len(data) * len(head) // max(1, sum(len(row) + sum(map(len, row)) for row in head))
     require_memory(16 * rows * found.width, job="Reading the table", remedy=limits.FEWER_ROWS)
 
-    decimal = decimal or _mark_shown_by(head[found.rows_above_data :])
-    if decimal == ",":
-        notes.append("Numbers are read with a decimal comma; --decimal changes that.")
-    # With no sign of the mark yet, 1.234 and 1,234 both stay text, for the whole table to settle.
-    mark = decimal or ("." if dialect.delimiter == "," else _NO_MARK)
+    options: dict[str, Any] = {"dtype": object, "na_values": [""]}
+    if content == "data":
+        decimal = decimal or mark_shown_by(head[found.rows_above_data :])
+        if decimal == ",":
+            notes.append("Numbers are read with a decimal comma; --decimal changes that.")
+        # With no sign of the mark yet, 1.234 and 1,234 stay text, for the whole table to settle.
+        mark = decimal or ("." if dialect.delimiter == "," else _NO_MARK)
+        options = {"decimal": mark, "na_values": _MISSING}
     # Given a path, and whole lines to skip, newer versions of pandas parse on every core.
-    as_saved &= not any("\n" in cell for row in head[: found.rows_above_data] for cell in row)
-    frame = _Parser(data, dialect, found, mark, path.absolute() if as_saved else None).data_rows(
-        notes
-    )
+    is_whole = not any("\n" in cell for row in head[: found.rows_above_data] for cell in row)
+    source = path.absolute() if is_whole and path.is_file() and data == saved else data
+    parse = partial(dialect.frame, source, **options)
+    frame = _data_rows(data, dialect, parse, found, layout, notes)
     return RawTable(
         named_columns(frame, found, notes),
         tuple(notes),
         decimal,
         has_header=found.cells is not None,
         expects_comma=dialect.delimiter == ";",
+        encoding_note=encoding_note,
     )
 
 
@@ -84,112 +84,59 @@ def _refuse_split_names(head: list[list[str]], found: Header) -> None:
         )
 
 
-def _mark_shown_by(rows: list[list[str]]) -> str | None:
+def mark_shown_by(rows: list[list[str]]) -> str | None:
+    """Return the decimal mark, if the first rows show it."""
     cells = (cell.strip() for row in rows for cell in row if "." in cell or "," in cell)
     numerals = (numeral(cell) for cell in islice(cells, 20_000) if is_number(cell))
     return shown_mark(islice((n for n in numerals if n and not n.is_ambiguous), 300))
 
 
-class _Parser:
-    def __init__(
-        self, data: bytes, dialect: Dialect, header: Header, decimal: str, path: Path | None
-    ) -> None:
-        self.path = path
-        self.data, self.dialect, self.header, self.decimal = data, dialect, header, decimal
-
-    def data_rows(self, notes: list[str]) -> pd.DataFrame:
-        """Return the data, indexed by row number, with columns numbered from 0."""
-        width, widths = self.header.width, None
-        try:
-            frame = self._parse(width)
-        except (pd.errors.ParserError, pd.errors.ParserWarning):
-            widths = self._widths()
-            limits.check_shape(len(widths), widths.max(initial=width))
-            frame = self._parse_or_explain(widths.max(initial=width))
-        self._note_swallowed_rows(frame, notes)
-        stray = stray_rows(frame, self.header, notes)
-        numbers = self.header.rows_above_data + 1 + np.flatnonzero(~stray)
-        if stray[: len(numbers)].any() or self._spoils_types(frame, stray):
-            # A second reading types the columns just as the clean file would.
-            frame = self._parse_or_explain(frame.shape[1], np.flatnonzero(stray))
-        else:
-            frame = frame.iloc[: len(numbers)]
-        frame.index = pd.Index(numbers)
-        self._refuse_long_rows(frame)
-        if frame[width - 1].isna().any():
-            widths = self._widths() if widths is None else widths
-            self._note_short_rows(numbers, widths[~stray[: len(widths)]], notes)
-        return frame.iloc[:, :width]
-
-    @staticmethod
-    def _spoils_types(frame: pd.DataFrame, stray: np.ndarray) -> bool:
-        return bool(frame[stray].notna().to_numpy().any())
-
-    def _parse(self, width: int, skipped: Iterable[int] = ()) -> pd.DataFrame:
-        above = self.header.rows_above_data
-        rows = {above + int(row) for row in skipped}
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", pd.errors.DtypeWarning)
-            warnings.simplefilter("error", pd.errors.ParserWarning)
-            return pd.read_csv(
-                self.path or io.BytesIO(self.data),
-                compression=None,
-                sep=r"\s+" if self.dialect.aligned else self.dialect.delimiter,
-                skipinitialspace=self.dialect.skips_spaces,
-                decimal=self.decimal,
-                header=None,
-                names=range(width),
-                index_col=False,
-                skiprows={*range(above), *rows} if rows else above,
-                skip_blank_lines=False,
-                keep_default_na=False,
-                na_values=_MISSING,
-            )
-
-    def _parse_or_explain(self, width: int, skipped: Iterable[int] = ()) -> pd.DataFrame:
-        try:
-            return self._parse(width, skipped)
-        except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
+def _data_rows(
+    data: bytes, dialect: Dialect, parse: partial, header: Header, layout: Layout, notes: list[str]
+) -> pd.DataFrame:
+    """Return the data, indexed by row number, with columns numbered from 0."""
+    width, above = header.width, header.rows_above_data
+    flags = ", or pass --delimiter or --header" if layout.content == "data" else ""
+    try:
+        frame = parse(width, skiprows=above)
+    except FileError:
+        widths = dialect.widths(data)[above:]
+        limits.check_shape(len(widths), widths.max(initial=width))
+        frame = parse(widths.max(initial=width), skiprows=above)
+    if layout.content == "data" and b'"' in data and data.count(b"\n", 0, -1) >= above + len(frame):
+        notes += _swallowed_rows(frame, header, dialect.delimiter)[:1]
+    stray = stray_rows(frame, header, layout, notes)
+    kept = np.flatnonzero(~stray)
+    if stray[: len(kept)].any() or frame[stray].notna().to_numpy().any():
+        # A second reading types the columns just as the clean file would.
+        frame = parse(frame.shape[1], skiprows={*range(above), *(above + np.flatnonzero(stray))})
+    frame = frame.iloc[: len(kept)].set_axis(above + 1 + kept)
+    for number, *cells in frame.iloc[:, width:].dropna(how="all").itertuples():
+        if texts := list(filter(None, map(text_of, cells))):
             raise FileError(
-                f"The file cannot be split into cells ({text_of(error)}). Look for a quotation "
-                "mark that is never closed, or pass --delimiter."
-            ) from None
-
-    def _widths(self) -> np.ndarray:
-        rows = islice(self.dialect.rows(self.data), self.header.rows_above_data, None)
-        return np.fromiter(map(len, rows), int)
-
-    def _refuse_long_rows(self, frame: pd.DataFrame) -> None:
-        width = self.header.width
-        extra = frame.iloc[:, width:].dropna(how="all")
-        for number, cells in zip(extra.index, extra.to_numpy(object), strict=True):
-            if texts := list(filter(None, map(text_of, cells))):
-                raise FileError(
-                    f"Row {number:,} has more than the table's {width} cells: it goes on with "
-                    f"{quoted(texts[0])}. Put quotation marks around any cell that holds "
-                    f"{self.dialect.delimiter!r}, or pass --delimiter or --header."
-                )
-
-    def _note_swallowed_rows(self, frame: pd.DataFrame, notes: list[str]) -> None:
-        """Two stray quotation marks make one valid cell of all the rows between them."""
-        above, marks = self.header.rows_above_data, self.header.width - 1
-        if b'"' not in self.data or self.data.count(b"\n", 0, -1) < above + len(frame):
-            return
-        for _, column in frame.select_dtypes(exclude="number").items():
-            for position, cell in enumerate(column.tolist()):
-                breaks = cell.count("\n") if isinstance(cell, str) else 0
-                if breaks and cell.count(self.dialect.delimiter) == breaks * marks:
-                    notes.append(
-                        f"Row {above + position + 1:,} has a cell of {breaks + 1:,} lines that "
-                        "look like rows. If they are, remove the stray quotation marks."
-                    )
-                    return
-
-    def _note_short_rows(self, numbers: np.ndarray, widths: np.ndarray, notes: list[str]) -> None:
-        named = max((j + 1 for j, cell in enumerate(self.header.cells or []) if cell), default=0)
-        short = numbers[: len(widths)][widths < (named or self.header.width)]
-        if len(short):
+                f"Row {number:,} has more than the table's {width} cells: it goes on with "
+                f"{quoted(texts[0])}. Put quotation marks around any cell that holds "
+                f"{dialect.delimiter!r}{flags}."
+            )
+    if frame[width - 1].isna().any():
+        named = max((j + 1 for j, cell in enumerate(header.cells or []) if cell), default=width)
+        short = np.flatnonzero(dialect.widths(data) < named) + 1
+        if len(short := np.intersect1d(short, frame.index)):
             notes.append(
                 f"{counted(len(short), 'row')} had too few cells, first row {short[0]:,}. The "
                 "last cells are taken to be the missing ones."
             )
+    return frame.iloc[:, :width]
+
+
+def _swallowed_rows(frame: pd.DataFrame, header: Header, delimiter: str) -> list[str]:
+    """Two stray quotation marks make one valid cell of all the rows between them."""
+    return [
+        f"Row {header.rows_above_data + position + 1:,} has a cell of {breaks + 1:,} lines that "
+        "look like rows. If they are, remove the stray quotation marks."
+        for _, column in frame.select_dtypes(exclude="number").items()
+        for position, cell in enumerate(column.tolist())
+        if isinstance(cell, str)
+        and (breaks := cell.count("\n"))
+        and cell.count(delimiter) == breaks * (header.width - 1)
+    ]

@@ -1,31 +1,59 @@
-"""Which character separates the cells of a text file."""
+"""From a file's bytes to rows of cells: the one decoder, delimiter guesser and parser."""
 
+import codecs
 import csv
 import io
+import logging
+import re
+import warnings
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
+from pathlib import Path
+from typing import Any
 
-from fisherscope.core.errors import FileError, InputError
-from fisherscope.io.tables.numerals import is_number
+import numpy as np
+import pandas as pd
+from bs4 import UnicodeDammit
+
+from fisherscope.core.errors import FileError, InputError, failing_as
+from fisherscope.io.tables.cells import is_number
+from fisherscope.io.tables.header import HEAD_ROWS, naming_row
 
 _NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "space": " "}
+_CONTROLS = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]")
 _SAMPLE_BYTES = 2**21
-_SAMPLE_ROWS = 200
 _SAMPLE_CELLS = 50
 _LONGEST_CELL = 2**24
+# It is in no text, so the commas of a lone column need no quotation marks.
+_NO_DELIMITER = "\x1f"
+
+# What it would log about undecodable bytes is raised here instead.
+logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
 
 
-@contextmanager
-def long_cells() -> Iterator[None]:
-    """Lift the csv module's limit of 128 kB a cell, which is shared by the whole process."""
-    before = csv.field_size_limit(_LONGEST_CELL)
-    try:
-        yield
-    finally:
-        csv.field_size_limit(before)
+def as_utf8(data: bytes, encoding: str | None = None) -> tuple[bytes, str | None]:
+    """Return `data` as plain UTF-8 with line feeds, and a note if another encoding was assumed."""
+    note, is_lossy = None, False
+    if encoding is None:
+        found = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
+        text, encoding = found.unicode_markup or "", found.original_encoding
+        is_lossy = found.contains_replacement_characters and text != ""
+        if encoding != "utf-8":
+            note = f"The file is not UTF-8, and is read as {encoding}; --encoding changes that."
+    else:
+        with failing_as(f"The file cannot be read as {encoding}", "Pass the right --encoding."):
+            text = data.decode(encoding)
+    if is_lossy or len(_CONTROLS.findall(text[: 2**16])) > min(len(text), 2**16) / 50:
+        raise FileError(
+            "The file is binary, or text in an unusual encoding. Save it as UTF-8, or pass an "
+            "--encoding such as utf-16-le."
+        )
+    data = (data if encoding == "utf-8" else text.encode()).removeprefix(codecs.BOM_UTF8)
+    if b"\r" in data:
+        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return data.removesuffix(b"\x1a").replace(b"\0", b""), note
 
 
 @dataclass(frozen=True)
@@ -34,37 +62,81 @@ class Dialect:
 
     delimiter: str
     aligned: bool = False
+    quoting: Any = csv.QUOTE_MINIMAL
 
     @property
-    def skips_spaces(self) -> bool:
-        return self.aligned or self.delimiter != " "
+    def _options(self) -> dict[str, Any]:
+        return {"quoting": self.quoting, "skipinitialspace": self.aligned or self.delimiter != " "}
 
-    def rows(self, data: bytes) -> Iterator[list[str]]:
-        """Yield each row's cells."""
-        lines: Iterator[str] = io.TextIOWrapper(io.BytesIO(data), "utf-8", "replace", newline="\n")
+    def rows(self, data: bytes, *, strict: bool = False) -> Iterator[list[str]]:
+        """Yield each row's cells as text. This is for a file's head; `frame` is for its bulk."""
+        lines: Iterator[str] = map(bytes.decode, io.BytesIO(data))
         if self.aligned:
             lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
-        reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=self.skips_spaces)
+        done = 0
+        # The limit, of 128 kB a cell, is shared by the whole process.
+        limit = csv.field_size_limit(_LONGEST_CELL)
         try:
-            yield from reader
+            for row in csv.reader(lines, delimiter=self.delimiter, strict=strict, **self._options):
+                done += 1
+                yield row
         except csv.Error as error:
             raise FileError(
-                f"Line {reader.line_num:,} is in a cell too long for a table ({error}). Look for "
-                "a quotation mark that is never closed, or pass --delimiter."
+                f"Row {done + 1:,} cannot be split into cells ({error}). Close its quotation "
+                "marks, and double those inside a cell."
             ) from None
+        finally:
+            csv.field_size_limit(limit)
+
+    def widths(self, data: bytes) -> np.ndarray:
+        """Return the number of cells in each row, which `frame` does not tell."""
+        if self.aligned or b'"' in data:
+            return np.fromiter(map(len, self.rows(data)), int)
+        mark = self.delimiter.encode()
+        return np.fromiter((line.count(mark) + (line != b"\n") for line in io.BytesIO(data)), int)
+
+    def frame(self, source: bytes | Path, width: int, **options: Any) -> pd.DataFrame:
+        """Return every row, in columns numbered from 0. The options are `pandas.read_csv`'s."""
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", pd.errors.DtypeWarning)
+            warnings.simplefilter("error", pd.errors.ParserWarning)
+            try:
+                return pd.read_csv(
+                    io.BytesIO(source) if isinstance(source, bytes) else source,
+                    compression=None,
+                    sep=r"\s+" if self.aligned else self.delimiter,
+                    header=None,
+                    names=range(width),
+                    index_col=False,
+                    skip_blank_lines=False,
+                    keep_default_na=False,
+                    **self._options | options,
+                )
+            except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
+                raise FileError(
+                    f"The file cannot be split into cells ({str(error).strip()}). Look for a "
+                    "quotation mark that is never closed, or pass --delimiter."
+                ) from None
 
 
-def find_dialect(data: bytes, delimiter: str | None) -> Dialect:
-    """Return the dialect that splits the first rows most evenly, and into the most numbers."""
-    if delimiter is None and data[:4].lower() == b"sep=" and data[5:6] == b"\n":
-        delimiter = data[4:5].decode()
+def find_dialect(data: bytes, delimiter: str | None = None, texts: str | None = None) -> Dialect:
+    """Return the dialect that splits the first rows most evenly, and into the most numbers.
+
+    For a table of texts, `texts` is the name that their column probably has.
+    """
+    if delimiter is None and (declared := re.match(rb"sep=([ -~\t])\n", data, re.I)):
+        delimiter = declared[1].decode()
     marks = "\t;|, " if delimiter is None else _delimiter_named(delimiter)
     dialects = [Dialect(mark) for mark in marks if mark != " "]
-    if " " in marks:
+    if " " in marks and texts is None:
         dialects += [Dialect(" ", aligned=True), Dialect(" ")]
     if len(dialects) == 1:
         return dialects[0]
-    scores = {dialect: _score(dialect, data[:_SAMPLE_BYTES]) for dialect in dialects}
+    sample = data[: data.find(b"\n", _SAMPLE_BYTES) + 1 or None]
+    heads = {dialect: list(islice(dialect.rows(sample), HEAD_ROWS)) for dialect in dialects}
+    if texts is not None:
+        return _vouched_by_header(heads, texts)
+    scores = {dialect: _score(head) for dialect, head in heads.items()}
     most_even = max(even for even, _ in scores.values())
     if most_even == 0:
         return Dialect(",") if delimiter is None else dialects[0]
@@ -91,12 +163,20 @@ def _delimiter_named(delimiter: object) -> str:
     return mark
 
 
-def _score(dialect: Dialect, data: bytes) -> tuple[float, float]:
+def _vouched_by_header(heads: dict[Dialect, list[list[str]]], name: str) -> Dialect:
+    """Texts are full of commas and semicolons, so even rows prove little."""
+    named = {d: row for d, head in heads.items() if (row := naming_row(head, name)) is not None}
+    for dialect in [min(named, key=named.__getitem__)] if named else heads:
+        first, *rest = list(filter(None, heads[dialect][named.get(dialect) :])) or [[]]
+        is_even = sum(len(row) == len(first) for row in rest) > 0.8 * len(rest)
+        if len(first) > 1 and (named or is_even or not any(" " in cell for cell in first)):
+            return dialect
+    return Dialect(_NO_DELIMITER)
+
+
+def _score(head: list[list[str]]) -> tuple[float, float]:
     """Return how many rows have the commonest width, and the share of their text in numbers."""
-    try:
-        rows = [row for row in islice(dialect.rows(data), _SAMPLE_ROWS) if len(row) > 1]
-    except FileError:
-        return 0, 0
+    rows = [row for row in head if len(row) > 1]
     if not rows:
         return 0, 0
     # Later rows count for more, so that a long preamble does not outvote a short table.
@@ -109,3 +189,20 @@ def _score(dialect: Dialect, data: bytes) -> tuple[float, float]:
     digits = [(sum(map(str.isalnum, cell)), is_number(cell)) for cell in cells]
     in_numbers = sum(size for size, number in digits if number)
     return len(even), round(in_numbers / max(1, sum(size for size, _ in digits)), 1)
+
+
+def with_quoting(dialect: Dialect, data: bytes) -> Dialect:
+    """Quote by RFC 4180 or, as many corpora are written, take quotation marks as plain text."""
+    try:
+        rows, fault = sum(1 for _ in dialect.rows(data, strict=True)), None
+    except FileError as error:
+        fault = error
+    # Two stray marks can pass for a quoted cell, which then swallows the rows between them.
+    if fault or (dialect.delimiter != _NO_DELIMITER and rows < data.count(b"\n")):
+        plain = replace(dialect, quoting=csv.QUOTE_NONE)
+        is_quoted = re.match(rb'\s*"\w+"\s*(?:[\t,;|]|$)', data, re.M)
+        if not is_quoted and len(set(plain.widths(data)) - {0}) == 1:
+            return plain
+    if fault:
+        raise fault
+    return dialect

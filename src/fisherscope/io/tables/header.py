@@ -1,22 +1,23 @@
-"""Where a table begins: its header, below any titles."""
+"""Where a table of data, draws or texts begins: its header, below any titles."""
 
 import re
 import statistics
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
 from fisherscope.core.errors import FileError
 from fisherscope.core.phrases import counted, quoted
-from fisherscope.io.tables.cells import folded, is_missing, text_of
+from fisherscope.io.tables.cells import folded, is_missing, is_number, numeral, text_of
 from fisherscope.io.tables.dates import is_date
 from fisherscope.io.tables.names import matching_columns
-from fisherscope.io.tables.numerals import is_number, numeral
+from fisherscope.io.tables.records import Layout
 
 HEAD_ROWS = 200
 _JUDGED_COLUMNS = 60
+_TITLES = 4
 _UNIT = re.compile(
     r"[(\[].*[)\]]|[%‰$€£-]|°\w?|[kcmµμnd]?[gmls][23²³]?(?:/\S+)?|\S+/[kcmd]?[gmlsh][23²³]?"
     r"|units?|[kmg]?(?:hz|pa|w|wh|j|v)|min|h|hours?|days?|years?|yrs?|lbs?|ft|in|pp[mb]|usd|eur"
@@ -36,39 +37,36 @@ class Header:
     width: int
 
 
-def find_header(
-    head: Sequence[Sequence[Any]], header: int | None, target: str | None, notes: list[str]
-) -> Header:
-    """Find the header among a table's first rows.
-
-    Args:
-        head: The first rows, as far as `HEAD_ROWS` past the header.
-        header: The header's row from 1, 0 if there is none, or None to find out.
-        target: A name in the header, which tells it from a title that is just as wide.
-        notes: Receives what is skipped.
-    """
-    sample = _Sample(head[(header or 1) - 1 :], header)
+def find_header(head: Sequence[Sequence[Any]], layout: Layout, notes: list[str]) -> Header:
+    """Find the header among the first rows, which go `HEAD_ROWS` past it, and note any titles."""
+    header, target, content = layout.header, layout.target, layout.content
+    sample = _Sample(head[(header or 1) - 1 :], layout)
     position, named = (0, True) if header else sample.locate(target, named=header != 0)
     cells = sample.rows[position]
     position += (header or 1) - 1
+    flag = "; --header names the header's row." if content == "data" else "."
     above = [" ".join(filter(None, map(text_of, row))) for row in head[:position]]
     if titles := list(filter(None, above)):
         notes.append(
-            f"Skipped {counted(len(titles), 'row')} above the table, from {quoted(titles[0])}; "
-            "--header names the header's row."
+            f"Skipped {counted(len(titles), 'row')} above the table, from {quoted(titles[0])}{flag}"
         )
-    if not named:
+    if not named and content != "draws":
         notes.append(
-            "The table has no header, so its columns are called column_1, column_2 and so on; "
-            "--header names the header's row."
+            f"The table has no header, so its columns are called column_1, column_2 and so on{flag}"
         )
+    if content == "texts" and named and len(cells) == 1 and not matching_columns(target, cells):
+        notes.append(f"The first row, {quoted(cells[0])}, is taken for a header.")
+    if content != "data":
+        return Header(cells if named else None, position + named, len(cells))
+    if not named:
         return Header(None, position, sample.width)
     # NumPy writes its header as a comment.
     if cells[0] == "#" and len(cells) == sample.width + 1:
         cells = cells[1:]
     cells = [cells[0].removeprefix("# "), *cells[1:]]
     # R writes no name above its row names.
-    if len(cells) == sample.width - 1 == sample.extent - 1 and sample.first_column_is_distinct():
+    is_distinct = len({row[0] for row in sample.body}) == len(sample.body)
+    if len(cells) == sample.width - 1 == sample.extent - 1 and is_distinct:
         cells = ["", *cells]
     if len(cells) < sample.extent:
         raise FileError(
@@ -86,17 +84,36 @@ def _extent(row: Row) -> int:
     return next((len(row) - back for back, cell in enumerate(reversed(row)) if cell), 0)
 
 
-def _is_value(cell: str) -> bool:
-    return is_number(cell) or is_date(cell)
+def is_value(cell: str) -> bool:
+    """Return whether a cell is a date or a number, with or without a unit."""
+    return numeral(cell) is not None or is_date(cell)
+
+
+def are_values(cells: Iterable[str]) -> bool:
+    """Return whether a column's cells are mostly values, its gaps aside."""
+    present = [cell for cell in cells if not is_missing(cell)]
+    return sum(map(is_value, present)) > len(present) / 2
+
+
+def naming_row(rows: Sequence[Row], name: str) -> int | None:
+    """Return the position of the first row that holds `name`, and has only titles above it."""
+    before = 0
+    for position, row in enumerate(rows):
+        cells = list(filter(None, map(str.strip, row)))
+        follows_titles = len(cells) > before or (before == 1 and position <= _TITLES)
+        if follows_titles and matching_columns(name, [c for c in cells if len(c) < 200]):
+            return position
+        before = len(cells)
+    return None
 
 
 class _Sample:
     """The first rows of a table, and what its later ones say that a data row looks like."""
 
-    def __init__(self, head: Sequence[Sequence[Any]], header: int | None) -> None:
-        self.rows = [[text_of(cell) for cell in row] for row in head]
-        if header and not (self.rows and any(self.rows[0])):
-            raise FileError(f"--header {header} names an empty row. Rows count from 1.")
+    def __init__(self, head: Sequence[Sequence[Any]], layout: Layout) -> None:
+        self.rows, self.content = [list(map(text_of, row)) for row in head], layout.content
+        if layout.header and not (self.rows and any(self.rows[0])):
+            raise FileError(f"--header {layout.header} names an empty row. Rows count from 1.")
         filled = [row for row in self.rows if any(row)]
         if not filled:
             raise FileError("The table is empty. Pass a file with a header and rows of data.")
@@ -108,17 +125,12 @@ class _Sample:
         self.usual_fill = statistics.median(sum(map(bool, row)) for row in self.body)
         half = _JUDGED_COLUMNS // 2
         judged = [j for j in range(self.width) if j < half or j >= self.width - half]
-        self.valued = [j for j in judged if self._holds_values(j)]
+        self.valued = [j for j in judged if are_values(row[j] for row in self.body[-40:])]
         self.labels = {j: Counter[str]() for j in judged if j not in self.valued}
         # Distinct rows only, so that a repeated header does not pass for labels.
         for row in {tuple(map(folded, row)) for row in even}:
             for j, counts in self.labels.items():
                 counts[row[j]] += 1
-
-    def _holds_values(self, column: int) -> bool:
-        cells = [row[column] for row in self.body[-40:] if not is_missing(row[column])]
-        values = sum(numeral(cell) is not None or is_date(cell) for cell in cells)
-        return values > len(cells) / 2
 
     def _is_full(self, row: Row) -> bool:
         return sum(map(bool, row)) > self.usual_fill / 2 and not row[0].startswith("# ")
@@ -126,7 +138,10 @@ class _Sample:
     def _words(self, row: Row) -> int:
         """Count the words in columns of numbers or dates."""
         cells = [row[j] for j in self.valued if j < len(row)]
-        return sum(not (is_missing(c) or is_date(c) or numeral(c) is not None) for c in cells)
+        return sum(not (is_missing(cell) or is_value(cell)) for cell in cells)
+
+    def _has_value(self, row: Row) -> bool:
+        return any(is_number(row[j]) or is_date(row[j]) for j in self.valued if j < len(row))
 
     def _known_labels(self, row: Row) -> int:
         cells = [(j, folded(row[j])) for j in self.labels if j < len(row) and row[j]]
@@ -141,21 +156,29 @@ class _Sample:
         return self._words(row) > len(self.valued) / 2
 
     def _is_data(self, row: Row) -> bool:
-        valued = any(_is_value(row[j]) for j in self.valued if j < len(row))
-        return self._is_full(row) and len(row) == self.width and valued and not self._words(row)
+        return self._is_full(row) and self._has_value(row) and self._could_be_data(row)
+
+    def _could_be_data(self, row: Row) -> bool:
+        is_known = self._has_value(row) or self._known_labels(row) > 0
+        return is_known and len(row) == self.width and not self._words(row)
 
     def holds_units(self, row: Row) -> bool:
         cells = [row[j] for j in self.valued if j < len(row) and row[j]]
         units = sum(bool(_UNIT.fullmatch(cell)) and not is_missing(cell) for cell in cells)
-        if any(map(_is_value, cells)) or self._known_labels(row):
+        if self._has_value(row) or self._known_labels(row):
             return False
         return units > 0 and units >= sum(not is_missing(cell) for cell in cells) / 2
 
-    def first_column_is_distinct(self) -> bool:
-        return len({row[0] for row in self.body}) == len(self.body)
-
     def locate(self, target: str | None, *, named: bool) -> tuple[int, bool]:
         """Return the position of the header, or else of the first data row, and which it is."""
+        if self.content == "draws":
+            # A bad draw must not pass for a title: a title has no number, and a header below it.
+            titles = [not (self._is_full(row) or any(map(is_number, row))) for row in self.rows]
+            first = titles.index(min(titles))
+            return (first, True) if self._names_draws(self.rows[first]) else (0, first > 0)
+        is_sought = named and self.content == "texts"
+        if is_sought and (position := naming_row(self.rows, str(target))) is not None:
+            return position, True
         if named and (position := self._worded_header()) is not None:
             return self._naming(target, position), True
         full = [i for i, row in enumerate(self.rows) if self._is_full(row)]
@@ -164,7 +187,7 @@ class _Sample:
         if named and self._names_columns(self.rows[first]):
             return first, True
         # Data rows with many gaps are not titles.
-        while first and self._is_sparse_data(self.rows[first - 1]):
+        while first and self._could_be_data(self.rows[first - 1]):
             first -= 1
         return first, False
 
@@ -176,14 +199,6 @@ class _Sample:
             if self._is_worded(row) and matching_columns(target, row):
                 return position
         return best
-
-    def _is_sparse_data(self, row: Row) -> bool:
-        valued = any(_is_value(row[j]) for j in self.valued if j < len(row))
-        return (
-            len(row) == self.width
-            and not self._words(row)
-            and (valued or self._known_labels(row) > 0)
-        )
 
     def _worded_header(self) -> int | None:
         best, data_rows = None, 0
@@ -206,7 +221,7 @@ class _Sample:
         if self._known_labels(row) > len(self.labels) / 2:
             return False
         if not self.valued or self._words(row):
-            return True
+            return self.content == "data" or all(len(cell.split()) <= 3 for cell in row)
         repeating = [j for j, counts in self.labels.items() if len(counts) < counts.total() / 4]
         if any(j < len(row) and not is_missing(row[j]) for j in repeating):
             return not self._known_labels(row)
@@ -214,3 +229,11 @@ class _Sample:
         numbers = [int(cell) for cell in row if cell.isdecimal() and len(cell) < 9]
         counts_up = all(b == a + 1 for a, b in pairwise(numbers))
         return len(numbers) >= max(3, len(self.valued) - 1) and counts_up
+
+    def _names_draws(self, row: Row) -> bool:
+        # pandas names the columns of a bare array 0, 1, 2, ...
+        if row in ([str(start + i) for i in range(len(row))] for start in (0, 1)):
+            return not all(cell.isdecimal() for cells in self.body for cell in cells)
+        if row[0] == "" or {"chain", "draw", "iteration"} & {c.lower().strip("._") for c in row}:
+            return True
+        return not any(is_number(c) or c.lower().lstrip("+-") in ("inf", "nan") for c in row)

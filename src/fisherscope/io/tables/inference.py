@@ -1,27 +1,27 @@
 """Deciding what each column holds. Text is judged once for each distinct cell."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from fisherscope.core.phrases import counted, listed, quoted
-from fisherscope.io.tables.cells import MISSING, MISSING_OR_LABEL, folded, text_of
-from fisherscope.io.tables.columns import Column
-from fisherscope.io.tables.dates import is_date
-from fisherscope.io.tables.labels import label_column
-from fisherscope.io.tables.numerals import (
+from fisherscope.core.errors import FileError
+from fisherscope.core.phrases import counted, first_few, listed, quoted
+from fisherscope.io.tables.cells import (
+    MISSING,
+    MISSING_OR_LABEL,
     Numeral,
-    ambiguous_number,
-    grouping_implies,
+    folded,
     numeral,
     plain_values,
     shown_mark,
+    text_of,
 )
-from fisherscope.io.tables.records import RawTable
+from fisherscope.io.tables.dates import is_date
+from fisherscope.io.tables.records import Column, RawTable
 
 _INFINITIES = frozenset({"inf", "+inf", "-inf", "infinity", "-infinity", "∞", "-∞"})
 # Up to this many distinct numbers beside a recurring word are levels, as in 0, 1, 2, "3+".
@@ -33,12 +33,13 @@ def typed_columns(
     table: RawTable, missing: Collection[str], categorical: Collection[str]
 ) -> dict[str, Column]:
     """Type every column. Those in `categorical` become labels, exactly as written."""
-    codes = _Codes.of(missing, table.decimal)
+    codes = set(map(folded, missing))
     columns, texts = {}, {}
     for name, series in table.frame.items():
-        if name not in categorical and _holds_plain_numbers(series):
-            columns[name] = _number_column(name, _floats(series), codes)
-        elif name not in categorical and (bulk := _Cells.of_numbers(series, codes, table.decimal)):
+        is_free = name not in categorical
+        if is_free and _holds_plain_numbers(series):
+            columns[name] = Column(name, "number", series.to_numpy(np.float64, na_value=np.nan))
+        elif is_free and (bulk := _Cells.of_numbers(series, codes, table.decimal)):
             texts[name] = bulk
         elif series.dtype.kind == "c" or (cells := _Cells.of(series, codes)) is None:
             columns[name] = Column(name, "other", np.full(len(series), -1))
@@ -54,9 +55,10 @@ def typed_columns(
     gaps = MISSING | {t for cells in numeric.values() for t in cells.keys if t in MISSING_OR_LABEL}
     for name, cells in texts.items():
         if name in numeric:
-            columns[name] = cells.numbers(name, table.decimal or shown, table.expects_comma, codes)
+            columns[name] = cells.numbers(name, table.decimal or shown, table.expects_comma)
         elif cells.are_dates():
-            columns[name] = cells.dates(name)
+            positions = np.where(cells.present[cells.positions], cells.positions, -1)
+            columns[name] = Column(name, "date", positions, cells.texts)
         else:
             columns[name] = cells.labels(name, gaps)
             if cells.words_among_numbers:
@@ -64,20 +66,8 @@ def typed_columns(
                     f"{name!r} is read as labels, as it has {listed(cells.words_among_numbers)} "
                     "among its numbers; --missing makes those gaps."
                 )
-    return {name: columns[name] for name in table.frame.columns}
-
-
-@dataclass(frozen=True)
-class _Codes:
-    """The user's own spellings of a missing value."""
-
-    texts: frozenset[str]
-    numbers: list[float]
-
-    @classmethod
-    def of(cls, missing: Collection[str], decimal: str | None) -> "_Codes":
-        numerals = [n for n in map(numeral, missing) if n is not None and not n.unit]
-        return cls(frozenset(map(folded, missing)), [n.value(decimal or ".") for n in numerals])
+    coded = [n.value(table.decimal or ".") for n in map(numeral, missing) if n and not n.unit]
+    return {name: _finite(columns[name], coded) for name in table.frame.columns}
 
 
 def _holds_plain_numbers(series: pd.Series) -> bool:
@@ -87,29 +77,24 @@ def _holds_plain_numbers(series: pd.Series) -> bool:
     return series.dtype.kind in "iuf"
 
 
-def _floats(series: pd.Series) -> np.ndarray:
-    if series.dtype == np.float64:
-        return series.to_numpy()
-    return series.to_numpy(np.float64, na_value=np.nan)
-
-
-def _number_column(name: str, values: np.ndarray, codes: _Codes) -> Column:
-    column = Column(name, "number", values)
-    if codes.numbers and (coded := np.isin(values, codes.numbers)).any():
-        column.values = np.where(coded, np.nan, values)
-    if (infinite := np.isinf(column.values)).any():
-        column.strays, column.stray_texts = infinite, list(map(str, np.unique(values[infinite])))
-        column.values = np.where(infinite, np.nan, column.values)
+def _finite(column: Column, missing: list[float]) -> Column:
+    """Return `column` with gaps for its infinities, and for the user's numeric codes."""
+    if column.kind == "number":
+        values, infinite = column.values, np.isinf(column.values)
+        if infinite.any() and column.strays is None:
+            column.strays, column.stray_texts = infinite, sorted(set(map(str, values[infinite])))
+        if (gaps := infinite | np.isin(values, missing) if missing else infinite).any():
+            column.values = np.where(gaps, np.nan, values)
     return column
 
 
 class _Cells:
     """A column's distinct cells. The last stands for no value, so that position -1 finds it."""
 
-    def __init__(self, positions: np.ndarray, cells: list[object], codes: _Codes) -> None:
+    def __init__(self, positions: np.ndarray, cells: list[object], codes: set[str]) -> None:
         self.positions, self.cells = positions, [*cells, None]
         self.texts = [text_of(cell) for cell in self.cells]
-        self.keys = ["" if (key := folded(text)) in codes.texts else key for text in self.texts]
+        self.keys = ["" if (key := folded(text)) in codes else key for text in self.texts]
         self.counts = np.bincount(positions % len(self.cells), minlength=len(self.cells))
         self.present = np.array([k not in MISSING and k not in MISSING_OR_LABEL for k in self.keys])
         self.numerals: list[Numeral | None] = []
@@ -118,7 +103,7 @@ class _Cells:
         self.bulk: np.ndarray | None = None
 
     @classmethod
-    def of(cls, series: pd.Series, codes: _Codes) -> "_Cells | None":
+    def of(cls, series: pd.Series, codes: set[str]) -> "_Cells | None":
         try:
             positions, cells = pd.factorize(series)
         except (TypeError, NotImplementedError):
@@ -128,7 +113,7 @@ class _Cells:
         return cls(positions, cells.tolist(), codes)
 
     @classmethod
-    def of_numbers(cls, series: pd.Series, codes: _Codes, decimal: str | None) -> "_Cells | None":
+    def of_numbers(cls, series: pd.Series, codes: set[str], decimal: str | None) -> "_Cells | None":
         """Return a long column of plain numbers, of which only the first are judged.
 
         One of those stands in for the later ones, whose values are kept in `bulk`.
@@ -197,18 +182,23 @@ class _Cells:
             self.unit = unit
         return [n if n is not None and n.unit in ("", self.unit) else None for n in numerals]
 
-    def numbers(self, name: str, decimal: str | None, expects_comma: bool, codes: _Codes) -> Column:
+    def numbers(self, name: str, decimal: str | None, expects_comma: bool) -> Column:
         """Return the numbers, under the column's own decimal mark or else the table's."""
-        texts = [t for t, n in zip(self.texts, self.numerals, strict=True) if n is not None]
-        mark = shown_mark(self.numerals) or decimal or grouping_implies(texts)
-        unsure = [t for t, n in zip(self.texts, self.numerals, strict=True) if n and n.is_ambiguous]
+        written = [(t, n) for t, n in zip(self.texts, self.numerals, strict=True) if n is not None]
+        mark = shown_mark(self.numerals) or decimal or _grouping_implies([t for t, _ in written])
+        unsure = [(text, found) for text, found in written if found.is_ambiguous]
         values = np.array([np.nan if n is None else n.value(mark or ".") for n in self.numerals])
         by_row = values[self.positions]
         if self.bulk is not None:
             by_row = np.where(np.isfinite(self.bulk), self.bulk, by_row)
-        column = _number_column(name, by_row, codes)
-        if mark is None and unsure and (expects_comma or "," in unsure[0]):
-            column.doubt = ambiguous_number(name, unsure[0])
+        column = Column(name, "number", by_row)
+        if mark is None and unsure and (expects_comma or "," in unsure[0][0]):
+            text, found = unsure[0]
+            column.ambiguity = FileError(
+                f"Column {name!r} has numbers such as {quoted(text)}, and nothing in the table "
+                f"shows the decimal mark. Pass --decimal . to read it as {found.point:g}, or "
+                f"--decimal , to read it as {found.comma:g}."
+            )
         elif (i := self._least_plain(mark or ".")) is not None:
             column.notes.append(
                 f"In {name!r}, {quoted(self.texts[i])} is read as {text_of(values[i])}."
@@ -237,11 +227,42 @@ class _Cells:
         dated = [i for i in probes if is_date(self.texts[i])]
         return self.counts[dated].sum() > 0.7 * self.counts[probes].sum()
 
-    def dates(self, name: str) -> Column:
-        positions = np.where(self.present[self.positions], self.positions, -1)
-        return Column(name, "date", positions, self.texts)
-
     def labels(self, name: str, gaps: Collection[str], *, as_written: bool = False) -> Column:
-        keys = self.texts if as_written else self.keys
+        """Return labels in their commonest spellings, in an order that no spelling affects."""
+        texts, keys = self.texts, self.texts if as_written else self.keys
         keys = ["" if gap in gaps else key for key, gap in zip(keys, self.keys, strict=True)]
-        return label_column(name, self.positions, self.texts, keys, self.counts)
+        spelling: dict[str, str] = {}
+        merged: dict[str, str] = {}
+        for i in np.argsort(-self.counts, kind="stable").tolist():
+            if keys[i] and spelling.setdefault(keys[i], texts[i]) != texts[i]:
+                merged[texts[i]] = spelling[keys[i]]
+        order = sorted(spelling)
+        if all(re.fullmatch(r"-?\d+(?:\.\d+)?", key) for key in order):
+            order.sort(key=float)
+        level_of = {key: level for level, key in enumerate(order)}
+        levels = np.array([level_of.get(key, -1) for key in keys])
+        column = Column(name, "label", levels[self.positions], [spelling[key] for key in order])
+        if merged:
+            pairs = [f"{quoted(odd)} as {quoted(usual)}" for odd, usual in merged.items()]
+            column.notes.append(
+                f"In {name!r}, letter case is ignored, which reads {first_few(pairs, 3)}; "
+                "--categorical keeps them apart."
+            )
+        if unsure := [spelling[key] for key in sorted(MISSING_OR_LABEL & spelling.keys())]:
+            column.notes.append(
+                f"In {name!r}, {listed(unsure)} is read as a label; --missing makes it a gap."
+            )
+        return column
+
+
+def _grouping_implies(texts: list[str]) -> str | None:
+    """Return the decimal mark of a column such as 950 and 1,250, whose own mark groups thousands.
+
+    A writer of decimals who pads 1,250 with a zero would have padded 950 too.
+    """
+    if not any(re.fullmatch(r"-?[1-9]\d{1,2}", text) for text in texts):
+        return None
+    for grouping, decimal in (",.", ".,"):
+        if any(re.fullmatch(rf"-?[1-9]\d{{0,2}}[{grouping}]\d\d0", text) for text in texts):
+            return decimal
+    return None

@@ -29,11 +29,3 @@ def check_shape(rows: int, columns: int) -> None:
             f"The table spans {rows:,} rows and {columns:,} columns, over the limit of "
             f"{MAX_CELLS:,} cells. {FEWER_ROWS}"
         )
-
-
-def check_levels(column: str, levels: int, remedy: str) -> None:
-    if levels > MAX_LEVELS:
-        raise TooLargeError(
-            f"Column {column!r} has {levels:,} different labels, over the limit of "
-            f"{MAX_LEVELS:,}. {remedy}"
-        )

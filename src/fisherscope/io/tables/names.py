@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Callable, Iterable, Sequence
+from itertools import count
 from typing import Any
 
 from fisherscope.core.errors import InputError
@@ -16,21 +17,15 @@ def unique_names(cells: Iterable[Any], notes: list[str]) -> list[str]:
         " ".join(filter(None, map(text_of, cell))) if isinstance(cell, tuple) else text_of(cell)
         for cell in cells
     ]
-    taken, seen, names, renamed = set(given), set(), [], []
+    taken, seen, names = set(given), set(), []
     for position, text in enumerate(given, start=1):
-        name = text
+        name = stem = text or f"unnamed_{position}"
         if not text or text in seen:
-            name, number = text or f"unnamed_{position}", 1
-            stem = name
-            while name in taken:
-                number += 1
-                name = f"{stem}_{number}"
-            if text:
-                renamed.append(name)
+            name = next(n for i in count(1) if (n := f"{stem}_{i}" if i > 1 else stem) not in taken)
         seen.add(text)
         taken.add(name)
         names.append(name)
-    if renamed:
+    if renamed := [name for name, text in zip(names, given, strict=True) if text not in (name, "")]:
         notes.append(f"Columns that repeat an earlier name are called {listed(renamed)}.")
     return names
 
@@ -53,13 +48,7 @@ def matching_columns(wanted: Any, names: Sequence[str]) -> list[str]:
 def find_column(wanted: Any, names: Iterable[str], *, flag: str = "--target") -> str:
     """Return the name that `wanted` means, despite letter case and spaces.
 
-    Args:
-        wanted: The name as the user typed it.
-        names: The table's columns.
-        flag: The option that `wanted` came from, for the message.
-
-    Raises:
-        InputError: If no column matches, or several do. The nearest name is suggested.
+    An error names the `flag` that `wanted` came from, and suggests the nearest name.
 
     Examples:
         >>> find_column("body_mass", ["Species", "Body Mass"])

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fisherscope.core.errors import FileError, FisherscopeError
+from fisherscope.core.errors import FileError, failing_as
 from fisherscope.core.extras import import_extra
 from fisherscope.execution.memory import require_memory
 from fisherscope.io.tables import limits
-from fisherscope.io.tables.cells import text_of
 from fisherscope.io.tables.names import unique_names
 from fisherscope.io.tables.records import RawTable
 
@@ -24,7 +23,7 @@ def read_parquet(path: Path) -> RawTable:
     """Return the table. A named pandas index becomes a column; an unnamed one is row labels."""
     arrow = import_extra("pyarrow", extra="parquet")
     parquet = import_extra("pyarrow.parquet", extra="parquet")
-    try:
+    with failing_as("The Parquet file is damaged or cut short", "Save it again."):
         with parquet.ParquetFile(path, page_checksum_verification=True) as file:
             facts = file.metadata
             limits.check_shape(facts.num_rows, len(file.schema_arrow))
@@ -34,18 +33,12 @@ def read_parquet(path: Path) -> RawTable:
             table = file.read()
         # Reading does not check that strings are UTF-8.
         table.validate(full=True)
-        stored = [j for j, name in enumerate(table.column_names) if not _is_row_label(name)]
+        stored = [j for j, name in enumerate(table.column_names) if "__index_level_" not in name]
         table = table.select(stored)
         notes: list[str] = []
         table = table.rename_columns(unique_names(table.column_names, notes))
         table = _convertible(arrow, table, notes)
         frame = table.to_pandas(ignore_metadata=True, split_blocks=True, self_destruct=True)
-    except FisherscopeError:
-        raise
-    except (arrow.ArrowException, OSError, ValueError) as error:
-        raise FileError(
-            f"The Parquet file is damaged or cut short ({text_of(error)}). Save it again."
-        ) from None
     if frame.empty:
         raise FileError("The table has no rows of data. Pass a file with some.")
     frame.index = np.arange(1, len(frame) + 1)
@@ -60,17 +53,9 @@ def _convertible(arrow: Any, table: Any, notes: list[str]) -> Any:
             continue
         try:
             table[place].to_pandas()
-        except (arrow.ArrowException, ValueError, OverflowError, KeyError) as error:
-            try:
+        except (arrow.ArrowException, ValueError, OverflowError, KeyError):
+            problem = f"Python cannot hold the values of {name!r}, whose type is {kind}"
+            with failing_as(problem, "Save the table without that column."):
                 table = table.set_column(place, name, table[place].cast(arrow.string()))
-            except arrow.ArrowException:
-                raise FileError(
-                    f"Python cannot hold the values of {name!r}, whose type is {kind} "
-                    f"({text_of(error)}). Save the table without that column."
-                ) from None
             notes.append(f"{name!r} is read as text, as Python cannot hold its {kind} values.")
     return table
-
-
-def _is_row_label(name: str) -> bool:
-    return name.startswith("__index_level_")

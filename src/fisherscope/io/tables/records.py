@@ -1,9 +1,35 @@
-"""A table before and after cleaning."""
+"""How a table is to be read, and the table before and after cleaning."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+
+from fisherscope.core.arguments import whole_number
+from fisherscope.core.errors import InputError
+from fisherscope.io.tables.cells import decimal_mark
+from fisherscope.io.tables.names import find_column
+
+
+@dataclass
+class Layout:
+    """What is known of a file, mostly from the flags of `fisherscope report`. None is unknown."""
+
+    sheet: str | int | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    header: int | None = None  # Its row from 1, or 0 if there is none.
+    target: str | None = None  # A column's name, which helps to find the sheet and the header.
+    # Texts stay as written, and a bad draw is never skipped. Only data have units and footers.
+    content: Literal["data", "draws", "texts"] = "data"
+
+    def __post_init__(self) -> None:
+        if self.decimal is not None:
+            self.decimal = decimal_mark(self.decimal)
+        if self.header is not None:
+            self.header = whole_number("--header", self.header, least=0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +44,7 @@ class RawTable:
         has_header: Whether a row of names was found; None for a source that names its columns.
         expects_comma: Whether the file is of a kind that often has decimal commas, so that 1.234
             cannot be taken at face value.
+        encoding_note: The note on how the bytes were decoded, unless as UTF-8 or as the user said.
     """
 
     frame: pd.DataFrame
@@ -25,6 +52,54 @@ class RawTable:
     decimal: str | None = None
     has_header: bool | None = None
     expects_comma: bool = False
+    encoding_note: str | None = None
+
+    def find(self, wanted: Any, flag: str, hint: str | None = None) -> str:
+        """Return the column that `wanted` means. An error says how the names may be misread."""
+        try:
+            return find_column(wanted, self.frame.columns, flag=flag)
+        except InputError as error:
+            parts = filter(None, (str(error), self.encoding_note, hint))
+            raise InputError(" ".join(parts)) from None
+
+
+@dataclass(eq=False)
+class Column:
+    """One typed column.
+
+    Attributes:
+        name: Its name.
+        kind: What it holds. A "date" is still text, and an "instant" has been parsed. "other" is
+            lists, complex numbers and the like.
+        values: Float64 for numbers and datetime64 for instants; otherwise positions in `levels`,
+            with -1 for none.
+        levels: The distinct labels or dates, as text.
+        strays: The rows that hold something unusable, as opposed to nothing.
+        stray_texts: What those rows hold.
+        notes: What was retyped or merged. They matter only if the column is used.
+        declared: Whether the user gave it as categories.
+        ambiguity: Why its numbers cannot be read without a flag.
+    """
+
+    name: str
+    kind: Literal["number", "label", "date", "instant", "other"]
+    values: np.ndarray
+    levels: list[str] = field(default_factory=list)
+    strays: np.ndarray | None = None
+    stray_texts: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    declared: bool = False
+    ambiguity: Exception | None = None
+
+    def absent(self) -> np.ndarray:
+        """Return a mask of the rows without a usable value."""
+        return np.isnan(self.values) if self.kind in ("number", "instant") else self.values < 0
+
+    def at(self, rows: np.ndarray | slice) -> np.ndarray | pd.Categorical:
+        """Return the values of complete rows, for a data frame."""
+        if self.kind in ("number", "instant"):
+            return self.values[rows]
+        return pd.Categorical.from_codes(self.values[rows], self.levels).remove_unused_categories()
 
 
 @dataclass(frozen=True)
