@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -16,8 +16,9 @@ from fisherscope.adapters.huggingface_padding import (
     NOT_ARGUMENTS,
     SEQUENCES,
     each_item,
+    first_item,
+    one_text_a_row,
     padded_on_the_right,
-    rectangular,
     with_targets,
 )
 from fisherscope.core.errors import InputError, UnsupportedError
@@ -25,7 +26,7 @@ from fisherscope.families import Family
 from fisherscope.families.names import as_family
 from fisherscope.fisher.sources.autograd.inspection import agree, plain_outputs
 from fisherscope.fisher.sources.autograd.measurement import OutputMap
-from fisherscope.models.batch import Batch
+from fisherscope.models.batch import Batch, as_tensor
 from fisherscope.models.inputs import Inputs
 from fisherscope.models.readout import Readout
 from fisherscope.models.session import TorchModel
@@ -165,9 +166,9 @@ def adapt(model: Any, X: Any) -> Adapted:
     media = (getattr(config, f"{name}_token_id", None) for name in ("image", "video", "audio"))
     placeholders = tuple(token for token in media if isinstance(token, int))
     head = _Head(kind, arguments, pad_id, placeholders, kind == "next token" or base is not model)
-    family = _family(kind, config)
+    family, X = _family(kind, config, X)
     if has_sequences := any(name in arguments for name in SEQUENCES):
-        X = each_item(X, partial(rectangular, pad_id=pad_id or 0))
+        X = each_item(X, partial(one_text_a_row, config=config, arguments=arguments))
     if kind == "decoder token":
         X = each_item(X, partial(with_targets, model=base, pad_id=pad_id))
     if has_sequences or kind == "span":
@@ -218,16 +219,37 @@ def _safely_padded(model: Any, head: _Head, family: str, X: Any) -> Any:
 
 def _lengths(batch: Batch) -> Tensor:
     mask = batch.kwargs.get("attention_mask")
-    return (
-        mask.sum(dim=1) if isinstance(mask, Tensor) and mask.ndim == 2 else torch.ones(len(batch))
-    )
+    if not isinstance(mask, Tensor) or mask.ndim not in (2, 3):
+        return torch.ones(len(batch))
+    return mask.sum(dim=-1).reshape(len(batch), -1).amax(dim=1)
 
 
-def _family(kind: str, config: Any) -> str:
-    """Follow the loss that transformers itself would choose."""
+def _family(kind: str, config: Any, X: Any) -> tuple[str, Any]:
+    """Follow the loss that transformers itself would choose. Return X too, for it is read."""
+    if kind != "label":
+        return "bernoulli" if kind == "pixel label" and config.num_labels == 1 else "categorical", X
     problem = getattr(config, "problem_type", None)
-    if kind == "label" and problem == "multi_label_classification":
-        return "bernoulli"
-    if kind == "label" and (problem == "regression" or config.num_labels == 1):
-        return "gaussian"
-    return "bernoulli" if kind == "pixel label" and config.num_labels == 1 else "categorical"
+    is_multi_label = problem == "multi_label_classification"
+    if not is_multi_label and (problem == "regression" or config.num_labels == 1):
+        return "gaussian", X
+    if problem is None:
+        batch, X = first_item(X)
+        is_multi_label = _is_multi_hot(batch, config.num_labels)
+    return "bernoulli" if is_multi_label else "categorical", X
+
+
+def _is_multi_hot(batch: Any, classes: int) -> bool:
+    """Return whether the batch has a label for each class, in its dict or after its inputs."""
+    if isinstance(batch, Mapping):
+        labels = batch.get("labels", batch.get("label"))
+    else:
+        labels = batch[1] if isinstance(batch, list) and len(batch) == 2 else None
+    try:
+        # Torch's own collator turns each row's list of labels into a list of columns.
+        in_columns = isinstance(labels, list) and labels and all(map(torch.is_tensor, labels))
+        labels = torch.stack(labels, dim=-1) if in_columns else as_tensor(labels)
+    except (InputError, RuntimeError):
+        return False
+    if labels.ndim != 2 or labels.shape[1] != classes:
+        return False
+    return labels.is_floating_point() or bool(((labels == 0) | (labels == 1)).all())

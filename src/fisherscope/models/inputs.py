@@ -78,7 +78,7 @@ def _checksum(batch: Batch) -> float:
 def _loaded(loader: Iterable[Any]) -> Iterator[Batch]:
     waiting: list[Batch] = []
     count = size = 0
-    for item in _replayed(loader):
+    for item in replayed(loader):
         if isinstance(item, list | tuple) and item:
             item = tuple(item[0]) if isinstance(item[0], list) else item[0]
         batch = Batch.of(item if isinstance(item, Mapping | tuple) else (item,), count)
@@ -97,7 +97,7 @@ def _loaded(loader: Iterable[Any]) -> Iterator[Batch]:
         yield joined(waiting)
 
 
-def _replayed(loader: Iterable[Any]) -> Iterator[Any]:
+def replayed(loader: Iterable[Any]) -> Iterator[Any]:
     """Yield the loader's items under random states of its own, the same on every pass."""
     sampler = getattr(getattr(loader, "batch_sampler", None), "sampler", None)
     owned = [getattr(holder, "generator", None) for holder in (loader, sampler)]
