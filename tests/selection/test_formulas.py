@@ -25,6 +25,7 @@ def design_of(text, frame=FRAME):
         "y ~ kind * C(dose)",
         "y ~ (a + b + c) ** 2 - a:c",
         "y ~ a + I(a ** 2) + np.log(size) + I(b > 0)",
+        "y ~ np.sin(2 * np.pi * a / 10**2) + I((kind == 'q') * b * -np.log(2))",
         "y ~ kind / a + Q('b') + C(dose, Treatment(5))",
     ],
 )
@@ -83,6 +84,19 @@ def test_gaps_in_a_column_that_no_formula_uses_cost_no_rows():
         ("y ~ 1", "is the baseline"),
         ("y ~ bs(a, df=1000000)", "the limit is 10,000"),
         ("y ~ (a + b + c) ** 40", "expands to over"),
+        ("y ~ a ** 999999999", "expands to over"),
+        ("y ~ ((a + b + c + size) ** 4) ** 9", "expands to over"),
+        ("y ~ " + "*".join(["(a + b + c)"] * 30), "expands to over"),
+        ("y ~ " + ":".join(f"I(a + {i})" for i in range(11)), "11 columns in one term"),
+        ("y ~ " + ":".join(f"C(a > {i / 9})" for i in range(7)), "limit is"),
+        ("y ~ I(a * 9**9**9)", "not a finite number"),
+        ("y ~ {a + I(9) ** I(9) ** I(9)}", "not a finite number"),
+        ("y ~ I(a * (1 << 10**12))", "not a finite number"),
+        ("y ~ I(kind == 'p' * 10**11)", "not a finite number"),
+        ("y ~ bs(a, knots=[0] * 10**10)", "not a finite number"),
+        ("y ~ poly(a, 5000)", "degree of 5,000, and the limit is 100"),
+        ("y ~ bs(a, 4, None, 2 * 1000)", "degree of 2,000"),
+        ("y ~ log(cr(a, df=5 * 10**3))", "df of 5,000"),
     ],
 )
 def test_a_bad_formula_is_refused_with_its_cause(text, message):

@@ -112,11 +112,15 @@ def build_design(terms: Sequence[Term], order: np.ndarray) -> DesignMatrix:
         if lower:
             fitted = np.linalg.lstsq(features[:, lower], columns, rcond=NEGLIGIBLE)[0]
             columns = columns - features[:, lower] @ fitted
-        values, vectors = np.linalg.eigh(columns.T @ columns / rows)
+        if columns.shape[1] > rows:
+            _, singular, right = np.linalg.svd(columns, full_matrices=False)
+            values, vectors = singular**2 / rows, right.T
+        else:
+            values, vectors = np.linalg.eigh(columns.T @ columns / rows)
         kept = values > NEGLIGIBLE**2
         scales, vectors = np.sqrt(values[kept]), vectors[:, kept]
         stop = start + len(term.names)
-        features[:, start:stop] = columns @ (vectors / scales @ vectors.T)
+        features[:, start:stop] = np.linalg.multi_dot([columns, vectors / scales, vectors.T])
         root = vectors * scales @ vectors.T
         sizes = np.linalg.norm(root, axis=0)
         roots.append(root * (spread if term.is_factor else 1 / sizes.clip(NEGLIGIBLE)))

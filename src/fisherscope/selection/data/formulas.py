@@ -4,7 +4,6 @@ formulaic runs a formula's expressions as Python. So every column is first renam
 alias, and every other word in the formula must be one of the listed functions or constants.
 """
 
-import math
 import re
 import warnings
 from dataclasses import dataclass
@@ -13,10 +12,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fisherscope.core.errors import FisherscopeError, InputError, TooLargeError
+from fisherscope.core.errors import FisherscopeError, InputError
 from fisherscope.io.tables.names import find_column
 from fisherscope.selection.data.design import Term, as_factor, is_numeric
-from fisherscope.selection.data.limits import check_design
+from fisherscope.selection.data.formula_limits import check_expansion, check_terms
 
 _NUMPY = ("abs", "cos", "exp", "log", "log10", "log1p", "log2", "sin", "sqrt", "tanh")
 _TRANSFORMS = ("C", "I", "bs", "cc", "cr", "center", "poly", "scale", "standardize")
@@ -34,7 +33,6 @@ _TOKEN = re.compile(
 _ALIAS = re.compile(r"column(\d+)_")
 # A second ~, or a | outside quotes, would make several models of one formula.
 _PARTS = re.compile(r"""(?:[^"'~|]|"[^"]*"|'[^']*')*[~|]""")
-_MOST_PRODUCTS = 200_000
 
 
 @dataclass(frozen=True)
@@ -114,13 +112,24 @@ def formula_terms(formula: Formula, predictors: pd.DataFrame) -> list[Term]:
     def named(text: str) -> str:
         return _ALIAS.sub(lambda a: names[int(a[1])] if a[0] in data else a[0], text)
 
-    _check_expansion(formula, len(names) if formula.uses_all else len(formula.predictors))
+    def levels(expression: str) -> int | None:
+        alias = _ALIAS.search(expression)
+        is_factor = alias and (expression.startswith("C(") or not is_numeric(data[alias[0]]))
+        return data[alias[0]].nunique() if alias and is_factor else None
+
     try:
         context = {"__formulaic_variables_available__": list(data)}
+        tree = formulaic.parser.DefaultFormulaParser().get_ast(right, context=context)
+        check_expansion(formula.text, tree, len(names))
         parsed: Any = formulaic.Formula(right, _context=context)
-        _check_terms(formula, parsed, data)
+        if not any(str(term) == "1" for term in parsed):
+            raise InputError(
+                f"The formula {formula.text!r} has no intercept, and every candidate needs one. "
+                "Remove the - 1 or 0 +."
+            )
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore")
+            check_terms(formula.text, parsed, levels, len(data))
             functions = {name: getattr(np, name) for name in _NUMPY}
             matrix = parsed.get_model_matrix(
                 data, context=functions, output="numpy", na_action="ignore"
@@ -150,33 +159,3 @@ def formula_terms(formula: Formula, predictors: pd.DataFrame) -> list[Term]:
         is_factor = is_level and bool(np.isin(values[:, at], (0, 1)).all())
         terms.append(Term(values[:, at], [labels[i] for i in at], sources, is_factor))
     return terms
-
-
-def _check_expansion(formula: Formula, columns: int) -> None:
-    """Refuse a formula whose terms are too many even to list."""
-    powers = re.findall(r"[).]\s*(?:\*\*|\^)\s*(\d{1,9})", formula.aliased)
-    crossings = max(part.count("*") for part in formula.aliased.replace("**", "").split("+"))
-    exponents = [crossings * math.log(2), *(int(k) * math.log(max(columns, 1)) for k in powers)]
-    if max(exponents) > math.log(_MOST_PRODUCTS):
-        raise TooLargeError(
-            f"The formula {formula.text!r} expands to over {_MOST_PRODUCTS:,} products of "
-            "columns. Use interactions of a lower order."
-        )
-
-
-def _check_terms(formula: Formula, terms: Any, data: pd.DataFrame) -> None:
-    if not any(str(term) == "1" for term in terms):
-        raise InputError(
-            f"The formula {formula.text!r} has no intercept, and every candidate needs one. "
-            "Remove the - 1 or 0 +."
-        )
-
-    def most_columns(factor: str) -> int:
-        if basis := re.match(r"(?:bs|cc|cr|poly)\(.*?, (?:df=|degree=)?(\d+)[,)]", factor):
-            return int(basis[1])
-        alias = _ALIAS.search(factor)
-        is_factor = alias and (factor.startswith("C(") or not is_numeric(data[alias[0]]))
-        return max(data[alias[0]].nunique() - 1, 1) if alias and is_factor else 1
-
-    columns = sum(math.prod(most_columns(f.expr) for f in term.factors) for term in terms)
-    check_design(formula.text, len(data), columns)
