@@ -1,6 +1,8 @@
 import json
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -127,3 +129,38 @@ def test_help_loads_nothing_heavy():
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert "--formula" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("x" * 300 + ".html", "too long"),
+        ("x" * 300 + "/page.html", "too long"),
+        ("a\0b.html", "null"),
+        ("table.csv/page.html", "Not a directory"),
+        ("loop.html", "symbolic links"),
+        ("~nobody-at-all/page.html", "folder .* is missing"),
+    ],
+    ids=range(6),
+)
+def test_a_name_that_cannot_be_written_is_refused_with_its_cause(run, tmp_path, name, cause):
+    (tmp_path / "loop.html").symlink_to("loop.html")
+    status, out, err = run("table.csv", "--target", "y", "--html", name)
+    assert (status, out) == (1, "")
+    assert re.search(cause, err)
+
+
+@pytest.mark.parametrize("name", ["~draft.html", "a." + "x" * 250], ids=["tilde", "long suffix"])
+def test_an_odd_name_that_can_be_written_is(run, tmp_path, name):
+    assert run("table.csv", "--target", "y", "--models", "linear", "--html", name)[0] == 0
+    assert "<html" in (tmp_path / name).read_text("utf-8")
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="Needs a device that is always full.")
+@pytest.mark.parametrize("flag", ["--help", "--version"])
+def test_a_full_disk_gives_one_message(flag):
+    with Path("/dev/full").open("w") as full:
+        command = [sys.executable, "-m", "fisherscope", flag]
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert "No space left" in done.stderr

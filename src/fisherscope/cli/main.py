@@ -4,11 +4,13 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.metadata import version
 
 from cyclopts import App, CycloptsError
 
 from fisherscope.core.errors import FisherscopeError, Keyword
+from fisherscope.core.phrases import quoted
 from fisherscope.render.progress import showing_progress
 
 _COMMANDS = {
@@ -38,7 +40,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with showing_progress():
             app(arguments, exit_on_error=False, print_error=False)
-        sys.stdout.flush()
+        if sys.stdout:
+            sys.stdout.flush()
     except CycloptsError as error:
         print(f"fisherscope: {error} See fisherscope --help.", file=sys.stderr)
         return 2
@@ -48,8 +51,22 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:
-        # The reader has left, as `head` does. Python would fail again on its last flush.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+    except OSError as error:
+        _discard_unwritable_output()
+        if isinstance(error, BrokenPipeError):
+            return 141  # The reader has left, as `head` does.
+        action = f"use {quoted(error.filename)}" if error.filename else "write the output"
+        with suppress(OSError):
+            reason = error.strerror or error
+            print(f"fisherscope: Cannot {action}: {reason}. Check the disk.", file=sys.stderr)
+        return 1
     return 0
+
+
+def _discard_unwritable_output() -> None:
+    """Python would fail again on its last flush."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

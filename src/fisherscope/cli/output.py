@@ -1,5 +1,6 @@
 """Where a command's result goes: standard output, and the files that its flags name."""
 
+import os
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
@@ -21,7 +22,7 @@ def check_outputs(sources: Iterable[Path | None], **outputs: Path | None) -> Non
     targets = {flag: check_writable(path) for flag, path in outputs.items() if path is not None}
     if len(set(targets.values())) < len(targets):
         raise FileError(f"Two of --{', --'.join(targets)} name the same file. Give each its own.")
-    inputs = [source for source in sources if source and source.is_file()]
+    inputs = [source for source in sources if source and os.path.isfile(source)]
     for target in filter(Path.exists, targets.values()):
         if any(map(target.samefile, inputs)):
             raise FileError(f"Writing {target} would overwrite an input. Choose another name.")

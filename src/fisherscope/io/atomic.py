@@ -4,15 +4,22 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fisherscope.core.errors import FileError
+from fisherscope.core.phrases import quoted
 
 
 def check_writable(path: str | os.PathLike[str]) -> Path:
     """Return `path` if a file can be written there. Call it before long work."""
-    target = Path(os.path.realpath(Path(path).expanduser()))
+    try:
+        target = Path(os.path.realpath(os.path.expanduser(path)))
+        with suppress(FileNotFoundError):
+            target.stat()
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise FileError(f"Cannot write {quoted(path)}: {reason}. Choose another name.") from None
     if target.exists() and not target.is_file():
         raise FileError(f"Cannot write {path}: it is not a regular file. Give a file name.")
     if not target.parent.is_dir():
@@ -26,7 +33,7 @@ def check_writable(path: str | os.PathLike[str]) -> Path:
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a temporary path with the same suffix, which replaces `path` if the block succeeds."""
     target = check_writable(path)
-    draft = target.with_name(f".{secrets.token_hex(6)}{Path(path).suffix}")
+    draft = target.with_name(f".{secrets.token_hex(6)}{Path(path).suffix[:20]}")
     try:
         yield draft
         with draft.open("r+b") as written:
@@ -39,4 +46,5 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
             f"Cannot write {path}: {error.strerror or error}. Check the disk and the folder."
         ) from error
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
