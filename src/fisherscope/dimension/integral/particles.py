@@ -21,6 +21,7 @@ from fisherscope.domains.base import Region
 from fisherscope.domains.points import Points
 from fisherscope.execution.runner import Sums
 from fisherscope.fisher.engine import Engine
+from fisherscope.numerics.hamiltonian import half_square, leap, rotated
 
 # A small turn of every coordinate (preconditioned Crank-Nicolson); a full turn of a few, which
 # suits integrands that jump or oscillate; and turns with gradient kicks between them.
@@ -101,18 +102,20 @@ class _Walker:
         centre, spread = self._rung.centre, self._rung.spread
         start = position = (self.normals - centre) / spread
         velocity = self._random.standard_normal(position.shape)
-        energy = _half_square(self.normals) + _half_square(velocity) - self._logs
+        energy = half_square(self.normals) + half_square(velocity) - self._logs
         angles = self._angles(move)
-        for _ in range(move.kicks):
-            position, velocity = _rotated(position, velocity, angles / 2)
+
+        def gradient(position: np.ndarray) -> np.ndarray:
             normals = centre + spread * position
-            velocity = velocity + angles * (spread * (self._gradient(normals) - normals) + position)
-            position, velocity = _rotated(position, velocity, angles / 2)
+            return spread * (self._gradient(normals) - normals)
+
+        for _ in range(move.kicks):
+            position, velocity = leap(position, velocity, angles, gradient)
         if not move.kicks:
-            position, velocity = _rotated(position, velocity, angles)
+            position, velocity = rotated(position, velocity, angles)
         proposed = centre + spread * position
         logs = self._log_densities(proposed)
-        gain = energy - (_half_square(proposed) + _half_square(velocity) - logs)
+        gain = energy - (half_square(proposed) + half_square(velocity) - logs)
         chance = np.exp(np.minimum(gain, 0))
         jumps = np.minimum(np.square(position - start).mean(axis=1), 8)
         changes = np.square(np.where(chance > 0, logs - self._logs, 0))
@@ -153,17 +156,6 @@ class _Walker:
             (gradient,) = torch.autograd.grad(matrices, leaf, derivative, materialize_grads=True)
         limit = 100 / self._rung.spread
         return np.nan_to_num(gradient.numpy()).clip(-limit, limit)
-
-
-def _rotated(
-    position: np.ndarray, velocity: np.ndarray, angles: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    cos, sin = np.cos(angles), np.sin(angles)
-    return cos * position + sin * velocity, cos * velocity - sin * position
-
-
-def _half_square(rows: np.ndarray) -> np.ndarray:
-    return np.einsum("ij,ij->i", rows, rows) / 2
 
 
 @dataclass(frozen=True)
