@@ -80,12 +80,14 @@ class Jacobian:
 
     Attributes:
         blocks: By parameter index. One that is missing is zero.
+        errors: A bound on the length of each column's error, shape (d,), if the source knows one.
         notes: What was learned on the way.
     """
 
     piece: Piece
     blocks: dict[int, Block]
     notes: Notes
+    errors: Tensor | None = None
 
 
 Linearizer = Callable[[Piece], Jacobian]

@@ -120,7 +120,8 @@ class RowSource(Source):
             }
             route, warnings = frozenset([self.model.engine]), frozenset(self.model.warnings)
             notes = Notes(self._noise(piece.batch), frozenset(indices), route, warnings)
-            return Jacobian(piece, blocks, notes)
+            errors = values.new_full((self.d,), (notes.noise / self.d) ** 0.5)
+            return Jacobian(piece, blocks, notes, errors)
 
         yield linearize
 
