@@ -1,12 +1,29 @@
 """The interface of a family."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from fisherscope.core.errors import InputError
+from fisherscope.core.errors import InputError, UnsupportedError
 from fisherscope.families.roots import DenseRoot, Root
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """What one observation may be.
+
+    Attributes:
+        widths: The numbers of values that it may have, or None for any.
+        allows: Whether each value is possible, given y with the values on its last axis.
+        words: What to pass instead of one that is not.
+    """
+
+    widths: tuple[int, ...] | None
+    allows: Callable[[Tensor], Tensor] = torch.isfinite
+    words: str = "finite numbers"
 
 
 class Family(ABC):
@@ -47,6 +64,25 @@ class Family(ABC):
     def check(self, outputs: Tensor) -> list[str]:
         """Raise for outputs that describe no distribution, and return any warnings."""
         return []
+
+    def log_likelihood(self, outputs: Tensor, y: Tensor) -> Tensor:
+        """Return log p(y | outputs), differentiably. Only the verbs that take `y` need it.
+
+        Args:
+            outputs: Float64, shape (..., k).
+            y: Float64, shape (..., values of one observation). The leading axes broadcast.
+
+        Returns:
+            Shape (...), with -∞ or NaN where the outputs describe no distribution.
+        """
+        raise UnsupportedError(
+            f"The family {self.name!r} gives a Fisher matrix but no likelihood. Leave y out, or "
+            "define log_likelihood(outputs, y) on a family of your own."
+        )
+
+    def _outcomes(self, k: int) -> Outcomes:
+        """Return what y may hold, for k outputs."""
+        return Outcomes(None)
 
 
 class MatrixFreeFamily(Family):

@@ -1,12 +1,16 @@
 """Families of real-valued observations."""
 
+import math
+
 import torch
 from torch import Tensor
 
 from fisherscope.core.arguments import real_number
 from fisherscope.core.errors import InputError
-from fisherscope.families.base import MatrixFreeFamily
+from fisherscope.families.base import MatrixFreeFamily, Outcomes
 from fisherscope.families.roots import DiagonalRoot, Root
+
+_LOG_TWO_PI = math.log(2 * math.pi)
 
 
 class Gaussian(MatrixFreeFamily):
@@ -27,6 +31,13 @@ class Gaussian(MatrixFreeFamily):
     def _operator(self, outputs: Tensor) -> Root:
         return DiagonalRoot(torch.full_like(outputs, 1 / self.sd))
 
+    def log_likelihood(self, outputs: Tensor, y: Tensor) -> Tensor:
+        terms = ((y - outputs) / self.sd).square() + 2 * math.log(self.sd) + _LOG_TWO_PI
+        return terms.sum(dim=-1) / -2
+
+    def _outcomes(self, k: int) -> Outcomes:
+        return Outcomes((k,))
+
 
 class GaussianLogVariance(MatrixFreeFamily):
     """`"gaussian_logvar"`: means and log variances, with information 1/variance and ½.
@@ -45,3 +56,11 @@ class GaussianLogVariance(MatrixFreeFamily):
         log_variance = outputs.chunk(2, dim=-1)[1]
         halves = [(-log_variance / 2).exp(), torch.full_like(log_variance, 0.5**0.5)]
         return DiagonalRoot(torch.cat(halves, dim=-1))
+
+    def log_likelihood(self, outputs: Tensor, y: Tensor) -> Tensor:
+        mean, log_variance = outputs.chunk(2, dim=-1)
+        terms = ((y - mean) * (-log_variance / 2).exp()).square() + log_variance + _LOG_TWO_PI
+        return terms.sum(dim=-1) / -2
+
+    def _outcomes(self, k: int) -> Outcomes:
+        return Outcomes((k // 2,))

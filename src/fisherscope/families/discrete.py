@@ -2,9 +2,10 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import logsigmoid
 
 from fisherscope.core.errors import InputError
-from fisherscope.families.base import MatrixFreeFamily
+from fisherscope.families.base import MatrixFreeFamily, Outcomes
 from fisherscope.families.roots import (
     DiagonalRoot,
     Root,
@@ -37,6 +38,12 @@ class Categorical(MatrixFreeFamily):
             return [already_linked(self.name)]
         return []
 
+    def log_likelihood(self, outputs: Tensor, y: Tensor) -> Tensor:
+        return _counted(outputs.log_softmax(dim=-1), y)
+
+    def _outcomes(self, k: int) -> Outcomes:
+        return _classes(k)
+
 
 class Bernoulli(MatrixFreeFamily):
     """`"bernoulli"`: logits of independent labels, each with information p(1 - p)."""
@@ -46,6 +53,12 @@ class Bernoulli(MatrixFreeFamily):
 
     def _operator(self, outputs: Tensor) -> Root:
         return DiagonalRoot(bernoulli_deviation(outputs))
+
+    def log_likelihood(self, outputs: Tensor, y: Tensor) -> Tensor:
+        return (_times(y, logsigmoid(outputs)) + _times(1 - y, logsigmoid(-outputs))).sum(dim=-1)
+
+    def _outcomes(self, k: int) -> Outcomes:
+        return _labels(k)
 
 
 class Probabilities(MatrixFreeFamily):
@@ -81,6 +94,17 @@ class Probabilities(MatrixFreeFamily):
             "logits, or move off the boundary."
         ]
 
+    def log_likelihood(self, outputs: Tensor, y: Tensor) -> Tensor:
+        if outputs.shape[-1] == 1:
+            outputs, y = torch.cat([1 - outputs, outputs], dim=-1), torch.cat([1 - y, y], dim=-1)
+        # `check` accepts what rounding does to probabilities; a search must not profit from it.
+        possible, total = outputs > 0, outputs.clamp_min(0).sum(dim=-1, keepdim=True)
+        logs = torch.where(possible, (torch.where(possible, outputs, 1) / total).log(), -torch.inf)
+        return torch.where(outputs.amin(dim=-1) >= -1e-7, _counted(logs, y), -torch.inf)
+
+    def _outcomes(self, k: int) -> Outcomes:
+        return _labels(1) if k == 1 else _classes(k)
+
 
 class Poisson(MatrixFreeFamily):
     """`"poisson"`: log rates of independent counts, each with information equal to its rate."""
@@ -90,6 +114,36 @@ class Poisson(MatrixFreeFamily):
 
     def _operator(self, outputs: Tensor) -> Root:
         return DiagonalRoot((outputs / 2).exp())
+
+    def log_likelihood(self, outputs: Tensor, y: Tensor) -> Tensor:
+        return (_times(y, outputs) - outputs.exp() - (y + 1).lgamma()).sum(dim=-1)
+
+    def _outcomes(self, k: int) -> Outcomes:
+        return Outcomes((k,), lambda y: y >= 0, "counts")
+
+
+def _times(counts: Tensor, logs: Tensor) -> Tensor:
+    """Return the product, in which an outcome that was not seen may be impossible."""
+    return counts * torch.where(counts > 0, logs, 0)
+
+
+def _counted(logs: Tensor, y: Tensor) -> Tensor:
+    """Return the log probability of a class, or of a sequence with these counts of each."""
+    if y.shape[-1] > 1:
+        return _times(y, logs).sum(dim=-1)
+    lead = torch.broadcast_shapes(logs.shape[:-1], y.shape[:-1])
+    return logs.expand(*lead, -1).gather(-1, y.long().expand(*lead, 1))[..., 0]
+
+
+def _classes(k: int) -> Outcomes:
+    def allows(y: Tensor) -> Tensor:
+        return y >= 0 if y.shape[-1] > 1 else (y >= 0) & (y < k) & (y == y.round())
+
+    return Outcomes((1, k), allows, f"classes 0 to {k - 1}, or how often each was seen")
+
+
+def _labels(k: int) -> Outcomes:
+    return Outcomes((k,), lambda y: (y >= 0) & (y <= 1), "0 or 1, or the share of ones")
 
 
 def already_linked(name: str) -> str:

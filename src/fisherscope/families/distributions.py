@@ -1,5 +1,6 @@
 """A `torch.distributions` object as a tensor of parameters and the family that reads it."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ from torch import distributions as td
 
 from fisherscope.core.errors import InputError, UnsupportedError
 from fisherscope.families import information
-from fisherscope.families.base import Family
+from fisherscope.families.base import Family, Outcomes
 from fisherscope.families.discrete import Bernoulli, Categorical, Probabilities
 
 # The root, the parameters that it takes, and those of them that must be positive.
@@ -52,6 +53,26 @@ class ClosedForm(Family):
             )
         return []
 
+    def log_likelihood(self, outputs: Tensor, y: Tensor) -> Tensor:
+        law = self._law(outputs)
+        logs = law.log_prob(y if law.event_shape else y[..., 0])
+        return torch.where((outputs[..., self._positive] > 0).all(dim=-1), logs, -torch.inf)
+
+    def _outcomes(self, k: int) -> Outcomes:
+        law = self._law(torch.ones(k))
+        return Outcomes((law.event_shape.numel(),), law.support.check, f"values of a {self.name}")
+
+    def _law(self, outputs: Tensor) -> Any:
+        kind = getattr(td, self.name)
+        if kind is td.Dirichlet:
+            return kind(outputs, validate_args=False)
+        if kind in _MULTIVARIATE:
+            size = math.isqrt(outputs.shape[-1])
+            mean, factor = outputs[..., :size], outputs[..., size:].unflatten(-1, (size, size))
+            return td.MultivariateNormal(mean, scale_tril=factor, validate_args=False)
+        fields = dict(zip(_SCALAR[kind][1], outputs.unbind(dim=-1), strict=True))
+        return (td.Gamma if kind is td.Chi2 else kind)(**fields, validate_args=False)
+
 
 class _Repeated(Family):
     """Independent trials of another family, with their number as the last output."""
@@ -67,6 +88,18 @@ class _Repeated(Family):
 
     def check(self, outputs: Tensor) -> list[str]:
         return self._trial.check(outputs[..., :-1])
+
+    def log_likelihood(self, outputs: Tensor, y: Tensor) -> Tensor:
+        trial, count = outputs[..., :-1], outputs[..., -1:].detach()
+        if trial.shape[-1] > 1:
+            logs = self._trial.log_likelihood(trial, y)
+            return logs + (y.sum(dim=-1) + 1).lgamma() - (y + 1).lgamma().sum(dim=-1)
+        logs = count[..., 0] * self._trial.log_likelihood(trial, y / count.clamp_min(1))
+        orders = (count + 1).lgamma() - (y + 1).lgamma() - (count - y + 1).lgamma()
+        return logs + orders[..., 0]
+
+    def _outcomes(self, k: int) -> Outcomes:
+        return Outcomes((k - 1,), lambda y: (y >= 0) & (y == y.round()), "counts")
 
 
 def unpack(distribution: Any) -> tuple[Tensor, Family]:

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from fisherscope.families import Family
+from fisherscope.families.base import Outcomes
 
 
 class PowerVariance(Family):
@@ -19,6 +20,19 @@ class PowerVariance(Family):
     def root(self, outputs: Tensor) -> Tensor:
         return torch.diag_embed((outputs * (1 - self.power / 2)).exp() / self.dispersion**0.5)
 
+    def log_likelihood(self, outputs: Tensor, y: Tensor) -> Tensor:
+        """Return the quasi-likelihood ∫ (y - μ) dμ / variance, which lacks a term in y alone."""
+
+        def integral(power: float) -> Tensor:
+            return (power * outputs).expm1() / power if power else outputs
+
+        terms = y * integral(1 - self.power) - integral(2 - self.power)
+        return terms.sum(dim=-1) / self.dispersion
+
+    def _outcomes(self, k: int) -> Outcomes:
+        least = 0 if self.power >= 1 else -torch.inf
+        return Outcomes((k,), lambda y: y >= least, "numbers that are not negative")
+
 
 class NegativeBinomial(Family):
     """Log means of counts with variance dispersion·(μ + alpha·μ²)."""
@@ -30,6 +44,16 @@ class NegativeBinomial(Family):
 
     def root(self, outputs: Tensor) -> Tensor:
         return torch.diag_embed((self.dispersion * ((-outputs).exp() + self.alpha)).rsqrt())
+
+    def log_likelihood(self, outputs: Tensor, y: Tensor) -> Tensor:
+        count = torch.full_like(outputs, 1 / self.alpha)
+        law = torch.distributions.NegativeBinomial(
+            count, logits=outputs - count.log(), validate_args=False
+        )
+        return law.log_prob(y).sum(dim=-1) / self.dispersion
+
+    def _outcomes(self, k: int) -> Outcomes:
+        return Outcomes((k,), lambda y: y >= 0, "counts")
 
 
 class Weighted(Family):
@@ -45,3 +69,10 @@ class Weighted(Family):
     def root(self, outputs: Tensor) -> Tensor:
         root = self.unit.root(outputs[..., :1]) * outputs[..., 1:, None].detach().sqrt()
         return torch.nn.functional.pad(root, (0, 1))
+
+    def log_likelihood(self, outputs: Tensor, y: Tensor) -> Tensor:
+        """Return the unit's, as if each row had been seen as often as its weight says."""
+        return self.unit.log_likelihood(outputs[..., :1], y) * outputs[..., 1].detach()
+
+    def _outcomes(self, k: int) -> Outcomes:
+        return self.unit._outcomes(1)
