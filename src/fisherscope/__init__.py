@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from fisherscope.domains.ball import Ball as Ball
     from fisherscope.domains.box import Box as Box
     from fisherscope.domains.draws import Draws as Draws
+    from fisherscope.models.curves.model import CurveModel as CurveModel
     from fisherscope.models.function import FunctionModel as FunctionModel
 
 __version__ = "0.1.0"
@@ -51,6 +52,7 @@ _HOMES = {
     "load": "api.dimensions.spectrum",
     "Tracker": "api.dimensions.tracker",
     "FunctionModel": "models.function",
+    "CurveModel": "models.curves.model",
     "Box": "domains.box",
     "Ball": "domains.ball",
     "Draws": "domains.draws",

@@ -1,11 +1,14 @@
 """What an adapter returns, and which adapter serves which framework."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any
 
+import numpy as np
 from torch import nn
 
+from fisherscope.models.curves.model import CurveModel
 from fisherscope.models.readout import Readout
 
 # Keyed by the package that defines the model's class, so that nothing is imported to find out.
@@ -13,6 +16,7 @@ _ADAPTERS = {
     "qiskit_machine_learning": "qiskit",
     "qiskit": "qiskit",
     "pennylane": "pennylane",
+    "lmfit": "lmfit",
     "sklearn": "sklearn",
     "statsmodels": "statsmodels",
     "transformers": "huggingface",
@@ -35,6 +39,9 @@ class Adapted:
         family: The name or the `Family` of its outputs, where the framework knows it.
         warnings: What the result should say about the translation.
         readout: How to call a module and read its outputs, if not in the usual way.
+        y: The targets that a fit holds for X, one row an input.
+        knows_noise: Whether a Gaussian family's sd is known, and need not come from residuals.
+        derived: Quantities that a fit names, as functions of all its parameters.
     """
 
     model: Any
@@ -42,6 +49,25 @@ class Adapted:
     family: Any = None
     warnings: tuple[str, ...] = ()
     readout: Readout | None = None
+    y: Any = None
+    knows_noise: bool = False
+    derived: Mapping[str, Callable[[np.ndarray], float]] = field(default_factory=dict)
+
+    def arranged(self, values: Any, name: str) -> Any:
+        """Return the user's "y" or "sd" with one row an input."""
+        return values
+
+    def take(self, X: Any, places: np.ndarray) -> Any:
+        """Return some of the inputs that the user passed as X, in the same form."""
+        if isinstance(X, Mapping):
+            return {key: self.take(value, places) for key, value in X.items()}
+        if isinstance(X, tuple):
+            return tuple(self.take(value, places) for value in X)
+        if hasattr(X, "iloc"):
+            return X.iloc[places]
+        if isinstance(X, list):
+            return [X[place] for place in places]
+        return X[places] if getattr(X, "shape", ()) else X
 
 
 def adapt(model: Any, X: Any) -> Adapted:
@@ -49,6 +75,8 @@ def adapt(model: Any, X: Any) -> Adapted:
     # These wrappers change how a module runs, not what it computes, and would hide its class.
     while type(model).__name__ in _WRAPPERS:
         model = getattr(model, _WRAPPERS[type(model).__name__])
+    if isinstance(model, CurveModel):
+        return import_module("fisherscope.adapters.curves").adapt(model, X)
     for base in type(model).__mro__:
         adapter = _ADAPTERS.get(base.__module__.partition(".")[0])
         if adapter is not None:

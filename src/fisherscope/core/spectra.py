@@ -12,6 +12,8 @@ QUADRATURE, SOBOL, PLAIN, SMC = "quadrature", "sobol", "plain", "smc"
 INTEGRALS = (QUADRATURE, SOBOL, SMC, PLAIN)
 METHODS = (POINT, DRAWS, *INTEGRALS)
 AUTO = "auto"
+# In the name of an engine whose derivatives hold a solver's error, and not rounding alone.
+ROUGH_CURVE = "rough curve"
 
 
 @dataclass(frozen=True, eq=False)

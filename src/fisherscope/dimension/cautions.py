@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
-from fisherscope.core.spectra import DRAWS, QUADRATURE, SMC, Sample, Setting
+from fisherscope.core.spectra import DRAWS, QUADRATURE, ROUGH_CURVE, SMC, Sample, Setting
 from fisherscope.dimension.reading import Reading
 
 # Relative effects from which a warning is worth its space.
@@ -55,6 +55,8 @@ def _few_inputs(reading: Reading, sample: Sample, setting: Setting) -> str | Non
 def _noise(reading: Reading, sample: Sample, setting: Setting) -> str | None:
     if reading.noise_allowance <= _NOISE_MATTERS * reading.value:
         return None
+    if ROUGH_CURVE in sample.spectra.engine:
+        return None  # Its ends already allow for this.
     return (
         "eigenvalues under the noise floor count as zero; if they are real, they would add up to "
         f"{reading.noise_allowance:.3g}. Use a smaller n, or a float64 model if it is not one."

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from fisherscope.core.spectra import INTEGRALS, QUADRATURE, Sample
+from fisherscope.core.spectra import INTEGRALS, QUADRATURE, ROUGH_CURVE, Sample
 from fisherscope.dimension import formula
 from fisherscope.dimension.error_bars import Ends, Integrand, error_bar
 from fisherscope.numerics.monte_carlo import effective_size
@@ -80,10 +80,15 @@ class Reader:
             steeper = formula.log_cube_ceilings(spectra.ceilings, self._unit, resolution * 1.01)
             slope = softmax(self._log_weights + highs) @ (steeper - highs) / math.log(1.01)
             upper = self._log_mean(np.maximum(highs, logs), resolution, slope)[2]
+        if rough := ROUGH_CURVE in spectra.engine:
+            less, more = self._roughness(resolution, logs, importance)
+            lower, upper = lower + less, upper + more
         if math.isinf(upper):
             kind = "estimate"
         elif len(self.sample.mean_traces) > 1:
             kind = "interval"
+        elif rough:
+            kind = "estimate"
         else:
             kind = "exact" if spectra.ceilings is None else "bounds"
         hidden = np.maximum(self._side - self._ranks, 0) * np.log1p(
@@ -103,6 +108,18 @@ class Reader:
             integration_error=per_nat * integration_error,
         )
 
+    def _roughness(self, resolution: float, logs: np.ndarray, shares: np.ndarray) -> list[float]:
+        """Return how far the derivatives' measured error could lower and raise the log mean."""
+        errors = np.sqrt(self.sample.spectra.noise_floors / self._unit)
+        drift = float(self.weights @ errors) / math.sqrt(self.mean_trace / self._unit)
+        shifts = []
+        # By Weyl's inequality no singular value moves by more than the error; nor does their norm.
+        for sign in (-1, 1):
+            roots = np.maximum(np.sqrt(self.eigenvalues) + sign * errors[:, None], 0)
+            moved = formula.log_cube_counts((roots * (1 + drift) ** sign) ** 2, resolution)
+            shifts.append(float(logsumexp(moved - logs, b=shares)))
+        return shifts
+
     def _log_mean(self, logs: np.ndarray, resolution: float, slope: float) -> Ends:
         if self.sample.method in INTEGRALS:
             return error_bar(Integrand(self.sample, resolution, logs, slope))
@@ -112,11 +129,11 @@ class Reader:
     @cached_property
     def trusted_resolution(self) -> float:
         """The κ up to which readings have two finite ends: 1 for none, infinity for all."""
-        if len(self.sample.mean_traces) == 1 and self.read(math.e).kind != "estimate":
+        if len(self.sample.mean_traces) == 1 and math.isfinite(self.read(math.e).upper):
             return math.inf
         trusted, grid = 1.0, np.geomspace(10**0.25, 1e16, 64)
         for resolution in np.union1d(grid, [max(self.sample.reach, grid[0])]):
-            if self.read(resolution).kind == "estimate":
+            if math.isinf(self.read(resolution).upper):
                 return trusted
             trusted = float(resolution)
         return trusted

@@ -148,7 +148,8 @@ def build_engine(
     else:
         raise InputError(
             f"A {type(model).__name__} is not a model that fisherscope knows. Pass a "
-            "torch.nn.Module, fs.FunctionModel(f, theta) for a function, a fitted scikit-learn or "
-            "statsmodels model, a Qiskit QNN or a PennyLane QNode."
+            "torch.nn.Module, fs.CurveModel(f, popt) for a NumPy function, fs.FunctionModel(f, "
+            "theta) for a torch one, a fitted scikit-learn, statsmodels or lmfit model, a Qiskit "
+            "QNN or a PennyLane QNode."
         )
     return Engine(source, max_rank=max_rank, seed=seed)

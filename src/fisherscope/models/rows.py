@@ -2,7 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -27,6 +29,7 @@ class RowModel(ABC):
         rows_per_input: The third axis of `rows`.
         bytes_per_pair: The memory that one more pair of a draw and an input adds to `rows`.
         noise: The absolute error of an entry of `rows`, which sets the noise floor.
+        bounds: The lower and upper limits of the parameters, each shape (d,), if it has any.
         warnings: What the result should say. The methods may add to it.
     """
 
@@ -39,6 +42,7 @@ class RowModel(ABC):
     bytes_per_pair: int
     noise: float
     warnings: list[str]
+    bounds: tuple[np.ndarray, np.ndarray] | None = None
     device: torch.device = torch.device("cpu")
 
     @abstractmethod
@@ -55,6 +59,16 @@ class RowModel(ABC):
         self.warnings += [w for w in check_outputs(self.family, outputs) if w not in self.warnings]
         rows = root_operator(self.family, outputs).push(derivatives.movedim(-1, 0))
         return rows.movedim(0, -1).flatten(2, 3)
+
+    def measured_rows(self, thetas: Tensor, inputs: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Return `rows`, and a bound on the length of each column's error, shape (draws, d)."""
+        rows = self.rows(thetas, inputs)
+        length = self.noise * (rows.shape[1] * rows.shape[2]) ** 0.5
+        return rows, rows.new_full((len(rows), self.d), length)
+
+    def on_inputs(self, X: Any) -> tuple["RowModel", Any]:
+        """Return the model that serves other inputs, and those as it takes them."""
+        return self, X
 
     def with_family(self, family: str | Family) -> "RowModel":
         """Return the model under the `family=` that the user passed, leaving this one as it is."""

@@ -83,9 +83,7 @@ class Laplace(ConditionalPosterior):
         self.sd: float | None = None
         if isinstance(unit, Gaussian):
             noise, information = unit.sd**2, information * unit.sd**2
-            known = isinstance(family, Gaussian) or (
-                isinstance(adapted, Fitted) and adapted.knows_noise
-            )
+            known = isinstance(family, Gaussian) or adapted.knows_noise
             if not known:
                 relative = prior_precision is None
                 noise = noise_variance(

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.distributions import Distribution
@@ -105,6 +106,7 @@ class Source(ABC):
     Attributes:
         rounding: The relative precision of the derivatives.
         streamed: Whether reading the pieces again is costly.
+        bounds: The lower and upper limits of θ, each shape (d,), if the model has any.
         sampled: Whether the rows come from sampled labels.
         warnings: What every result should say.
     """
@@ -119,6 +121,7 @@ class Source(ABC):
     warnings: list[str]
     streamed: bool = False
     sampled: bool = False
+    bounds: tuple[np.ndarray, np.ndarray] | None = None
 
     @property
     def d(self) -> int:

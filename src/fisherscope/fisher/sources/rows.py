@@ -41,6 +41,9 @@ class RowSource(Source):
         if params is not None:
             places = sorted(matches({name: i for i, name in enumerate(model.names)}, params))
             self._names, self.chosen = [model.names[i] for i in places], torch.tensor(places)
+        if model.bounds is not None:
+            lower, upper = (self._kept(torch.tensor(end)).numpy() for end in model.bounds)
+            self.bounds = lower, upper
         self.parameters = []
         for array, members in groupby(self._names, key=lambda name: name.partition("[")[0]):
             start, size = self.d if self.parameters else 0, len(list(members))
@@ -87,7 +90,7 @@ class RowSource(Source):
         return self._whole
 
     def on_inputs(self, X: Any) -> Source:
-        return RowSource(self.model, X, self._params)
+        return RowSource(*self.model.on_inputs(X), self._params)
 
     def current(self) -> Tensor:
         if self.model.theta is None:
@@ -112,15 +115,15 @@ class RowSource(Source):
         thetas = (self.current() if theta is None else theta)[None]
 
         def linearize(piece: Piece) -> Jacobian:
-            rows = self._rows(thetas, piece.batch)[0]
-            values = rows[torch.arange(len(rows))[:, None], piece.rows]
+            (rows,), (errors,) = self._rows(thetas, piece.batch)
+            whole = piece.rows.equal(torch.arange(rows.shape[1]).expand(len(rows), -1))
+            values = rows if whole else rows[torch.arange(len(rows))[:, None], piece.rows]
             indices = range(len(self.parameters)) if active is None else active
             blocks: dict[int, Block] = {
                 i: Dense(values[..., self.parameters[i].columns, None]) for i in indices
             }
             route, warnings = frozenset([self.model.engine]), frozenset(self.model.warnings)
-            notes = Notes(self._noise(piece.batch), frozenset(indices), route, warnings)
-            errors = values.new_full((self.d,), (notes.noise / self.d) ** 0.5)
+            notes = Notes(float(errors.square().sum()), frozenset(indices), route, warnings)
             return Jacobian(piece, blocks, notes, errors)
 
         yield linearize
@@ -135,19 +138,17 @@ class RowSource(Source):
         )
 
     def _columns(self, thetas: Tensor, batch: Batch) -> Iterator[tuple[Tensor, Tensor]]:
-        columns = self._rows(thetas, batch).flatten(1, 2).mT
-        yield columns, columns.new_full((len(thetas),), self._noise(batch))
+        rows, errors = self._rows(thetas, batch)
+        yield rows.flatten(1, 2).mT, errors.square().sum(dim=1)
 
     def _batches(self, size: int) -> Iterator[Batch]:
         if size >= self.inputs:
             return iter([self._whole])
         return (self._whole.take(slice(at, at + size)) for at in range(0, self.inputs, size))
 
-    def _rows(self, thetas: Tensor, batch: Batch) -> Tensor:
-        return self._kept(self.model.rows(*self._arguments(thetas, batch)))
-
-    def _noise(self, batch: Batch) -> float:
-        return self.model.noise**2 * self.model.rows_per_input * self.d * len(batch)
+    def _rows(self, thetas: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+        rows, errors = self.model.measured_rows(*self._arguments(thetas, batch))
+        return self._kept(rows), self._kept(errors)
 
     def _kept(self, values: Tensor) -> Tensor:
         return values if self.chosen is None else values[..., self.chosen]

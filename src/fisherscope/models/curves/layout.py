@@ -44,7 +44,7 @@ def _member(value: Any, name: str) -> Any:
 
 def _floats(value: Any) -> np.ndarray:
     if isinstance(value, np.ma.MaskedArray):
-        value = value.astype(np.float64).filled(np.nan)
+        value = np.ma.filled(value.astype(np.float64), np.nan)
     array = np.asarray(value.detach().cpu() if isinstance(value, Tensor) else value)
     if array.dtype.kind in "USMmV":
         raise TypeError(f"its type is {array.dtype}")
@@ -141,7 +141,8 @@ class Layout:
                 f"{self.points:,} points. Pass one number for each value"
                 + (", each point or each output, or one for all." if shared else ".")
             )
-        return np.broadcast_to(array.squeeze() if parts == table else array, table).flatten().view(np.float64)
+        array = array.squeeze() if parts == table else array
+        return np.broadcast_to(array, table).flatten().view(np.float64)
 
     def take(self, x: Any, places: np.ndarray) -> Any:
         """Return the points of x at these places, as f takes them."""

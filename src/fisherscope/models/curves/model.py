@@ -179,7 +179,7 @@ def _limits(bounds: Any, names: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray
             bounds = zip(*(bounds.get(name, (None, None)) for name in names), strict=True)
         elif hasattr(bounds, "lb"):
             bounds = bounds.lb, bounds.ub
-        ends = zip((None, None) if bounds is None else bounds, (-np.inf, np.inf), strict=True)
+        ends: Any = zip((None, None) if bounds is None else bounds, (-np.inf, np.inf), strict=True)
         lower, upper = (
             np.full(len(names), [far if one is None else float(one) for one in np.ravel(end)])
             for end, far in ends

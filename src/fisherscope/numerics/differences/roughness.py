@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fisherscope.core.seeds import generator
+from fisherscope.core.seeds import GENERIC_WEIGHTS, generator
 from fisherscope.numerics.differences.steps import Lines, Steps, size
 
 EPSILON = float(np.finfo(np.float64).eps)
@@ -43,7 +43,8 @@ def measured_noise(function: Lines, steps: Steps) -> Noise:
     All parameters move at once, so a column that is nothing but noise is judged by the others.
     """
     # Unequal shares keep the paths off any direction along which the function is constant.
-    shares = generator(0).uniform(0.6, 1, (2, function.d)) * min(1, 2 / function.d**0.5)
+    shares = generator(GENERIC_WEIGHTS).uniform(0.6, 1, (2, function.d))
+    shares *= min(1, 2 / function.d**0.5)
     shares[1, 1::2] *= -1
     first, second = (_along(function, steps, path) for path in shares)
     return Noise(*map(np.maximum, first, second))
