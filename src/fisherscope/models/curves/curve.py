@@ -23,7 +23,7 @@ from fisherscope.numerics.differences import Slopes
 
 _TINY = float(np.finfo(np.float64).tiny)
 # The relative error of the derivatives from which roughness is worth a warning.
-_NOTICEABLE = 1e-6
+_NOTICEABLE = 1e-5
 
 
 class Curve(RowModel):

@@ -123,7 +123,9 @@ def _values(popt: Any) -> np.ndarray:
 def _arguments(f: Callable[..., Any]) -> list[inspect.Parameter]:
     """Return the arguments that follow x."""
     try:
-        found = list(inspect.signature(f).parameters.values())
+        found = list(
+            inspect.signature(f.pyfunc if isinstance(f, np.vectorize) else f).parameters.values()
+        )
     except ValueError:  # A built-in with no signature.
         return [_Kind("p", _Kind.VAR_POSITIONAL)]
     return found if found and found[0].kind is _Kind.VAR_POSITIONAL else found[1:]

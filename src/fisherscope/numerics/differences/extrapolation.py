@@ -86,6 +86,8 @@ def differentiate(
     jacobian, errors = jacobian.reshape(draws, d, -1), errors.reshape(draws, d, -1)
     lengths = steps.lengths.reshape(draws, d)
     if tolerance or rough.any():
+        # A stated tolerance says more about the smooth part than a guess from the rough one.
+        unseen = np.minimum(unseen, 30 * noise) if tolerance else unseen
         errors += np.maximum(stated, unseen)[:, None] / (2 * lengths[..., None])
     rough |= tolerance > 0
     return Slopes(values, jacobian.mT, errors.mT, lengths, rough, steps.corners.reshape(draws, d))
@@ -97,7 +99,9 @@ def _extrapolated(
     """Return the best entry of each line's Neville table, and its error, shape (lines, N)."""
     best, row = steps.quotients[lines], [steps.quotients[lines]]
     errors, least = np.full_like(best, np.inf), np.full(len(lines), np.inf)
-    noise = noise[lines // function.d]
+    # The function's first use of a parameter rounds it, too.
+    roundings = EPSILON / 2 * np.abs(function.thetas.flat[lines])
+    noise = noise[lines // function.d] + roundings[:, None] * np.abs(best)
     loudest, sides = size(noise), steps.sides[lines]
     live = np.arange(len(lines))
     for level in range(1, _LEVELS):
