@@ -3,9 +3,16 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils.data import DataLoader, RandomSampler, SubsetRandomSampler, WeightedRandomSampler
+from torch.utils.data import (
+    DataLoader,
+    RandomSampler,
+    SequentialSampler,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
+)
 
 from fisherscope.core.errors import InputError, UnsupportedError
 from fisherscope.divergences.distributions import checked, converted
@@ -22,6 +29,7 @@ from fisherscope.models.readout import Readout
 from fisherscope.numerics.real_arrays import Origin
 
 _ROWS_AT_ONCE = 2048
+_MINIBATCH = 128
 _UNIT_NOISE = (
     'The family "gaussian" takes the noise to have a standard deviation of 1, and every error '
     "depends on that. State it with family=fs.families.Gaussian(sd=...)."
@@ -43,6 +51,19 @@ def check_ordered(X: Any) -> None:
         sampler = getattr(sampler, "sampler", None)
 
 
+def in_order(X: Any, order: Any = None) -> Any:
+    """Return a loader that reads its data set in this order or unshuffled, or other X as it is."""
+    if not _reorderable(X):
+        return X
+    options = ("batch_size", "collate_fn", "num_workers", "worker_init_fn")
+    return DataLoader(X.dataset, sampler=order, **{name: getattr(X, name) for name in options})
+
+
+def _reorderable(X: Any) -> bool:
+    plain = isinstance(X, DataLoader) and type(X.sampler) in (SequentialSampler, RandomSampler)
+    return plain and X.batch_size is not None
+
+
 class ModelRunner:
     """Inputs and a family, through which any number of models can be run.
 
@@ -54,7 +75,7 @@ class ModelRunner:
 
     def __init__(self, X: Any, family: Any) -> None:
         check_ordered(X)
-        self.inputs = Inputs(X)
+        self._X, self.inputs = X, Inputs(X)
         self.family = None if family is None else as_family(family)
         if self.family is not None and type(self.family) not in map(type, FAMILIES.values()):
             raise UnsupportedError(
@@ -71,6 +92,20 @@ class ModelRunner:
             for start in range(0, len(whole), _ROWS_AT_ONCE):
                 batch = whole.take(slice(start, start + _ROWS_AT_ONCE))
                 yield batch.index, self._law(forward(module, batch), batch)
+
+    def minibatches(
+        self, module: nn.Module, random: np.random.Generator
+    ) -> Iterator[tuple[Tensor, Law]]:
+        """Yield what `parts` does, in shuffled batches of a loader's own size."""
+        size = getattr(self._X, "batch_size", None) or _MINIBATCH
+        inputs, order = self.inputs, np.arange(self.inputs.count)
+        if _reorderable(self._X):
+            order = random.permutation(order)
+            inputs = Inputs(in_order(self._X, order.tolist()))
+        for whole in inputs:
+            for rows in torch.from_numpy(random.permutation(len(whole))).split(size):
+                batch = whole.take(rows)
+                yield torch.from_numpy(order)[batch.index], self._law(forward(module, batch), batch)
 
     def predictions(self, module: nn.Module, *, room_for: int = 1) -> Law:
         """Return the law at every input, detached, if `room_for` of that size would fit."""

@@ -35,6 +35,8 @@ class Posterior(ABC):
     _warnings: tuple[str, ...] = ()
     # Whether `_draw_errors` holds independent replicates, and not Markov chains.
     _independent_draws = False
+    # Whether the draws may not represent the posterior, so that no standard error holds.
+    _unreliable = False
 
     def _reported(self, origin: Origin, warnings: tuple[str, ...] = ()) -> Self:
         """Set the type of array that results come in, and what they say."""

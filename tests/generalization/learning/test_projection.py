@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 import torch
 from scipy import optimize, special, stats
+from sklearn.datasets import load_digits
+from sklearn.linear_model import LogisticRegression
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -185,6 +187,57 @@ def test_a_model_with_no_inputs_stays_inside_its_domain():
 def test_bad_models_are_named(model, options, cause):
     with pytest.raises(fs.FisherscopeError, match=cause):
         fs.project(ENSEMBLE, model, delta=0.5, **options)
+
+
+def digits():
+    images, labels = load_digits(return_X_y=True)
+    # Sorted by class, which minibatches must mix.
+    order = np.argsort(labels[:400], kind="stable")
+    images, labels = torch.tensor(images[order] / 16).float(), labels[order]
+    teachers = [LogisticRegression(C=c, max_iter=300).fit(images, labels) for c in (30, 100)]
+    return images, labels, fs.Ensemble([m.predict_proba(images) for m in teachers], draw_axis=0)
+
+
+def small_network(seed):
+    return seeded(lambda: nn.Sequential(nn.Linear(64, 16), nn.ReLU(), nn.Linear(16, 10)), seed)
+
+
+@pytest.mark.parametrize("delta", [0, 0.5])
+def test_a_student_keeps_every_class_of_a_confident_ensemble(delta):
+    images, labels, ensemble = digits()
+    options = {"family": "categorical", "max_gradient": 1e-3, "max_steps": 150}
+    for seed in range(2):
+        found = fs.project(ensemble, small_network(seed), images, delta=delta, **options)
+        assert (found.distribution.argmax(-1) == labels).mean() > 0.98
+
+
+def test_minibatches_of_a_shuffling_loader_meet_their_own_targets():
+    images, labels, ensemble = digits()
+    loader = DataLoader(TensorDataset(images, images), 32, shuffle=True, drop_last=True)
+    state, options = torch.get_rng_state(), {"delta": 0.5, "family": "categorical", "epochs": 24}
+    found = fs.project(ensemble, small_network(0), loader, **options)
+    assert (found.model(images).argmax(-1).numpy() == labels).mean() > 0.97
+    assert found.steps == 24
+    assert "Raise epochs" in found.warnings[-1]
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_minibatches_of_an_array_reach_the_optimum_that_lbfgs_finds():
+    model, options = seeded(lambda: nn.Linear(2, 3)), {"delta": 0, "family": "categorical"}
+    found = fs.project(ENSEMBLE, model, X, epochs=200, learning_rate=0.1, **options)
+    assert found.excess == pytest.approx(fs.project(ENSEMBLE, model, X, **options).excess, rel=1e-3)
+
+
+def test_a_projection_that_is_worse_than_its_start_says_so():
+    # One distribution for all inputs. At δ = 0 the one doubting input outweighs the nine others.
+    posterior = fs.Ensemble([[[0.9, 0.1]] * 9 + [[1e-30, 1]]], draw_axis=0)
+    constant = fs.FunctionModel(lambda theta, x: theta.expand(len(x), 2), [0, 0])
+    found = fs.project(posterior, constant, np.zeros(10), delta=0, family="categorical")
+    assert "at 10% of the inputs, where the fit at δ = 1 does at 90%" in found.warnings[0]
+
+    best = fs.project(ENSEMBLE, nn.Linear(2, 3), X, delta=1, family="categorical").model
+    options = {"family": "categorical", "epochs": 2, "learning_rate": 3}
+    assert "is worse than" in fs.project(ENSEMBLE, best, X, delta=0.5, **options).warnings[0]
 
 
 def test_an_infinite_error_is_refused():

@@ -52,7 +52,7 @@ class GeneralizationError(Result):
         excess: What q adds to that.
         per_input: The three, each with one value an input.
         standard_errors: The Monte Carlo error of the three; zero unless the posterior is sampled.
-        kind: "exact", or "estimate" for a sampled posterior.
+        kind: "exact"; "estimate" for a sampled posterior; or "unreliable" if its sampler failed.
         normalized: Whether the split is about the best distribution or the best measure.
         warnings: What to know before trusting it.
     """
@@ -128,7 +128,8 @@ def delta_estimate(posterior: Any, delta: float) -> Estimate:
     posterior, delta = as_posterior(posterior), real_number("delta", delta)
     average = delta_average(posterior, delta)
     error = posterior._estimate_error(average, delta)
-    return Estimate._of(average, delta, posterior._origin, error, posterior._warnings)
+    kind = _kind(posterior, sampled=error is not None)
+    return Estimate._of(average, delta, posterior._origin, error, posterior._warnings, kind)
 
 
 @verb()
@@ -202,11 +203,15 @@ def error_split(
 
     means = [origin.restore(part.mean()) for part in (irreducible, excess)]
     each = [origin.restore(in_range(part)) for part in (irreducible, excess)]
-    kind = "exact" if best is None else "estimate"
+    kind = _kind(posterior, sampled=best is not None)
     split = Split(each[0] + each[1], *each)
     return GeneralizationError(
         delta, means[0] + means[1], means[0], means[1], split, errors, kind, normalized, warnings
     )
+
+
+def _kind(posterior: Posterior, *, sampled: bool) -> str:
+    return "unreliable" if posterior._unreliable else "estimate" if sampled else "exact"
 
 
 def _replicate_error(values: Tensor) -> float:

@@ -10,63 +10,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fisherscope.api.estimates.density import Density
 from fisherscope.api.result import Result
-from fisherscope.core.errors import InputError
 from fisherscope.core.phrases import number
 from fisherscope.divergences import integrals
 from fisherscope.divergences.distributions import exported
 from fisherscope.divergences.finite import Finite
 from fisherscope.divergences.laws import ScalarLaw
-from fisherscope.execution.memory import require_memory
 from fisherscope.generalization.posterior import Measure, log_measure, normalised
-from fisherscope.numerics.real_arrays import Origin, as_float64, common_shape, real_array
+from fisherscope.numerics.real_arrays import Origin
 from fisherscope.render.summary import Summary
 
 _ROWS_SHOWN = 12
-
-
-class Density:
-    """A positive measure for each input, known by its log density and its mass."""
-
-    def __init__(self, measure: Measure, origin: Origin) -> None:
-        self._measure, self._origin = measure, origin
-
-    @property
-    def mass(self) -> Any:
-        """The integral of the density, for each input."""
-        return self._origin.restore(self._measure.log_mass.exp())
-
-    def log_prob(self, y: Any) -> Any:
-        """Return the log density at y, which broadcasts with the inputs. It is -inf off support."""
-        law, log_mass = self._measure.law, self._measure.log_mass
-        array = real_array("y", y)
-        origin = Origin.of(self._origin, array)
-        points = as_float64(array, log_mass.device)
-        if points.isnan().any():
-            raise InputError("y contains NaN. Remove or replace those entries.")
-        shape = common_shape(y=points.shape, inputs=law.shape)
-        require_memory(
-            40 * math.prod(shape) * (law.depth if isinstance(law, ScalarLaw) else 1),
-            job=f"The density at points of shape {shape}",
-            remedy="Check the shape of y, or pass it in parts.",
-            device=points.device,
-        )
-        points = points.expand(shape)
-        inside = points.isfinite()
-        if isinstance(law, Finite) or (isinstance(law, ScalarLaw) and law.discrete):
-            inside = inside & (points >= 0) & (points % 1 == 0)
-        if isinstance(law, Finite):
-            inside = inside & (points < law.outcomes)
-            index = points.where(inside, 0).long()[..., None]
-            logs = law.logs().expand(*shape, -1).gather(-1, index)[..., 0]
-        else:
-            assert isinstance(law, ScalarLaw)
-            logs = law.log_prob(points.where(inside, 0))
-        return origin.restore((logs + log_mass).where(inside, -math.inf))
-
-    def __repr__(self) -> str:
-        law = self._measure.law
-        return f"Density({law.name} on {law.support}, shape={law.shape})"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -79,12 +34,13 @@ class Estimate(Result):
             outcomes; otherwise an object with `log_prob(y)` and `mass`.
         distribution: q̂ = p̂/Z, the best distribution. An array for finitely many outcomes; a
             scipy or torch distribution if it is normal, Student t or Poisson; otherwise an
-            object with `log_prob(y)`.
+            object with `log_prob`, `cdf`, `quantile` and `sample`.
         mass: Z, for each input.
         log_mass: log Z, which does not underflow.
         standard_error: The Monte Carlo error of each probability, or else of `mean`. It is zero
             unless the posterior is sampled.
         warnings: What to know before trusting it.
+        kind: "exact"; "estimate" for a sampled posterior; or "unreliable" if its sampler failed.
     """
 
     delta: float
@@ -94,6 +50,7 @@ class Estimate(Result):
     log_mass: Any
     standard_error: Any
     warnings: tuple[str, ...]
+    kind: str = "exact"
     _average: Measure = field(kw_only=True)
     _origin: Origin = field(kw_only=True)
 
@@ -105,6 +62,7 @@ class Estimate(Result):
         origin: Origin,
         error: Tensor | None = None,
         warnings: tuple[str, ...] = (),
+        kind: str = "exact",
     ) -> "Estimate":
         law, log_mass = average.law, average.log_mass
         if isinstance(law, Finite):
@@ -115,12 +73,37 @@ class Estimate(Result):
             distribution = exported(law, origin) or Density(normalised(average), origin)
         error = torch.zeros_like(like) if error is None else error
         mass, logs, errors = (origin.restore(v) for v in (log_mass.exp(), log_mass, error))
-        fields = (delta, measure, distribution, mass, logs, errors, warnings)
+        fields = (delta, measure, distribution, mass, logs, errors, warnings, kind)
         return cls(*fields, _average=average, _origin=origin)
 
     def log_prob(self, y: Any) -> Any:
         """Return log q̂(y). Finitely many outcomes are numbered from 0."""
-        return Density(normalised(self._average), self._origin).log_prob(y)
+        return self._density.log_prob(y)
+
+    def cdf(self, y: Any) -> Any:
+        """Return the probability under q̂ of y or less. y broadcasts with the inputs."""
+        return self._density.cdf(y)
+
+    def quantile(self, p: Any) -> Any:
+        """Return the least y whose `cdf` is at least p. p broadcasts with the inputs.
+
+        At δ = 1, the quantiles 0.025 and 0.975 bound the 95% posterior predictive interval.
+
+        Examples:
+            >>> import fisherscope as fs
+            >>> members = fs.Ensemble([-1.0, 1.0], draw_axis=0, family="gaussian", sd=1)
+            >>> fs.delta_estimate(members, delta=1).quantile([0.025, 0.975]).round(3)
+            array([-2.646,  2.646])
+        """
+        return self._density.quantile(p)
+
+    def sample(self, size: Any = (), *, seed: int = 0) -> Any:
+        """Return independent draws from q̂, shape (*size, *inputs), the same for the same seed."""
+        return self._density.sample(size, seed=seed)
+
+    @cached_property
+    def _density(self) -> Density:
+        return Density(normalised(self._average), self._origin)
 
     @property
     def mean(self) -> Any:
@@ -150,6 +133,7 @@ class Estimate(Result):
             own = {"family": self._average.law.name, "mean": self.mean, "variance": self.variance}
         return {
             "delta": self.delta,
+            "kind": self.kind,
             **own,
             "mass": self.mass,
             "log_mass": self.log_mass,

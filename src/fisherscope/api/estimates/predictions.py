@@ -4,7 +4,8 @@ from typing import Any
 
 import torch
 
-from fisherscope.api.estimates.estimate_result import Density, Estimate
+from fisherscope.api.estimates.density import Density
+from fisherscope.api.estimates.estimate_result import Estimate
 from fisherscope.core.errors import InputError
 from fisherscope.divergences.distributions import converted, is_distribution
 from fisherscope.divergences.finite import Finite, Form

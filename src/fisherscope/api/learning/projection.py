@@ -15,11 +15,13 @@ from fisherscope.api.result import Result
 from fisherscope.api.verb import verb
 from fisherscope.core.arguments import real_number, whole_number
 from fisherscope.core.errors import InputError
+from fisherscope.core.seeds import generator
 from fisherscope.divergences.laws import Law
+from fisherscope.generalization.learning.distillation import by_adam, by_lbfgs, distil
 from fisherscope.generalization.learning.flat_families import Search, named_projection
 from fisherscope.generalization.learning.projection import ProjectionTarget, fit
 from fisherscope.generalization.learning.students import ModuleStudent, SourceStudent, Student
-from fisherscope.generalization.model_runner import ModelRunner
+from fisherscope.generalization.model_runner import ModelRunner, in_order
 from fisherscope.generalization.posterior import Measure, delta_average
 from fisherscope.numerics.real_arrays import Origin
 from fisherscope.render.summary import Summary
@@ -49,6 +51,11 @@ class Projection(Result):
     gradient: float
     warnings: tuple[str, ...]
     parameters: Any = None
+
+    @property
+    def kind(self) -> str:
+        """That of `error`."""
+        return self.error.kind
 
     @property
     def total(self) -> Any:
@@ -93,11 +100,15 @@ def project(
     levels: Any = None,
     max_gradient: float = 1e-6,
     max_steps: int = 1000,
+    epochs: int | None = None,
+    learning_rate: float = 0.01,
+    seed: int = 0,
 ) -> Projection:
     """Return the member q of a model that minimises D_δ(p̂, q), and so its error (Theorem 8).
 
-    A torch model is copied, and the copy is fitted by L-BFGS from its current parameters. That
-    finds a local optimum, and distils an ensemble into one network.
+    A copy of the model is fitted, first at δ = 1 and then at `delta`. That finds a local optimum,
+    and distils an ensemble into one network. The fit is by L-BFGS on all the inputs at once, or
+    with `epochs` by Adam on minibatches.
 
     Args:
         posterior: An `Ensemble` of predictions at X, or a posterior from `fs.posteriors`.
@@ -106,14 +117,18 @@ def project(
             the `groups`: both have a closed form for every δ.
             "independent" (with `levels`), "gaussian" and "poisson" have one at δ = 1, and are
             otherwise fitted at each input.
-        X: The inputs, in the posterior's order. A `DataLoader` must not shuffle.
+        X: The inputs, in the posterior's order. A `DataLoader` may shuffle only with `epochs`,
+            and the posterior then has the order of its data set.
         delta: Any real number for which an estimate exists.
         family: What the torch model's outputs mean, unless it returns a distribution.
         params: Which of its parameters to fit; by default all that are trainable.
         groups: One label an outcome.
         levels: The number of values of each variable, if the outcomes are a flattened table.
         max_gradient: The fit has converged when no entry of its gradient is larger.
-        max_steps: The most passes over the inputs.
+        max_steps: The most passes of L-BFGS over the inputs.
+        epochs: The number of passes over minibatches: a loader's own, or else of 128 inputs.
+        learning_rate: Adam's first, which falls to zero along a cosine.
+        seed: For the order of the minibatches.
 
     Examples:
         >>> import fisherscope as fs
@@ -126,26 +141,39 @@ def project(
     max_steps = whole_number("max_steps", max_steps)
     name = model if isinstance(model, str) else None
     _check_options(name, family=family, params=params, groups=groups, levels=levels)
+    if epochs is not None:
+        if not isinstance(model, nn.Module):
+            raise InputError("epochs= applies only to a torch module. Leave it out.")
+        X, max_steps = in_order(X), whole_number("epochs", epochs)
+    learning_rate = real_number("learning_rate", learning_rate, above=0)
+    random = generator(whole_number("seed", seed, least=0))
     posterior = as_posterior(posterior, X)
     with torch.no_grad():
         found = delta_average(posterior, delta)
     # Copies, since autograd refuses tensors that were made in inference mode.
     average = Measure(found.law.mapped(lambda t, _: t.detach().clone()), found.log_mass.detach())
-    minimise = partial(fit, delta=delta, tolerance=max_gradient, max_steps=max_steps)
 
     fitted, parameters, descent = None, None, None
     warnings: list[str] = []
     if name is None:
-        student = _student(model, X, family, params)
+        student = _student(model, X, family, params, widen=epochs is None)
         _check_student(student.start, average.law)
-        target = ProjectionTarget(average, delta, student.start)
-        with student.training():
-            descent = minimise(student.leaves, partial(target.mean_excesses, student.parts))
-        fitted, law, warnings = student.fitted()
+        optimise = partial(by_lbfgs, student)
+        if epochs is not None and isinstance(student, ModuleStudent):
+            optimise = partial(by_adam, student, learning_rate, random)
+        fitted, law, descent, warnings = distil(
+            student, average, delta, optimise, max_steps, max_gradient
+        )
         law, parameters = law.reshaped(average.law.shape).to(average.log_mass.device), descent.point
     elif isinstance(plan := named_projection(name, average, delta, groups, levels), Search):
         search, target = plan.law, ProjectionTarget(average, delta, plan.law())
-        descent = minimise(plan.offsets, lambda: [target.excess(search())])
+        descent = fit(
+            plan.offsets,
+            lambda: [target.excess(search())],
+            delta,
+            tolerance=max_gradient,
+            max_steps=max_steps,
+        )
         law = search().mapped(lambda t, _: t.detach())
     else:
         law = plan
@@ -156,9 +184,10 @@ def project(
     steps, gradient = (0, 0.0) if descent is None else (descent.steps, descent.gradient)
     converged = gradient <= max_gradient
     if not converged:
+        limit = "max_steps" if epochs is None else "epochs"
         warnings.append(
             f"The fit has not converged, so the excess error is only an upper bound on the "
-            f"model's best. {'Raise max_steps.' if steps >= max_steps else 'No step lowers it.'}"
+            f"model's best. {f'Raise {limit}.' if steps >= max_steps else 'No step lowers it.'}"
         )
     distribution = Estimate._of(q, delta, posterior._origin).distribution
     notes = (*error.warnings, *warnings)
@@ -173,9 +202,9 @@ def _check_options(name: str | None, **options: Any) -> None:
             raise InputError(f"{option}= applies only to {owner}. Leave it out.")
 
 
-def _student(model: Any, X: Any, family: Any, params: Any) -> Student:
+def _student(model: Any, X: Any, family: Any, params: Any, *, widen: bool) -> Student:
     if isinstance(model, nn.Module):
-        return ModuleStudent(model, ModelRunner(X, family), params)
+        return ModuleStudent(model, ModelRunner(X, family), params, widen=widen)
     return SourceStudent(prepare(model, X, family=family, params=params).source)
 
 

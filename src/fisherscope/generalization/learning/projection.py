@@ -114,22 +114,17 @@ def fit(
         tolerance: For the largest entry of its gradient.
         max_steps: The most passes over the inputs.
     """
-    sizes = [parameter.numel() for parameter in parameters]
+    d = sum(parameter.numel() for parameter in parameters)
     # L-BFGS keeps twenty pairs of float64 vectors, and a few more besides.
     require_memory(
-        440 * sum(sizes),
-        job=f"Fitting {sum(sizes):,} parameters by L-BFGS",
-        remedy="Fit fewer with params=, or train with fs.DeltaLoss.",
+        440 * d,
+        job=f"Fitting {d:,} parameters by L-BFGS",
+        remedy="Fit fewer with params=, or pass epochs= to fit by minibatches.",
     )
-    start = torch.cat([p.detach().flatten().cpu().double() for p in parameters]).numpy()
-
-    def move_to(point: np.ndarray) -> None:
-        with torch.no_grad():
-            for parameter, piece in zip(parameters, torch.tensor(point).split(sizes), strict=True):
-                parameter.copy_(piece.view_as(parameter))
+    start = flat_values(parameters)
 
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
-        move_to(point)
+        assign(parameters, point)
         advance(1)
         value, gradient = 0.0, np.zeros_like(point)
         try:
@@ -145,24 +140,41 @@ def fit(
     with task("Projecting", max_steps) as advance, torch.enable_grad(), np.errstate(all="ignore"):
         descent = descend(objective, start, tolerance=tolerance, max_steps=max_steps)
     if descent.gradient == math.inf:
-        raise InputError(
-            f"At δ = {delta:g} the model's error or its gradient is infinite, so it cannot be "
-            "fitted: the model and the estimate differ too much in their zeros or tails. Use a "
-            "δ strictly between 0 and 1, or start from a wider prediction."
-        )
-    move_to(descent.point)
+        raise infinite_error(delta)
+    assign(parameters, descent.point)
     return descent
 
 
+def infinite_error(delta: float) -> InputError:
+    return InputError(
+        f"At δ = {delta:g} the model's error or its gradient is infinite, so it cannot be "
+        "fitted: the model and the estimate differ too much in their zeros or tails. Use a "
+        "δ strictly between 0 and 1, or start from a wider prediction."
+    )
+
+
+def flat_values(tensors: Iterable[Tensor]) -> np.ndarray:
+    return torch.cat([tensor.detach().flatten().cpu().double() for tensor in tensors]).numpy()
+
+
+@torch.no_grad()
+def assign(parameters: Sequence[Tensor], values: np.ndarray) -> None:
+    pieces = torch.tensor(values).split([parameter.numel() for parameter in parameters])
+    for parameter, piece in zip(parameters, pieces, strict=True):
+        parameter.copy_(piece.view_as(parameter))
+
+
 def flat_gradient(value: Tensor, parameters: Sequence[Tensor]) -> np.ndarray:
-    """Return the gradient as one float64 vector, leaving each `.grad` untouched."""
+    return flat_values(gradients(value, parameters))
+
+
+def gradients(value: Tensor, parameters: Sequence[Tensor]) -> list[Tensor]:
+    """Return a dense gradient for each parameter, leaving its `.grad` untouched."""
     found = torch.autograd.grad(value, parameters, allow_unused=True) if value.requires_grad else ()
     if all(gradient is None for gradient in found):
         raise InputError(
             "The model's outputs do not depend on its parameters. Check that it does not detach "
             "them, and reaches them through its own attributes."
         )
-    pieces = (
-        torch.zeros_like(p) if g is None else g for p, g in zip(parameters, found, strict=True)
-    )
-    return torch.cat([piece.to_dense().flatten().cpu().double() for piece in pieces]).numpy()
+    pairs = zip(parameters, found, strict=True)
+    return [torch.zeros_like(p) if g is None else g.to_dense() for p, g in pairs]

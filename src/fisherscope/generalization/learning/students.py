@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -59,20 +60,24 @@ class SourceStudent(Student):
 class ModuleStudent(Student):
     """Trained through its own backward pass, so a straight-through estimator keeps its meaning."""
 
-    def __init__(self, model: nn.Module, runner: ModelRunner, params: Any) -> None:
+    def __init__(self, model: nn.Module, runner: ModelRunner, params: Any, *, widen: bool) -> None:
         self._names = select_parameters(as_module("The model", model), params)
         self._model, self._runner, self.start = model, runner, runner.predictions(model)
         with evaluating(model):
             try:
-                # In float64 a fit converges further, but not every model can run in it.
-                self._working = _copied(model).double()
-                runner.predictions(self._working)
+                # In float64 L-BFGS converges further, but not every model can run in it.
+                self._working = _copied(model).double() if widen else _copied(model)
+                if widen:
+                    runner.predictions(self._working)
             except InputError:
                 self._working = _copied(model)
         self.leaves = [self._working.get_parameter(name) for name in self._names]
 
     def parts(self) -> Iterator[tuple[Any, Law]]:
         return self._runner.parts(self._working)
+
+    def minibatches(self, random: np.random.Generator) -> Iterator[tuple[Tensor, Law]]:
+        return self._runner.minibatches(self._working, random)
 
     def training(self) -> AbstractContextManager[None]:
         return evaluating(self._working)
