@@ -61,6 +61,10 @@ class _Diagonal(RowModel):
     def rows(self, thetas, inputs):
         return torch.diag_embed(self.information(thetas).sqrt())[:, None]
 
+    def outputs(self, thetas, inputs):
+        """Only a checkpoint reads these, to recognise the model."""
+        return self.information(thetas)[:, None, None]
+
     def jacobians(self, thetas, inputs):
         raise AssertionError("An integral over the domain needs the rows alone.")
 

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fisherscope.core.errors import TooLargeError
 from fisherscope.execution.runner import Runner
 from fisherscope.render.progress import showing_progress
+
+if TYPE_CHECKING:
+    from fisherscope.fisher.engine import Engine
 
 
 @contextmanager
@@ -26,11 +29,10 @@ def verb() -> Iterator[None]:
 
 
 @contextmanager
-def running(checkpoint: Any, client: Any, *job: Any) -> Iterator[Runner]:
-    """Yield what runs a job's parts: this process or a cluster, with or without a checkpoint.
-
-    `job` is the arguments of `io.checkpoint.job_identity`.
-    """
+def running(
+    checkpoint: Any, client: Any, engine: "Engine", domain: Any, layers: Any = False
+) -> Iterator[Runner]:
+    """Yield what runs a job's parts: this process or a cluster, with or without a checkpoint."""
     with ExitStack() as stack:
         runner = Runner()
         if client is not None:
@@ -38,9 +40,11 @@ def running(checkpoint: Any, client: Any, *job: Any) -> Iterator[Runner]:
 
             runner = stack.enter_context(closing(ClusterRunner(client)))
         if checkpoint is not None:
-            from fisherscope.io.checkpoint import CheckpointRunner, checkpoint_folder, job_identity
+            from fisherscope.io.checkpoint import CheckpointRunner, checkpoint_folder
+            from fisherscope.io.job_identity import job_identity
 
-            runner = CheckpointRunner(runner, checkpoint_folder(checkpoint), job_identity(*job))
+            folder = checkpoint_folder(checkpoint)
+            runner = CheckpointRunner(runner, folder, job_identity(engine, domain, layers), engine)
         yield runner
 
 

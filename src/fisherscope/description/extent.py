@@ -13,7 +13,7 @@ import torch
 from scipy.special import ndtr, ndtri
 from torch import Tensor
 
-from fisherscope.dimension.integral.problem import region_of
+from fisherscope.dimension.blocks import region_of
 from fisherscope.domains.ball import Ball
 from fisherscope.domains.box import Box
 from fisherscope.domains.points import Points

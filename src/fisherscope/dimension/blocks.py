@@ -7,6 +7,9 @@ import torch
 from torch import Tensor
 
 from fisherscope.core.spectra import Spectra, from_arrays, joined, to_arrays
+from fisherscope.domains.ball import Ball, BallRegion
+from fisherscope.domains.base import Region
+from fisherscope.domains.box import Box, BoxRegion
 from fisherscope.execution.memory import require_memory
 from fisherscope.execution.progress import task
 from fisherscope.execution.runner import Runner, Scoped, Sums
@@ -28,6 +31,13 @@ def block_size(engine: Engine, *, effort: float = 1, most: int = 512) -> int:
     """Return how many draws make a block, if each costs `effort` spectra: a power of two."""
     fitting = min(most, _BLOCK_OPERATIONS / (effort * operations(engine)), 2**24 / engine.d)
     return 1 << (max(int(fitting), 1).bit_length() - 1)
+
+
+def region_of(domain: Box | Ball, engine: Engine) -> Region:
+    """Return the domain for this model's number of parameters and, for a ball, its centre."""
+    if isinstance(domain, Box):
+        return BoxRegion(domain, engine.d)
+    return BallRegion(domain, engine.current())
 
 
 def in_blocks(thetas: Tensor, size: int) -> Iterator[Tensor]:

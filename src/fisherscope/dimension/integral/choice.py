@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from fisherscope.core.errors import InputError
 from fisherscope.core.spectra import AUTO, PLAIN, QUADRATURE, SMC, SOBOL, Sample
-from fisherscope.dimension.blocks import operations
+from fisherscope.dimension.blocks import operations, region_of
 from fisherscope.dimension.effort import Effort
 from fisherscope.dimension.integral import quadrature
 from fisherscope.dimension.integral.islands import has_rare_traces
-from fisherscope.dimension.integral.problem import Integral, region_of, relative_error
+from fisherscope.dimension.integral.problem import Integral, relative_error
 from fisherscope.dimension.integral.smc import least_cost, sample_by_smc
 from fisherscope.dimension.integral.uniform import UniformDraws
 from fisherscope.domains.ball import Ball

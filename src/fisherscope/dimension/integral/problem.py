@@ -10,9 +10,7 @@ from fisherscope.core.spectra import Sample, Spectra, joined
 from fisherscope.dimension.blocks import spectra_in_blocks
 from fisherscope.dimension.effort import Budget
 from fisherscope.dimension.reading import Reader, Reading
-from fisherscope.domains.ball import Ball, BallRegion
 from fisherscope.domains.base import Region
-from fisherscope.domains.box import Box, BoxRegion
 from fisherscope.execution.runner import Runner
 from fisherscope.fisher.engine import Engine
 
@@ -52,13 +50,6 @@ class Integral:
     def readings(self, sample: Sample) -> list[Reading]:
         reader = Reader(sample, self.engine.d, self.engine.rows)
         return [reader.read(resolution) for resolution in self.resolutions]
-
-
-def region_of(domain: Box | Ball, engine: Engine) -> Region:
-    """Return the domain for this model's number of parameters and, for a ball, its centre."""
-    if isinstance(domain, Box):
-        return BoxRegion(domain, engine.d)
-    return BallRegion(domain, engine.current())
 
 
 def relative_error(readings: Iterable[Reading]) -> float:

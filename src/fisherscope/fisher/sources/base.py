@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -91,6 +91,18 @@ class Jacobian:
     errors: Tensor | None = None
 
 
+class OutputBatch(NamedTuple):
+    """The float64 outputs (inputs, positions, k) of the inputs at `places`, on the CPU, unchecked.
+
+    Attributes:
+        scored: Which positions count, shape (inputs, positions), or None for all.
+    """
+
+    places: Tensor
+    outputs: Tensor
+    scored: Tensor | None = None
+
+
 Linearizer = Callable[[Piece], Jacobian]
 # Given θ (draws, d) and a batch, yields for consecutive groups of draws Jᵀ, shape (group, d, rows),
 # and the sum of its squared rounding errors, (group,). That is not measured if θ needs gradients.
@@ -145,6 +157,10 @@ class Source(ABC):
 
         Those have shape (inputs, positions·k, d).
         """
+
+    def output_batches(self, theta: Tensor) -> Iterator[OutputBatch]:
+        """Yield `outputs` at one θ in batches, each with a graph of its own if θ asks for one."""
+        yield OutputBatch(torch.arange(self.inputs), self.outputs(theta[None])[0])
 
     def distributions(self, theta: Tensor) -> Iterator[tuple[Batch, Distribution]]:
         """Yield what each batch predicts, if the model says so with torch distributions."""

@@ -27,6 +27,7 @@ from fisherscope.fisher.sources.base import (
     DrawBatches,
     Jacobian,
     Linearizer,
+    OutputBatch,
     Parameter,
     Piece,
     Source,
@@ -132,6 +133,20 @@ class ModuleSource(Source):
         if len({outputs.shape[2:] for outputs in found}) > 1:
             raise InputError("The outputs change shape between batches. Pass each shape apart.")
         return torch.cat(found, dim=1).double().cpu()
+
+    def output_batches(self, theta: Tensor) -> Iterator[OutputBatch]:
+        differentiable = theta.requires_grad and torch.is_grad_enabled()
+        for batch in self.batches(self._forward_size):
+            with (
+                self.model.session(active=()) as session,
+                torch.set_grad_enabled(differentiable),
+                session.replacing(session.unflattened(theta.clone())),
+            ):
+                found = running(
+                    partial(self.measurement.outputs, session, session.arguments(batch))
+                )
+            scored = self.measurement.readout.scored(batch)
+            yield OutputBatch(batch.index, found.double().cpu(), scored)
 
     def output_jacobians(self, theta: Tensor | None = None) -> Iterator[tuple[Tensor, Tensor]]:
         unit = OutputMap(self.measurement.readout, self.family, whitening=Gaussian())

@@ -56,10 +56,6 @@ class RowSource(Source):
             model.bytes_per_pair, job="One input", remedy="Use a smaller model.", device=self.device
         )
         self._inputs_at_once = max(1, _PIECE_BYTES // model.bytes_per_pair)
-        # Noted now, since a model adds warnings as it runs. Few jobs need the hash itself.
-        self._ingredients = [type(model).__name__, vars(model) | {"warnings": None}, X]
-        if self.chosen is not None:
-            self._ingredients += [self.chosen, self.current()]
 
     @property
     def names(self) -> Sequence[str]:
@@ -101,7 +97,8 @@ class RowSource(Source):
         return self._kept(self.model.theta)
 
     def fingerprint(self) -> str:
-        return digest(*self._ingredients)
+        # The model's code is known by its outputs, which a checkpoint holds beside this.
+        return digest(self._names, self.family, self.model.theta, self._whole.args)
 
     def pieces(self) -> Iterator[Piece]:
         rows = torch.arange(self.model.rows_per_input)

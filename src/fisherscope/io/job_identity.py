@@ -1,0 +1,128 @@
+"""What a checkpoint's results depend on, and whether a job is the one that wrote them.
+
+Code has no stable hash, so a model is also known by what it does: its outputs at parameters from
+the job's domain. Those are compared as numbers, since another machine rounds them differently.
+"""
+
+import hashlib
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fisherscope.core.errors import FisherscopeError
+from fisherscope.core.seeds import GENERIC_POINTS, generator
+from fisherscope.dimension.blocks import region_of
+from fisherscope.domains.ball import Ball
+from fisherscope.domains.box import Box, BoxRegion
+from fisherscope.domains.draws import Draws
+from fisherscope.execution.runner import Sums
+from fisherscope.fisher.engine import Engine
+
+MODEL, OUTPUTS = "model, parameters, data or family", "model's outputs"
+# A small model is run at many parameters, to see an edit that changes only part of the domain.
+_FEWEST_PROBES, _MOST_PROBES, _PROBING_OPERATIONS = 3, 32, 1e9
+# The projections' weights repeat after this many outputs: a prime, so that no shape lines up.
+_PERIOD = 4099
+# These arrays of a part measure rounding, so two runs of one model need not agree on them.
+_ROUNDING = ("noise", "ceiling", "faces")
+
+
+def job_identity(engine: Engine, domain: Any, layers: Any = False) -> dict[str, Any]:
+    """Return what a job's results depend on, by the name that a refusal should give it."""
+    groups = [p.layer for p in engine.source.parameters]
+    return {
+        MODEL: engine.fingerprint(),
+        OUTPUTS: [_sketch(engine, theta) for theta in _probes(engine, domain)],
+        "domain": hashlib.sha256(_domain_bytes(domain, engine.d)).hexdigest(),
+        "seed": str(engine.seed),
+        "max_rank": str(engine.max_rank),
+        "layers": str(layers if isinstance(layers, bool | np.bool_) else groups),
+    }
+
+
+def differences(stored: dict[str, Any], identity: dict[str, Any], rounding: float) -> list[str]:
+    """Return the names of what differs.
+
+    An identity with no outputs hashed the library's own classes with the model, so a different
+    hash there proves nothing.
+    """
+    found = [name for name in identity if name != OUTPUTS and stored.get(name) != identity[name]]
+    if OUTPUTS not in stored:
+        return [name for name in found if name != MODEL]
+    if found:
+        return found
+    old, new = stored[OUTPUTS], identity[OUTPUTS]
+    same = len(old) == len(new) and all(
+        _close(*map(np.array, pair), rounding) for pair in zip(old, new, strict=True)
+    )
+    return [] if same else [f"{OUTPUTS}, as after an edit of its code"]
+
+
+def same_part(stored: Sums, fresh: Sums, rounding: float) -> bool:
+    """Return whether two runs of one part agree, up to rounding."""
+    names = [
+        name
+        for name, array in stored.items()
+        if name in fresh and array.is_floating_point() and not any(w in name for w in _ROUNDING)
+    ]
+    pairs = ([part[name].numpy(force=True) for part in (stored, fresh)] for name in names)
+    return bool(names) and all(_close(old, new, rounding) for old, new in pairs)
+
+
+def _close(old: np.ndarray, new: np.ndarray, rounding: float) -> bool:
+    if old.shape != new.shape:
+        return False
+    old, new = (np.nan_to_num(array, posinf=0, neginf=0) for array in (old, new))
+    allowed = max(1e3 * rounding, 1e-9) * np.abs(old).max(initial=0)
+    return bool(np.abs(old - new).max(initial=0) <= allowed)
+
+
+def _probes(engine: Engine, domain: Any) -> list[Tensor]:
+    """Return parameters of the domain or, where that is one point, around it."""
+    affordable = _PROBING_OPERATIONS / (engine.rows * engine.d)
+    count = int(np.clip(affordable, _FEWEST_PROBES, _MOST_PROBES))
+    if isinstance(domain, Box | Ball):
+        region = region_of(domain, engine)
+        normals = _normals(engine.d, None if region.constrained else count)
+        return list(region.thetas(normals[region.admits(normals)][:count]))
+    thetas = engine.current()[None] if domain is None else domain._rows(engine.d)
+    thetas = thetas[np.linspace(0, len(thetas) - 1, count).round().astype(int)]
+    if domain is not None and len(domain.thetas) >= count:
+        return list(thetas)
+    # F depends on the derivatives there. Short steps stay where the model is defined.
+    sizes = thetas.abs() + (float(thetas.square().mean().sqrt()) or 1.0) / 10
+    shares = np.geomspace(0.3, 1e-3, count)[:, None]
+    return list(thetas + sizes * torch.from_numpy(shares * _normals(engine.d, count)))
+
+
+def _sketch(engine: Engine, theta: Tensor) -> list[float]:
+    """Return the length of the outputs, and two projections; nothing if the model fails there."""
+    weights, seen = torch.from_numpy(_normals(_PERIOD, 2)), 0
+    sums = torch.zeros(3, dtype=torch.float64)
+    with suppress(FisherscopeError), np.errstate(all="ignore"):
+        for batch in engine.source.output_batches(theta):
+            # Without asinh, a logit that is masked by -1e9 would hide all the others.
+            values = batch.outputs.flatten().nan_to_num(0, 0, 0).asinh()
+            margins, seen = (seen % _PERIOD, -(seen + len(values)) % _PERIOD), seen + len(values)
+            folded = torch.nn.functional.pad(values, margins).view(-1, _PERIOD).sum(dim=0)
+            sums += torch.cat([values.square().sum()[None], weights @ folded])
+        return [float(sums[0].sqrt()), *sums[1:].tolist()]
+    return []
+
+
+def _domain_bytes(domain: Any, d: int) -> bytes:
+    if isinstance(domain, Draws):
+        return domain.thetas.tobytes()
+    if not isinstance(domain, Box):
+        return repr(domain and domain.radius).encode()
+    # A constraint is known by its verdicts.
+    region = BoxRegion(domain, d)
+    verdicts = region.admits(_normals(d)).tobytes() if region.constrained else b""
+    return region.low.tobytes() + region.high.tobytes() + verdicts
+
+
+def _normals(d: int, count: int | None = None) -> np.ndarray:
+    return generator(GENERIC_POINTS).standard_normal((count or min(2**14, 2**24 // d + 1), d))
