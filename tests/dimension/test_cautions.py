@@ -1,6 +1,7 @@
 """Each warning appears where it should, and only there."""
 
 import numpy as np
+import pytest
 import torch
 
 import fisherscope as fs
@@ -60,3 +61,42 @@ def test_the_effective_sample_size_is_kishs():
     )
     # F̂ is 0 or 2 and κ = 8, so the weights are 1 and √17.
     assert np.isclose(result.effective_sample_size, (2 + 2 * 17**0.5) ** 2 / 36, rtol=1e-12)
+
+
+@pytest.mark.parametrize("n", [100, 1e14])
+def test_one_row_never_suffices_for_a_line(n):
+    line = fs.FunctionModel(lambda theta, x: theta[0] + theta[1] * x, [0.0, 1.0])
+    result = fs.effective_dimension(line, np.ones(1), n=n, family="gaussian")
+    assert says(result, "1 input determines about 1 direction, and caps the rank at 1")
+    with pytest.raises(fs.FisherscopeError, match="Pass more distinct inputs"):
+        fs.complexity(line, np.ones(1), n=n, family="gaussian", domain=fs.Box(0, 1))
+
+
+def test_a_model_with_no_inputs_is_never_told_to_pass_more():
+    import pennylane as qml
+
+    @qml.qnode(qml.device("default.qubit"))
+    def circuit(w):
+        qml.RY(w[0], 0)
+        qml.RY(w[1], 1)
+        return qml.probs([0, 1])
+
+    weights = qml.numpy.array([0.3, 0.4])
+    rates = fs.FunctionModel(lambda theta: theta[None], [0.3, 0.4])
+    for model, X, family in [(circuit, (weights,), None), (rates, None, "poisson")]:
+        result = fs.effective_dimension(model, X, n=1e4, family=family)
+        assert (result.inputs, result.warnings) == (0, ())
+        with pytest.raises(fs.FisherscopeError, match="no inputs to count"):
+            fs.effective_dimension(model, X, family=family)
+
+
+def test_too_little_information_to_learn_anything_is_flagged_and_the_trace_is_shown():
+    spectrum = fs.fisher_spectrum(planted([3e-5, 1e-5]), family="gaussian")
+    (warning,) = spectrum.effective_dimension([1e4, 3e4]).warnings
+    assert warning.startswith("At n=10000, n·tr F is 0.4, below 1")
+    assert "standard error of 1.6 or more" in warning
+    result = spectrum.effective_dimension(3e4)
+    assert result.warnings == ()
+    assert "ignores the noise level (tr F = 4e-05). For standard errors, use fs.identify" in repr(
+        result
+    )

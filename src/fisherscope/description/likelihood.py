@@ -47,13 +47,9 @@ class CodeLength:
     """
 
     def __init__(
-        self,
-        engine: Engine,
-        observed: Observed,
-        *,
-        has_inputs: bool,
-        noise: tuple[float, float] | None,
+        self, engine: Engine, observed: Observed, *, noise: tuple[float, float] | None
     ) -> None:
+        has_inputs = engine.source.has_inputs
         self._engine, self._values, self._noise = engine, observed.values, noise
         self._dtype = torch.float32 if engine.source.rounding > 1e-10 else torch.float64
         self._has_inputs, self._counts, self.discrete = has_inputs, None, True

@@ -91,9 +91,11 @@ def fisher_volume(sampler: Sampler, tolerance: float) -> Volume:
 def require_rank(rows: int, d: int) -> None:
     """Refuse a model with fewer Jacobian rows than parameters."""
     if rows < d:
-        raise _singular(
-            f"everywhere: the distinct inputs give it a rank of at most {rows:,} for {d:,} "
-            "parameters"
+        raise UnsupportedError(
+            f"The Fisher matrix is singular everywhere: the distinct inputs give it a rank of at "
+            f"most {rows:,} for {d:,} parameters, so the approximation to COMP_n is minus "
+            "infinity. Pass more distinct inputs or fewer parameters, or use "
+            "fs.effective_dimension: the effective dimension is finite for singular models."
         )
 
 

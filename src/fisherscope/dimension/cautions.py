@@ -3,14 +3,16 @@
 import math
 from collections.abc import Callable, Sequence
 
+from fisherscope.core.phrases import counted, number
 from fisherscope.core.spectra import DRAWS, QUADRATURE, ROUGH_CURVE, SMC, Sample, Setting
+from fisherscope.dimension.formula import mean_trace
 from fisherscope.dimension.reading import Reading
 
 # Relative effects from which a warning is worth its space.
 _NOISE_MATTERS = 1e-3
 _GROWTH_MATTERS = 0.02
 
-Caution = Callable[[Reading, Sample, Setting], str | None]
+Caution = Callable[[float, Reading, Sample, Setting], str | None]
 
 
 def cautions(
@@ -20,15 +22,15 @@ def cautions(
     found = []
     ordered = sorted(zip(sizes, readings, strict=True), key=lambda pair: pair[0])
     for caution in _CAUTIONS:
-        hits = [(n, text) for n, reading in ordered if (text := caution(reading, sample, setting))]
-        if hits:
+        said = [(n, caution(n, reading, sample, setting)) for n, reading in ordered]
+        if hits := [(n, text) for n, text in said if text]:
             n, text = hits[0]
             others = f" (and {len(hits) - 1} more)" if len(hits) > 1 else ""
             found.append(f"At n={n:g}{others}, {text}")
     return found
 
 
-def _small_resolution(reading: Reading, sample: Sample, setting: Setting) -> str | None:
+def _small_resolution(n: float, reading: Reading, sample: Sample, setting: Setting) -> str | None:
     if reading.resolution >= math.e:
         return None
     return (
@@ -37,22 +39,40 @@ def _small_resolution(reading: Reading, sample: Sample, setting: Setting) -> str
     )
 
 
-def _few_inputs(reading: Reading, sample: Sample, setting: Setting) -> str | None:
+def _few_inputs(n: float, reading: Reading, sample: Sample, setting: Setting) -> str | None:
     """A mean of N random matrices with γ well-determined directions loses γ²/2N of its log det."""
     if not setting.inputs:
         return None
     loss = reading.determined**2 / (2 * setting.observations * math.log(reading.resolution))
-    if loss <= _GROWTH_MATTERS * reading.value:
+    # The loss is slight beside log κ at a large n, where a new direction would add about 1.
+    is_capped = setting.rows < setting.d and reading.resolved >= setting.rows
+    if loss <= _GROWTH_MATTERS * reading.value and not is_capped:
         return None
-    cap = f", and cap the rank at {setting.rows:,}" if setting.rows < setting.d else ""
+    count = math.floor(reading.determined) if reading.lower_counts else round(reading.determined)
+    directions = f"{'at least' if reading.lower_counts else 'about'} {counted(count, 'direction')}"
+    s = "s" * (setting.inputs == 1)
+    cap = f", and cap{s} the rank at {setting.rows:,}" if setting.rows < setting.d else ""
     return (
-        f"too few inputs: {setting.inputs:,} inputs determine about {reading.determined:,.0f} "
-        f"directions{cap}. The value holds for these inputs, but would probably still grow with "
-        "more. Pass more inputs if they are a sample."
+        f"too few inputs: {counted(setting.inputs, 'input')} determine{s} {directions}{cap}. The "
+        "value holds for these inputs, but would probably still grow with more. Pass more inputs "
+        "if they are a sample."
     )
 
 
-def _noise(reading: Reading, sample: Sample, setting: Setting) -> str | None:
+def _no_signal(n: float, reading: Reading, sample: Sample, setting: Setting) -> str | None:
+    """No eigenvalue of nF exceeds its trace, which bounds every standard error from below."""
+    information = n * mean_trace(sample)
+    if information >= 1:
+        return None
+    return (
+        f"n·tr F is {information:.2g}, below 1: these observations teach next to nothing, and "
+        f"leave a standard error of {number(information**-0.5, 2)} or more in every direction of "
+        "θ. The dimension normalises F, so it does not show that. Check the noise level and the "
+        "units of θ, or use fs.identify."
+    )
+
+
+def _noise(n: float, reading: Reading, sample: Sample, setting: Setting) -> str | None:
     if reading.noise_allowance <= _NOISE_MATTERS * reading.value:
         return None
     if ROUGH_CURVE in sample.spectra.engine:
@@ -63,7 +83,7 @@ def _noise(reading: Reading, sample: Sample, setting: Setting) -> str | None:
     )
 
 
-def _few_draws(reading: Reading, sample: Sample, setting: Setting) -> str | None:
+def _few_draws(n: float, reading: Reading, sample: Sample, setting: Setting) -> str | None:
     size, count = reading.effective_sample_size, len(sample.log_weights)
     carried = f"the effective sample size is {size:.3g} of {count:,} draws"
     if sample.method == DRAWS and size < min(10, count / 5):
@@ -89,7 +109,7 @@ def _few_draws(reading: Reading, sample: Sample, setting: Setting) -> str | None
     )
 
 
-def _wide_bracket(reading: Reading, sample: Sample, setting: Setting) -> str | None:
+def _wide_bracket(n: float, reading: Reading, sample: Sample, setting: Setting) -> str | None:
     if sample.spectra.ceilings is None or not 2 * reading.lower < reading.upper < math.inf:
         return None
     return (
@@ -100,7 +120,7 @@ def _wide_bracket(reading: Reading, sample: Sample, setting: Setting) -> str | N
     )
 
 
-def _missed_tolerance(reading: Reading, sample: Sample, setting: Setting) -> str | None:
+def _missed_tolerance(n: float, reading: Reading, sample: Sample, setting: Setting) -> str | None:
     tolerance, reached = setting.tolerance, reading.relative_half_width
     if tolerance is None or reached <= tolerance:
         return None
@@ -111,6 +131,7 @@ def _missed_tolerance(reading: Reading, sample: Sample, setting: Setting) -> str
 
 _CAUTIONS: tuple[Caution, ...] = (
     _small_resolution,
+    _no_signal,
     _few_draws,
     _missed_tolerance,
     _wide_bracket,

@@ -1,9 +1,11 @@
 """What is asked about a model's dimension, and the spectra that answer it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from torch import nn
 
 from fisherscope.core.arguments import one_of
 from fisherscope.core.errors import InputError
@@ -17,6 +19,11 @@ from fisherscope.domains.draws import Draws
 from fisherscope.execution.runner import Runner
 from fisherscope.fisher.engine import Engine
 
+NO_INPUTS = (
+    "n defaults to the number of inputs, and the model has no inputs to count. Pass the number of "
+    "observations as n=."
+)
+
 
 @dataclass
 class Request:
@@ -27,16 +34,18 @@ class Request:
     effort: Effort
     domain: Box | Ball | Draws | None = None
     method: str = AUTO
-    layers: bool = False
-    has_inputs: bool = True
+    layers: Any = False
 
     def __post_init__(self) -> None:
         one_of("method", self.method, (AUTO, *INTEGRALS))
         if self.n is not None:
             self.n = sample_sizes(self.n)
             self.scale.resolutions(self.n)
-        if not isinstance(self.layers, bool | np.bool_):
-            raise InputError(f"layers={self.layers!r} is not True or False. Select with params=.")
+        if not (self.is_grouped or isinstance(self.layers, bool | np.bool_)):
+            raise InputError(
+                f"layers={self.layers!r} is not True or False, a dict from each group's name to "
+                "its parameters, or a function of a parameter's name. To select, use params=."
+            )
         if not isinstance(self.domain, Box | Ball | Draws | None):
             raise InputError(
                 f"domain is a {type(self.domain).__name__}. Pass fs.Box(low, high), "
@@ -50,26 +59,40 @@ class Request:
                 "method= and budget= are for integrals. Pass a Box or Ball as domain=."
             )
 
+    @property
+    def is_grouped(self) -> bool:
+        """Whether `layers` says which parameters go together."""
+        is_function = callable(self.layers) and not isinstance(self.layers, nn.Module)
+        return is_function or (isinstance(self.layers, Mapping) and len(self.layers) > 0)
+
     def sizes(self, engine: Engine) -> np.ndarray:
         """Return n, which defaults to the number of observations."""
         if self.n is not None:
             return self.n
+        observations = default_size(engine)
         try:
             self.scale.resolution(engine.observations)
         except InputError as error:
             raise InputError(f"n defaults to the number of inputs, and {error}") from None
-        return sample_sizes(engine.observations)
+        return observations
+
+
+def default_size(engine: Engine) -> np.ndarray:
+    """Return the n of a call that names none: the number of observations."""
+    if not engine.source.has_inputs:
+        raise InputError(NO_INPUTS)
+    return sample_sizes(engine.observations)
 
 
 def measure(engine: Engine, request: Request, runner: Runner) -> tuple[Sample, Setting]:
     """Do the costly step: find the spectra over the domain."""
     domain, effort, tolerance = request.domain, request.effort, request.effort.tolerance
     if domain is None:
-        sample = Sample.even(POINT, engine.spectra(layers=request.layers, runner=runner))
+        sample = Sample.even(POINT, engine.spectra(layers=bool(request.layers), runner=runner))
         evaluations = 1
     elif isinstance(domain, Draws):
         thetas = domain._rows(engine.d)
-        sample = Sample.even(DRAWS, spectra_at(engine, runner, thetas, layers=request.layers))
+        sample = Sample.even(DRAWS, spectra_at(engine, runner, thetas, layers=bool(request.layers)))
         evaluations = len(thetas)
     else:
         # Imported here because SciPy's statistics take most of a second to load.
@@ -80,8 +103,7 @@ def measure(engine: Engine, request: Request, runner: Runner) -> tuple[Sample, S
         sample, evaluations = integrate(engine, domain, kappas, request.method, effort, runner)
     return sample, Setting(
         d=int(engine.d),
-        # An adapter may supply the inputs that its model was fitted on.
-        inputs=int(engine.inputs) if request.has_inputs or engine.inputs > 1 else 0,
+        inputs=int(engine.inputs) if engine.source.has_inputs else 0,
         observations=int(engine.observations),
         rows=int(engine.rows),
         max_rank=int(engine.max_rank),

@@ -27,6 +27,7 @@ class Reading:
         effective_sample_size: Of the draws, as the integral weighs them.
         noise_allowance: The most that eigenvalues under the noise floor could add.
         integration_error: The half-width that is due to the integral alone.
+        lower_counts: Whether `resolved` and `determined` are only lower bounds.
     """
 
     resolution: float
@@ -39,6 +40,7 @@ class Reading:
     effective_sample_size: float
     noise_allowance: float
     integration_error: float
+    lower_counts: bool
 
     @property
     def relative_half_width(self) -> float:
@@ -46,12 +48,12 @@ class Reading:
 
 
 class Reader:
-    """Reads one sample at any resolution."""
+    """Reads one sample at any resolution. F̂ is F over `unit`, by default its mean eigenvalue."""
 
-    def __init__(self, sample: Sample, d: int, rows: int) -> None:
+    def __init__(self, sample: Sample, d: int, rows: int, unit: float | None = None) -> None:
         self.sample = sample
         self.mean_trace = formula.mean_trace(sample)
-        self._unit = self.mean_trace / d
+        self._unit = unit or self.mean_trace / d
         self.eigenvalues = sample.spectra.eigenvalues / self._unit
         self._ranks = np.count_nonzero(self.eigenvalues, axis=1)
         self._side = min(d, rows) if sample.spectra.ceilings is None else self.eigenvalues.shape[1]
@@ -106,6 +108,7 @@ class Reader:
             effective_sample_size=effective_size(importance),
             noise_allowance=per_nat * float(importance @ hidden) / 2,
             integration_error=per_nat * integration_error,
+            lower_counts=spectra.ceilings is not None,
         )
 
     def _roughness(self, resolution: float, logs: np.ndarray, shares: np.ndarray) -> list[float]:

@@ -89,7 +89,8 @@ class CheckpointRunner(Runner):
         for first, part in enumerate(remaining):
             if (path := self._folder / f"{stem}-{first}.part").exists():
                 stored = _read(path)[0]
-                self._check(path, stored, partial(job, shared, part))
+                if path.name in self._unchecked:
+                    self._check(stored, partial(job, shared, part))
                 yield stored
                 continue
             results = self._runner.each(stage, job, shared, itertools.chain([part], remaining))
@@ -105,7 +106,7 @@ class CheckpointRunner(Runner):
         if path.name in self._unchecked:
             parts, again = itertools.tee(parts)
             redo = partial(self._runner.total, stage, job, shared, itertools.islice(again, done))
-            self._check(path, sums, None if self._trusts_hash() else redo)
+            self._check(sums, None if self._trusts_hash() else redo)
             del again, redo
         due = 0.0
         try:
@@ -129,10 +130,8 @@ class CheckpointRunner(Runner):
         self._visits[stage] += 1
         return hashlib.sha256(f"{stage} {self._visits[stage]}".encode()).hexdigest()[:24]
 
-    def _check(self, path: Path, stored: Sums, redo: Callable[[], Sums] | None) -> None:
+    def _check(self, stored: Sums, redo: Callable[[], Sums] | None) -> None:
         """Vouch for the unchecked parts by the first that is met, or by the model's hash alone."""
-        if path.name not in self._unchecked:
-            return
         if redo is not None and not same_part(stored, redo(), self._rounding):
             raise self._refusal([f"{MODEL}: a stored part now comes out differently"])
         self._unchecked = set()

@@ -56,7 +56,7 @@ def differences(stored: dict[str, Any], identity: dict[str, Any], rounding: floa
         return found
     old, new = stored[OUTPUTS], identity[OUTPUTS]
     same = len(old) == len(new) and all(
-        _close(*map(np.array, pair), rounding) for pair in zip(old, new, strict=True)
+        _close(np.array(a), np.array(b), rounding) for a, b in zip(old, new, strict=True)
     )
     return [] if same else [f"{OUTPUTS}, as after an edit of its code"]
 

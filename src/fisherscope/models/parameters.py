@@ -47,7 +47,43 @@ def select_parameters(module: nn.Module, params: Any = None) -> list[str]:
     return trainable
 
 
-def matches(named: dict[str, int], choice: Any) -> set[int]:
+def group_parameters(named: dict[str, int], chosen: dict[str, int], layers: Any) -> dict[str, str]:
+    """Return the group of each of the `chosen` names that has one.
+
+    Args:
+        named: The key of every parameter, as for `matches`.
+        chosen: Those of the parameters that are measured.
+        layers: Maps each group's name to its parameters, in the forms of `params`. Or a function
+            from a parameter's name to its group's, or to None.
+    """
+    if not isinstance(layers, Mapping):
+        try:
+            found = {name: layers(name) for name in chosen}
+        except Exception as error:
+            raise InputError(
+                f"The function in layers= failed with {error!r}. It must take any parameter's "
+                f"name, such as {next(iter(chosen))!r}, and return its group's name or None."
+            ) from error
+        return {name: str(group) for name, group in found.items() if group is not None}
+    groups: dict[str, str] = {}
+    for group, choice in layers.items():
+        keys = matches(named, choice, option="layers")
+        members = [name for name, key in chosen.items() if key in keys]
+        if not members:
+            raise InputError(
+                f"The group {group!r} in layers= holds no parameter that is measured. Remove it, "
+                "or unfreeze and select its parameters."
+            )
+        if shared := next((name for name in members if name in groups), None):
+            raise InputError(
+                f"{shared} is in both {groups[shared]!r} and {group!r} of layers=. Put each "
+                "parameter in one group."
+            )
+        groups |= dict.fromkeys(members, str(group))
+    return groups
+
+
+def matches(named: dict[str, int], choice: Any, option: str = "params") -> set[int]:
     """Return the keys of the parameters that `choice` names; see `select_parameters`."""
     if isinstance(choice, nn.Module | Tensor):
         given = choice.parameters() if isinstance(choice, nn.Module) else [choice]
@@ -64,14 +100,14 @@ def matches(named: dict[str, int], choice: Any) -> set[int]:
         )
         found = {named[name] for name in names}
     elif isinstance(choice, Iterable):
-        found = set().union(*(matches(named, item) for item in choice))
+        found = set().union(*(matches(named, item, option) for item in choice))
     else:
-        raise InputError(f"params={choice!r} is not usable. Pass names, patterns or modules.")
+        raise InputError(f"{option}={choice!r} is not usable. Pass names, patterns or modules.")
     if not found:
         shown = f"This {type(choice).__name__}" if hasattr(choice, "to") else repr(choice)
         nearest = difflib.get_close_matches(shown, named, n=3, cutoff=0)
         raise InputError(
-            f"{shown} in params= matches no parameter of the model. Choose from its "
+            f"{shown} in {option}= matches no parameter of the model. Choose from its "
             f"named parameters, such as: {', '.join(nearest)}."
         )
     return found

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from fisherscope.core.phrases import number
-from fisherscope.render.figures import GUIDE, colour, from_zero, literal, panels
+from fisherscope.render.figures import COLOURS, GUIDE, colour, from_zero, literal, panels
 
 _MOST_THRESHOLDS = 4
 
@@ -23,7 +23,7 @@ class DimensionCurve:
         resolved: The resolved count at those n.
         marks: The same four rows at the n that were asked for.
         thresholds: 1/κ for each of those n.
-        rank: None where it is not known.
+        rank: None where it is not known. The eigenvalues and the count are then lower bounds.
         eigenvalues: Of F̂, shape (draws, k).
         weights: The draws' shares of the domain.
     """
@@ -41,8 +41,12 @@ class DimensionCurve:
 
 def dimension_and_spectrum(curve: DimensionCurve) -> Figure:
     figure, (left, right) = panels(2)
-    _draw_dimension(left, curve, colour(0), "effective dimension")
-    left.plot(curve.line[0], curve.resolved, color=colour(1), lw=1.2, label="resolved count")
+    bounded = curve.rank is None
+    _draw_dimension(
+        left, curve, colour(0), _named("effective dimension", _is_bound(curve.line[1:]))
+    )
+    count = _named("resolved count", bounded)
+    left.plot(curve.line[0], curve.resolved, color=colour(1), lw=1.2, label=count)
     levels = {f"d = {curve.d:,}": (curve.d, "--")}
     if curve.rank == curve.d:
         levels = {f"d = rank = {curve.d:,}": (curve.d, "--")}
@@ -52,7 +56,7 @@ def dimension_and_spectrum(curve: DimensionCurve) -> Figure:
         left.axhline(height, color=GUIDE, ls=style, lw=1, label=label)
     _finish_dimension(left, curve.d / curve.line[1].max())
     _draw_spectrum(right, curve.eigenvalues, curve.weights, colour(0))
-    _finish_spectrum(right, curve.thresholds)
+    _finish_spectrum(right, curve.thresholds, bounded)
     return figure
 
 
@@ -61,33 +65,36 @@ def comparison(curves: Sequence[DimensionCurve]) -> Figure:
     for index, curve in enumerate(curves):
         rank = "" if curve.rank is None else f", rank {curve.rank:,}"
         label = f"{literal(curve.name)} (d = {curve.d:,}{rank})"
-        _draw_dimension(left, curve, colour(index), label)
+        _draw_dimension(left, curve, colour(index), _named(label, _is_bound(curve.line[1:])))
         _draw_spectrum(right, curve.eigenvalues, curve.weights, colour(index))
     peaks = [curve.line[1].max() for curve in curves]
     _finish_dimension(left, max(peaks) / min(peaks))
-    _finish_spectrum(right, {n: at for curve in curves for n, at in curve.thresholds.items()})
+    thresholds = {n: at for curve in curves for n, at in curve.thresholds.items()}
+    _finish_spectrum(right, thresholds, any(curve.rank is None for curve in curves))
     return figure
 
 
 def spectrum(
-    eigenvalues: np.ndarray, weights: np.ndarray, thresholds: Mapping[float, float]
+    eigenvalues: np.ndarray, weights: np.ndarray, thresholds: Mapping[float, float], bounded: bool
 ) -> Figure:
     figure, (axes,) = panels()
     _draw_spectrum(axes, eigenvalues, weights, colour(0))
-    _finish_spectrum(axes, thresholds)
+    _finish_spectrum(axes, thresholds, bounded)
     return figure
 
 
-def layer_bars(labels: Sequence[str], columns: np.ndarray, title: str) -> Figure:
+def layer_bars(labels: Sequence[str], columns: np.ndarray, bounded: bool, title: str) -> Figure:
     """Draw rows of value, lower end, upper end and resolved count, shape (4, layers)."""
     values, lower, upper, resolved = columns
     inches = 5.5 + 0.07 * max(map(len, labels)), 1.6 + 0.32 * len(labels)
     figure, (axes,) = panels(size=inches)
     rows = np.arange(len(labels))
-    axes.barh(rows - 0.2, values, 0.4, color=colour(0), label="effective dimension")
-    axes.barh(rows + 0.2, resolved, 0.4, color=colour(1), label="resolved count")
-    if (bounded := np.isfinite(upper) & (upper > lower)).any():
-        axes.hlines(rows[bounded] - 0.2, lower[bounded], upper[bounded], "black", label="bounds")
+    dimension = _named("effective dimension", _is_bound(columns[:3]))
+    axes.barh(rows - 0.2, values, 0.4, color=colour(0), label=dimension)
+    axes.barh(rows + 0.2, resolved, 0.4, color=colour(1), label=_named("resolved count", bounded))
+    if (wide := np.isfinite(upper) & (upper > lower)).any():
+        axes.hlines(rows[wide] - 0.2, lower[wide], upper[wide], "black", label="bounds")
+    axes.set_xlabel("on the whole model's scale")
     axes.set_yticks(rows, [literal(label) for label in labels])
     axes.set_ylim(len(labels) - 0.4, -0.6)
     axes.grid(visible=False, axis="y")
@@ -96,12 +103,19 @@ def layer_bars(labels: Sequence[str], columns: np.ndarray, title: str) -> Figure
     return figure
 
 
-def dimension_by_step(steps: Sequence[int], sizes: np.ndarray, table: np.ndarray) -> Figure:
+def dimension_by_step(
+    steps: Sequence[int],
+    sizes: np.ndarray,
+    table: np.ndarray,
+    bounded: bool = False,
+    layers: Mapping[str, np.ndarray] | None = None,
+) -> Figure:
     """Draw value, lower end, upper end and resolved count, shape (4, steps, sizes).
 
-    Where no upper end is known, the line is dotted and has no band.
+    Where no upper end is known, the line is dotted and has no band. `layers` holds the first
+    three for each layer, shape (3, steps).
     """
-    figure, (left, right) = panels(2)
+    figure, (left, right, *third) = panels(3 if layers else 2)
     marker = "o" if len(steps) < 40 else ""
     for index, n in enumerate(sizes):
         values, lower, upper, resolved = table[:, :, index]
@@ -113,12 +127,34 @@ def dimension_by_step(steps: Sequence[int], sizes: np.ndarray, table: np.ndarray
             upper = np.where(known, upper, lower)
             left.fill_between(steps, lower, upper, known, color=ink, alpha=0.2, lw=0)
             left.vlines(steps, lower, upper, ink, alpha=0.4, lw=1)
-    for axes, label in ((left, "effective dimension"), (right, "resolved count")):
+    labels = [
+        _named("effective dimension", _is_bound(table[:3])),
+        _named("resolved count", bounded),
+    ]
+    if layers:
+        for index, (name, (values, _, _)) in enumerate(layers.items()):
+            line = ("-", "--", ":")[index // len(COLOURS) % 3]
+            third[0].plot(
+                steps, values, marker + line, color=colour(index), ms=3, label=literal(name)
+            )
+        third[0].legend(fontsize="small", frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+        labels.append(_named("layer, on the whole's scale", any(map(_is_bound, layers.values()))))
+    for axes, label in zip((left, right, *third), labels, strict=True):
         axes.set(xlabel="step", ylabel=label)
         from_zero(axes)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     left.legend(fontsize="small", framealpha=0.8, edgecolor="none")
     return figure
+
+
+def _is_bound(ends: np.ndarray) -> bool:
+    """Return whether any of the values, in the first row, is only its own lower end."""
+    values, lower, upper = ends
+    return bool(((values == lower) & (lower < upper)).any())
+
+
+def _named(label: str, is_bound: bool) -> str:
+    return f"{label}, at least" if is_bound else label
 
 
 def _draw_dimension(axes: Axes, curve: DimensionCurve, ink: str, label: str) -> None:
@@ -156,12 +192,13 @@ def _draw_spectrum(axes: Axes, eigenvalues: np.ndarray, weights: np.ndarray, ink
         axes.fill_between(order, low, high, low > 0, color=ink, alpha=0.2, lw=0)
 
 
-def _finish_spectrum(axes: Axes, thresholds: Mapping[float, float]) -> None:
+def _finish_spectrum(axes: Axes, thresholds: Mapping[float, float], bounded: bool) -> None:
     sizes = sorted(thresholds)
     for index in np.unique(np.linspace(0, len(sizes) - 1, _MOST_THRESHOLDS).round())[: len(sizes)]:
         n = sizes[int(index)]
         axes.axhline(thresholds[n], color=GUIDE, ls="--", lw=1)
         place = {"xycoords": ("axes fraction", "data"), "ha": "right", "va": "bottom"}
         axes.annotate(f"1/κ at n = {number(n)}", (1, thresholds[n]), size="small", **place)  # type: ignore[arg-type]
-    axes.set(yscale="log", xlabel="index", ylabel="eigenvalue of the normalised Fisher matrix")
+    label = _named("normalised eigenvalue", bounded)
+    axes.set(yscale="log", xlabel="index", ylabel=label)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))

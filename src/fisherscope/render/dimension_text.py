@@ -19,6 +19,14 @@ _METHODS = {
 }
 
 
+def at_least(value: float, is_bound: bool = True) -> str:
+    """Format a number that may be only a lower bound. Such a one is marked, and rounded down."""
+    if not is_bound:
+        return number(value)
+    unit = 10.0 ** max(0, 3 - math.floor(math.log10(value))) if value > 0 else 1
+    return f"≥ {number(math.floor(round(value * unit, 6)) / unit)}"
+
+
 def ends(value: float, lower: float, upper: float) -> list[str]:
     """Format a value and its ends, rounded outward so that they claim no more than is known."""
     if lower == upper or not value:
@@ -28,15 +36,31 @@ def ends(value: float, lower: float, upper: float) -> list[str]:
         places = min(max(places, 1 - math.floor(math.log10(upper - lower))), places + 3)
     places = max(places, 0)
     unit = 10.0**places
+    low = math.floor(lower * unit) / unit
     high = math.ceil(upper * unit) / unit if math.isfinite(upper) else upper
-    return [f"{x:,.{places}f}" for x in (value, math.floor(lower * unit) / unit, high)]
+    return [f"{x:,.{places}f}" for x in (value, low, high)]
 
 
 def outward(value: float, lower: float, upper: float) -> list[str]:
     """Format a code length and its ends to three decimals, with the ends rounded outward."""
     low = math.floor(lower * 1000) / 1000 if math.isfinite(lower) else lower
     high = math.ceil(upper * 1000) / 1000 if math.isfinite(upper) else upper
-    return [f"{x:,.3f}" for x in (value, low, high)]
+    return _marked(value, lower, upper, [f"{x:,.3f}" for x in (value, low, high)])
+
+
+def marked_ends(value: float, lower: float, upper: float) -> list[str]:
+    """Format as `ends` does, and show a value that is only its own lower end as that."""
+    return _marked(value, lower, upper, ends(value, lower, upper))
+
+
+def _marked(value: float, lower: float, upper: float, cells: list[str]) -> list[str]:
+    return [f"≥ {cells[1]}", *cells[1:]] if value == lower < upper else cells
+
+
+def noise_note(trace: float | None = None) -> str:
+    """Say what the dimension leaves out, and where to find it."""
+    shown = "" if trace is None else f" (tr F = {number(trace, 3)})"
+    return f"The dimension ignores the noise level{shown}. For standard errors, use fs.identify."
 
 
 def provenance(sample: Sample, setting: Setting) -> str:

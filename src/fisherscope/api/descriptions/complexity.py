@@ -24,9 +24,9 @@ from fisherscope.description.complexity import (
 from fisherscope.description.likelihood import gaussian_family
 from fisherscope.description.multinomial import log_multinomial_sum
 from fisherscope.dimension.formula import sample_sizes, shaped
+from fisherscope.dimension.measure import default_size
 from fisherscope.domains.ball import Ball
 from fisherscope.domains.box import Box
-from fisherscope.fisher.engine import Engine
 
 
 @verb()
@@ -88,7 +88,7 @@ def complexity(
     domain, effort = checked_domain(domain), checked_effort(tolerance, budget, seconds)
     sizes = None if n is None else _sizes(n)
     engine = precise_engine(model, X, family=family, params=params, device=device, seed=seed)
-    sizes = _default_size(engine, X) if sizes is None else sizes
+    sizes = default_size(engine) if sizes is None else sizes
     limits, gaussian = noise_limits(sd, engine), gaussian_family(engine)
     if limits is None and gaussian and not isinstance(model, torch.nn.Module):
         engine.source.warnings.append(
@@ -167,7 +167,7 @@ def exact_complexity(
     """
     domain = checked_domain(domain)
     engine = precise_engine(model, X, family=family, params=params, device=device, seed=seed)
-    sizes = _default_size(engine, X) if n is None else _sizes(n)
+    sizes = default_size(engine) if n is None else _sizes(n)
     require_small(engine, exact=True)
     return Complexity(**vars(shtarkov_complexity(engine, domain, sizes)[0]))
 
@@ -177,12 +177,6 @@ def _sizes(n: Any) -> np.ndarray:
     if sizes.min() < 1:
         raise InputError(f"n={sizes.min():g} is too small. Pass 1 or more observations.")
     return sizes
-
-
-def _default_size(engine: Engine, X: Any) -> np.ndarray:
-    if X is None and engine.inputs == 1:
-        raise InputError("The model has no inputs to count. Pass the number of observations as n=.")
-    return sample_sizes(engine.observations)
 
 
 def _count(name: str, value: Any, *, least: int) -> int:

@@ -127,8 +127,7 @@ def _fitted_code(
             "The code length depends on the noise. Pass its standard deviation as sd=, or "
             "limits within which to fit it as sd=(low, high)."
         )
-    has_inputs = X is not None or engine.inputs > 1
-    likelihood = CodeLength(engine, observed, has_inputs=has_inputs, noise=noise)
+    likelihood = CodeLength(engine, observed, noise=noise)
     fit = FittedCode(engine, likelihood, domain, noise)
     if noise_unsaid and isinstance(options["family"], str):
         fit.assumptions.append(

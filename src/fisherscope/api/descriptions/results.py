@@ -1,5 +1,6 @@
 """COMP_n of one model, and several fitted models ranked by their total description length."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,15 +38,16 @@ class Complexity(Result, ParametricComplexity):
     """
 
     def _summary(self) -> Summary:
+        is_exact = self.kind == "exact"
         columns = ["n", "nats", "lower", "upper", "remainder"]
         numbers = map(np.ravel, (self.n, self.value, self.lower, self.upper, self.remainder))
         rows = [
-            [number(n), *outward(value, lower, upper), number(left_out, 2)]
+            [number(n), *outward(value, lower, value if is_exact else upper), number(left_out, 2)]
             for n, value, lower, upper, left_out in zip(*numbers, strict=True)
         ]
         title, work, shown = "Rissanen's approximation to COMP_n", "Fisher matrices", 5
         if self.log_volume is None:
-            title, work, shown = "COMP_n", "tables", 2 if self.kind == "exact" else 4
+            title, work, shown = "COMP_n", "tables", 2 if is_exact else 4
         return Summary(
             f"{title} for {self.d:,} parameter{'s' * (self.d > 1)} ({CLAIMS[self.kind]})",
             columns[:shown],
@@ -88,8 +90,10 @@ class DescriptionLengths(ByModel[Length]):
         least = self[self.best].value
         rows = [
             [
-                *(str(name), f"{each.d:,}", f"{each.data:,.3f}", f"{each.complexity:,.3f}"),
-                *outward(each.value, each.lower, each.upper),
+                *(str(name), f"{each.d:,}", f"{each.data:,.3f}", _complexity(each)),
+                *outward(
+                    each.value, each.lower, each.value if each.kind == "exact" else each.upper
+                ),
                 f"{each.value - least if each.value > least else 0:,.3f}",
             ]
             for name, each in self.items()
@@ -103,3 +107,8 @@ class DescriptionLengths(ByModel[Length]):
     def _fields(self) -> dict[str, Any]:
         own = {name: value for name, value in vars(self).items() if name != "_entries"}
         return {"best": str(self.best), **own, "models": dict(self._entries)}
+
+
+def _complexity(length: Length) -> str:
+    upper = math.inf if length.kind == "bounds" else length.complexity
+    return outward(length.complexity, length.complexity, upper)[0]

@@ -37,6 +37,7 @@ def effective_dimension(
     scale: str = "berezniuk",
     gamma: float = 1.0,
     params: Any = None,
+    layers: Any = False,
     max_rank: int = MAX_RANK,
     device: Any = None,
     seed: int = 0,
@@ -63,6 +64,9 @@ def effective_dimension(
         scale: "berezniuk" for κ = n/2π, or "abbas" for κ = γn/(2π ln n).
         gamma: γ of the Abbas scale, in (0, 1].
         params: Selects parameters by name, pattern or module. By default, all trainable ones.
+        layers: True to keep each module's own spectrum too, for the result's `layers()`. To group
+            parameters, a dict from each group's name to a selection like `params`, or a function
+            from a parameter's name to its group's. One with no group stays with its module.
         max_rank: The largest matrix side to decompose, 10,000 by default. Beyond it the result is
             a pair of bounds.
         device: Where to compute. By default, where the model is.
@@ -88,12 +92,14 @@ def effective_dimension(
         ('exact', 5.006, 5.0)
     """
     effort = Effort(tolerance, budget, seconds)
-    request = Request(n, Scale(scale, gamma), effort, domain, method, has_inputs=X is not None)
+    request = Request(n, Scale(scale, gamma), effort, domain, method, layers)
     engine = prepare(
         model, X, family=family, params=params, device=device, max_rank=max_rank, seed=seed
     )
+    if request.is_grouped:
+        engine.source.regroup(layers)
     sizes = request.sizes(engine)
-    with running(checkpoint, client, engine, domain) as runner:
+    with running(checkpoint, client, engine, domain, layers) as runner:
         spectrum, readings = answer(engine, request, runner)
     return build_result(spectrum, sizes, request.scale, readings)
 
@@ -123,7 +129,7 @@ def fisher_spectrum(
     scale: str = "berezniuk",
     gamma: float = 1.0,
     params: Any = None,
-    layers: bool = False,
+    layers: Any = False,
     max_rank: int = MAX_RANK,
     device: Any = None,
     seed: int = 0,
@@ -138,7 +144,6 @@ def fisher_spectrum(
 
     The arguments are those of `effective_dimension`. Over a `Box` or `Ball`, `n` says where the
     tolerance must hold, and the spectrum's `trusted_up_to` says how far beyond it reaches.
-    `layers=True` also keeps each layer's own spectrum, from the same pass, for `Spectrum.layers`.
 
     Examples:
         >>> import torch, fisherscope as fs
@@ -149,10 +154,12 @@ def fisher_spectrum(
         array([1., 2.])
     """
     effort = Effort(tolerance, budget, seconds)
-    request = Request(n, Scale(scale, gamma), effort, domain, method, layers, X is not None)
+    request = Request(n, Scale(scale, gamma), effort, domain, method, layers)
     engine = prepare(
         model, X, family=family, params=params, device=device, max_rank=max_rank, seed=seed
     )
+    if request.is_grouped:
+        engine.source.regroup(layers)
     with running(checkpoint, client, engine, domain, layers) as runner:
         return Spectrum(*measure(engine, request, runner))
 

@@ -12,12 +12,13 @@ from fisherscope.core.phrases import number
 from fisherscope.dimension.cautions import cautions
 from fisherscope.dimension.formula import Scale, shaped
 from fisherscope.dimension.reading import KINDS, Reading
-from fisherscope.render.dimension_text import CLAIMS, ends, provenance
+from fisherscope.render.dimension_text import CLAIMS, at_least, marked_ends, noise_note, provenance
 from fisherscope.render.summary import Summary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from fisherscope.api.dimensions.layers import Layers
     from fisherscope.api.dimensions.spectrum import Spectrum
     from fisherscope.render.dimension_plots import DimensionCurve
 
@@ -35,7 +36,7 @@ class EffectiveDimension(Result):
         kind: "exact"; "bounds", which are guaranteed; "interval", at 95%; or "estimate". With
             several n, the weakest among them.
         resolved: The number of eigenvalues of F̂ at or above 1/κ, averaged over the domain.
-            Under bounds it is a lower bound.
+        resolved_is_bound: Whether that is only a lower bound, as it is beyond `max_rank`.
         effective_sample_size: How many equally weighted draws the integral is worth.
         d: The number of selected parameters.
         scale: "berezniuk" or "abbas".
@@ -57,6 +58,7 @@ class EffectiveDimension(Result):
     upper: Any
     kind: str
     resolved: Any
+    resolved_is_bound: bool
     effective_sample_size: Any
     d: int
     scale: str
@@ -76,6 +78,12 @@ class EffectiveDimension(Result):
 
         return dimension_plots.dimension_and_spectrum(self._curve())
 
+    def layers(self) -> "Layers":
+        """Return the table of layers at this result's one n. It needs `layers=`."""
+        from fisherscope.api.dimensions.layers import layer_table
+
+        return layer_table(self)
+
     def _curve(self, name: str = "") -> "DimensionCurve":
         marks = np.array([np.ravel(x) for x in (self.n, self.value, self.lower, self.upper)])
         return self.spectrum._curve(name, Scale(self.scale, self.gamma), marks)
@@ -83,7 +91,11 @@ class EffectiveDimension(Result):
     def _rows(self) -> list[list[str]]:
         columns = map(np.ravel, (self.n, self.value, self.lower, self.upper, self.resolved))
         return [
-            [number(n), *ends(value, lower, upper), number(resolved)]
+            [
+                number(n),
+                *marked_ends(value, lower, upper),
+                at_least(resolved, self.resolved_is_bound),
+            ]
             for n, value, lower, upper, resolved in zip(*columns, strict=True)
         ]
 
@@ -97,11 +109,12 @@ class EffectiveDimension(Result):
             for row, draws in zip(rows, np.ravel(self.effective_sample_size), strict=True):
                 row.append(number(draws, 3))
         formula = Scale(self.scale, self.gamma).formula
+        where = provenance(self.spectrum._sample, self.spectrum._setting)
         return Summary(
             f"Effective dimension of {self.d:,} parameters ({CLAIMS[self.kind]})",
             columns,
             rows,
-            [f"{provenance(self.spectrum._sample, self.spectrum._setting)} Scale: {formula}."],
+            [f"{where} Scale: {formula}.", noise_note(self.spectrum.mean_trace)],
             self.warnings,
             text_columns=0,
         )
@@ -140,14 +153,15 @@ def side_by_side(
     title: str, label: str, results: Sequence[tuple[str, EffectiveDimension]], **layout: Any
 ) -> Summary:
     """Return one table of several results, each after its own entry in the column `label`."""
-    table = [[label, "kind", "parameters", "n", "dimension", "lower", "upper", "resolved"]]
+    table = [[label, "kind", "parameters", "n", "dimension", "lower", "upper", "resolved", "tr F"]]
     for name, result in results:
-        table += [[name, result.kind, f"{result.d:,}", *row] for row in result._rows()]
+        trace = number(result.spectrum.mean_trace, 3)
+        table += [[name, result.kind, f"{result.d:,}", *row, trace] for row in result._rows()]
     if all(result.kind == "exact" for _, result in results):
-        table = [[*row[:5], row[7]] for row in table]
+        table = [row[:5] + row[7:] for row in table]
     domains, last = dict.fromkeys(result.domain for _, result in results), results[-1][1]
     note = f"Domain: {'; '.join(domains)}. Scale: {Scale(last.scale, last.gamma).formula}."
-    return Summary(title, table[0], table[1:], [note], **layout)
+    return Summary(title, table[0], table[1:], [note, noise_note()], **layout)
 
 
 def build_result(
@@ -170,6 +184,7 @@ def build_result(
         upper=column("upper"),
         kind=max((reading.kind for reading in readings), key=KINDS.index),
         resolved=column("resolved"),
+        resolved_is_bound=any(reading.lower_counts for reading in readings),
         effective_sample_size=column("effective_sample_size"),
         d=setting.d,
         scale=scale.name,

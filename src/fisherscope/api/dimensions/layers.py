@@ -1,7 +1,7 @@
-"""Each layer's own effective dimension."""
+"""The effective dimension of each layer, or group of parameters."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,31 +12,53 @@ from fisherscope.core.errors import InputError
 from fisherscope.core.phrases import number
 from fisherscope.core.spectra import Layer, Sample
 from fisherscope.dimension.reading import Reader
-from fisherscope.render.dimension_text import ends
+from fisherscope.render.dimension_text import at_least, marked_ends
 from fisherscope.render.summary import Summary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 NOT_ADDITIVE = "Layers' dimensions do not add up to the whole"
+_NUMBERS = ("value", "lower", "upper", "resolved")
 
 
 @dataclass(frozen=True)
 class LayerDimension:
-    """What `effective_dimension` gives with `params=` set to this layer alone.
+    """One layer or group, on the whole model's scale and on its own.
 
-    `trace_share` is its part of the whole Fisher matrix's trace. A layer whose block is zero has
-    dimension 0.
+    On the common scale its block of F̂ is normalised by the whole model's trace, so layers can be
+    compared, and none exceeds the whole. A layer whose block is zero has dimension 0.
+
+    Attributes:
+        name: That of the module or the group.
+        d: Its number of selected parameters.
+        trace_share: Its part of the whole Fisher matrix's trace.
+        kind: What the ends claim, on both scales. Beyond `max_rank`, counts are lower bounds.
+        value: What `effective_dimension` gives with `params=` set to this layer alone.
+        lower: Its lower end.
+        upper: Its upper end.
+        resolved: The resolved count on that scale.
+        common: The dimension on the common scale.
+        common_lower: Its lower end.
+        common_upper: Its upper end.
+        common_resolved: The resolved count on the common scale.
+        share: `common` over the whole model's dimension. Layers overlap, so shares add up to 1 or
+            more. Unless both are exact, it is `common_lower` over the whole's upper end.
     """
 
     name: str
     d: int
     trace_share: float
     kind: str
-    value: float
-    lower: float
-    upper: float
-    resolved: float
+    value: float = 0.0
+    lower: float = 0.0
+    upper: float = 0.0
+    resolved: float = 0.0
+    common: float = 0.0
+    common_lower: float = 0.0
+    common_upper: float = 0.0
+    common_resolved: float = 0.0
+    share: float = 0.0
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -44,7 +66,7 @@ class Layers(Result):
     """A table of layers at one n.
 
     Attributes:
-        layers: One row for each module that holds selected parameters, in the model's order.
+        layers: One for each group, or module with selected parameters, in the model's order.
         whole: The result for all of them together.
     """
 
@@ -64,31 +86,52 @@ class Layers(Result):
         )
 
     def plot(self) -> "Figure":
-        """Draw each layer's dimension and resolved count as bars."""
+        """Draw each layer's dimension and resolved count, on the common scale, as bars."""
         from fisherscope.render import dimension_plots
 
+        whole, rows = self.whole, self.layers
+        total = marked_ends(whole.value, whole.lower, whole.upper)[0]
         return dimension_plots.layer_bars(
-            [f"{layer.name} (d = {layer.d:,})" for layer in self.layers],
-            np.array([[x.value, x.lower, x.upper, x.resolved] for x in self.layers]).T,
-            f"{NOT_ADDITIVE}: {number(self.whole.value)} at n = {number(self.whole.n)}",
+            [f"{layer.name} (d = {layer.d:,})" for layer in rows],
+            np.array([[*_common_ends(x), x.common_resolved] for x in rows]).T,
+            any(map(self._has_lower_counts, rows)),
+            f"{NOT_ADDITIVE}: {total} at n = {number(whole.n)}",
         )
 
     def _summary(self) -> Summary:
         whole = self.whole
-        total = LayerDimension(
-            "(whole)", whole.d, 1, whole.kind, whole.value, whole.lower, whole.upper, whole.resolved
-        )
-        table = [
-            ["layer", "kind", "parameters", "trace", "dimension", "lower", "upper", "resolved"]
+        columns = ["layer", "kind", "parameters", "trace", "share"]
+        table = [[*columns, "common", "lower", "upper", "resolved", "own scale"]]
+        for x in self.layers:
+            is_exact = x.kind == whole.kind == "exact"
+            share = f"{x.share:.1%}" if is_exact else f"≥ {math.floor(1000 * x.share) / 10:.1f}%"
+            facts = [x.name, x.kind, f"{x.d:,}", f"{x.trace_share:.1%}", share]
+            count = at_least(x.common_resolved, self._has_lower_counts(x))
+            table.append(
+                [
+                    *facts,
+                    *marked_ends(*_common_ends(x)),
+                    count,
+                    marked_ends(x.value, x.lower, x.upper)[0],
+                ]
+            )
+        ((_, *total),) = whole._rows()
+        table.append(["(whole)", whole.kind, f"{whole.d:,}", "100.0%", "100.0%", *total, total[0]])
+        if whole.kind == "exact" and all(x.kind == "exact" for x in self.layers):
+            table = [[row[0], *row[2:6], *row[8:]] for row in table]
+        notes = [
+            "Compare layers by their share and common dimension, which are on the whole model's "
+            "scale. On its own scale, a layer is normalised by its own trace.",
+            f"{NOT_ADDITIVE}: they have directions in common.",
         ]
-        for x in (*self.layers, total):
-            facts = [x.name, x.kind, f"{x.d:,}", f"{x.trace_share:.1%}"]
-            table.append([*facts, *ends(x.value, x.lower, x.upper), number(x.resolved)])
-        if all(x.kind == "exact" for x in (*self.layers, total)):
-            table = [[*row[:5], row[7]] for row in table]
-        note = f"{NOT_ADDITIVE}: they share directions, and each is normalised by its own trace."
-        title = f"Effective dimension by layer at n = {number(whole.n)}"
-        return Summary(title, table[0], table[1:], [note], self.warnings, text_columns=2)
+        title, text = (
+            f"Effective dimension by layer at n = {number(whole.n)}",
+            table[0].count("kind"),
+        )
+        return Summary(title, table[0], table[1:], notes, self.warnings, text_columns=1 + text)
+
+    def _has_lower_counts(self, layer: LayerDimension) -> bool:
+        return layer.kind == "bounds" or (layer.kind != "exact" and self.whole.spectrum._is_bounded)
 
     def _fields(self) -> dict[str, Any]:
         return {
@@ -101,6 +144,8 @@ class Layers(Result):
 
 def layer_table(whole: EffectiveDimension) -> Layers:
     """Return the layers of `whole`'s spectrum, at its n."""
+    if not whole.spectrum._sample.spectra.layers:
+        raise InputError("This result holds no layers. Compute it with layers=True.")
     if np.ndim(whole.n):
         raise InputError("A table of layers is for one n. Pass a number, not a list.")
     return Layers(tuple(_row(x, whole) for x in whole.spectrum._sample.spectra.layers), whole)
@@ -109,10 +154,21 @@ def layer_table(whole: EffectiveDimension) -> Layers:
 def _row(layer: Layer, whole: EffectiveDimension) -> LayerDimension:
     setting, name = whole.spectrum._setting, layer.name or "(root)"
     if not layer.spectra.traces.any():
-        return LayerDimension(name, layer.d, 0.0, "exact", 0.0, 0.0, 0.0, 0.0)
-    reader = Reader(Sample.even(whole.method, layer.spectra), layer.d, setting.rows)
-    x = reader.read(whole.kappa)
-    share = reader.mean_trace / whole.spectrum.mean_trace
+        return LayerDimension(name, layer.d, 0.0, "exact")
+    sample, trace = Sample.even(whole.method, layer.spectra), whole.spectrum.mean_trace
+    own, common = (
+        Reader(sample, layer.d, setting.rows, unit).read(whole.kappa)
+        for unit in (None, trace / whole.d)
+    )
     if setting.sampled:
-        return LayerDimension(name, layer.d, share, "estimate", x.value, 0, math.inf, x.resolved)
-    return LayerDimension(name, layer.d, share, x.kind, x.value, x.lower, x.upper, x.resolved)
+        own, common = (
+            replace(x, kind="estimate", lower=0.0, upper=math.inf) for x in (own, common)
+        )
+    numbers = [getattr(x, end) for x in (own, common) for end in _NUMBERS]
+    numbers.append(common.lower / whole.upper)
+    trace_share = float(layer.spectra.traces.mean()) / trace
+    return LayerDimension(name, layer.d, trace_share, own.kind, *numbers)
+
+
+def _common_ends(layer: LayerDimension) -> tuple[float, float, float]:
+    return layer.common, layer.common_lower, layer.common_upper

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fisherscope.api.dimensions.dimension_result import EffectiveDimension, build_result
-from fisherscope.api.dimensions.layers import Layers, layer_table
+from fisherscope.api.dimensions.layers import Layers
 from fisherscope.api.result import Result
 from fisherscope.core.errors import InputError
 from fisherscope.core.phrases import number
 from fisherscope.core.spectra import Sample, Setting
 from fisherscope.dimension.formula import Scale, sample_sizes
+from fisherscope.dimension.measure import NO_INPUTS
 from fisherscope.dimension.reading import Reader, Reading
 from fisherscope.render.dimension_text import provenance
 from fisherscope.render.summary import Summary
@@ -104,19 +105,16 @@ class Spectrum(Result):
         `n` defaults to the number of observations, and the scale to that of `fisher_spectrum`.
         """
         chosen = self._scale(scale, gamma)
+        if n is None and not self._setting.inputs:
+            raise InputError(NO_INPUTS)
         sizes = sample_sizes(self._setting.observations if n is None else n)
         return build_result(self, sizes, chosen, self._readings(sizes, chosen))
 
     def layers(
         self, n: Any = None, *, scale: str | None = None, gamma: float | None = None
     ) -> Layers:
-        """Return each layer's own dimension at one n. It needs `fisher_spectrum(layers=True)`."""
-        if not self._sample.spectra.layers:
-            raise InputError(
-                "This spectrum holds no layers. Pass layers=True to fisher_spectrum, with a model "
-                "that is a torch module."
-            )
-        return layer_table(self.effective_dimension(n, scale=scale, gamma=gamma))
+        """Return the table of layers at one n. It needs `fisher_spectrum(layers=...)`."""
+        return self.effective_dimension(n, scale=scale, gamma=gamma).layers()
 
     def plot(self, n: Any = None) -> "Figure":
         """Draw the eigenvalues of F̂, with the line 1/κ for each n."""
@@ -127,7 +125,9 @@ class Spectrum(Result):
             n = [self._setting.observations] if self._setting.observations > scale.size(1) else []
         sizes = [] if isinstance(n, list) and not n else sample_sizes(n).ravel().tolist()
         lines = {each: 1 / scale.resolution(each) for each in sizes}
-        return dimension_plots.spectrum(self._reader.eigenvalues, self.weights, lines)
+        return dimension_plots.spectrum(
+            self._reader.eigenvalues, self.weights, lines, self._is_bounded
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file, atomically and with no pickle, that `fisherscope.load` reads."""
@@ -138,6 +138,10 @@ class Spectrum(Result):
     @cached_property
     def _reader(self) -> Reader:
         return Reader(self._sample, self._setting.d, self._setting.rows)
+
+    @property
+    def _is_bounded(self) -> bool:
+        return self._sample.spectra.ceilings is not None
 
     def _readings(self, sizes: np.ndarray, scale: Scale) -> list[Reading]:
         return [self._reader.read(kappa) for kappa in scale.resolutions(sizes)]
@@ -161,7 +165,7 @@ class Spectrum(Result):
             marks=marks,
             thresholds={n: 1 / scale.resolution(n) for n in marks[0]},
             d=self.d,
-            rank=self.rank if self._sample.spectra.ceilings is None else None,
+            rank=None if self._is_bounded else self.rank,
             eigenvalues=self._reader.eigenvalues,
             weights=self.weights,
         )
@@ -180,13 +184,13 @@ class Spectrum(Result):
 
     def _fields(self) -> dict[str, Any]:
         return self._facts() | {
-            "bounded": self._sample.spectra.ceilings is not None,
+            "bounded": self._is_bounded,
             "trusted_up_to": self.trusted_up_to,
             "mean_eigenvalues": self.weights @ self.eigenvalues,
         }
 
     def _summary(self) -> Summary:
-        bounded = self._sample.spectra.ceilings is not None
+        bounded = self._is_bounded
         facts = self._facts()
         notes = [provenance(self._sample, self._setting)]
         if bounded:

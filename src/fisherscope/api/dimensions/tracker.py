@@ -1,25 +1,28 @@
 """The effective dimension in the course of training."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fisherscope.api.dimensions.dimension import OPTIONS, effective_dimension
 from fisherscope.api.dimensions.dimension_result import EffectiveDimension, side_by_side
+from fisherscope.api.dimensions.layers import Layers
 from fisherscope.api.result import Result
 from fisherscope.core.arguments import one_of, switch, whole_number
 from fisherscope.core.errors import FisherscopeError, InputError
 from fisherscope.execution.random_state import random_state_kept
 from fisherscope.models.private_inputs import PrivateInputs
+from fisherscope.render.dimension_text import marked_ends
 from fisherscope.render.summary import Summary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_PER_RECORD = ("d", "kind", "value", "lower", "upper", "resolved", "engine")
+_PER_RECORD = ("d", "kind", "value", "lower", "upper", "resolved", "resolved_is_bound", "engine")
 _SHARED = ("n", "scale", "gamma", "domain", "inputs", "max_rank", "seed")
+_STEPS_SHOWN = 7
 # A number that stands alone, and not one inside a parameter's name.
 _FIGURE = re.compile(r"(?<= )\d[\d,]*(\.\d+)?(e[+-]\d+)?(?![\d.]*[a-z_])")
 
@@ -38,7 +41,8 @@ class Tracker(Result):
         X: The inputs, the same at every record. It may be the loop's own `DataLoader`.
         every: The number of steps between records.
         initial: Whether to measure now, as step 0.
-        **options: Those of `effective_dimension`, but for `checkpoint`.
+        **options: Those of `effective_dimension`, but for `checkpoint`. With `layers=`, every
+            record also holds each layer or group, at one n.
 
     Examples:
         >>> import torch, fisherscope as fs
@@ -60,12 +64,13 @@ class Tracker(Result):
         for option in options:
             one_of("option", option, [name for name in OPTIONS if name != "checkpoint"])
         self._every, initial = whole_number("every", every), switch("initial", initial)
-        if isinstance(options.get("params"), Iterator):
-            # Such as layer.parameters(), which can be read only once.
-            options["params"] = list(options["params"])
+        options["params"], groups = _rereadable(options.get("params")), options.get("layers")
+        if isinstance(groups, Mapping):
+            options["layers"] = {name: _rereadable(choice) for name, choice in groups.items()}
         self._model, self._options = model, options
         self._step = 0
         self._records: dict[int, EffectiveDimension] = {}
+        self._layers: dict[int, Layers] = {}
         self._failures: dict[int, str] = {}
         with random_state_kept():
             self._inputs = PrivateInputs(X, model)
@@ -81,6 +86,11 @@ class Tracker(Result):
     def results(self) -> tuple[EffectiveDimension, ...]:
         """What `effective_dimension` returned at each of `steps`."""
         return tuple(self._records.values())
+
+    @property
+    def layers(self) -> tuple[Layers, ...]:
+        """The table of layers at each of `steps`. Empty without `layers=`."""
+        return tuple(self._layers.values())
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -102,6 +112,8 @@ class Tracker(Result):
         try:
             with random_state_kept():
                 result = effective_dimension(self._model, self._inputs.fresh(), **self._options)
+            if self._options.get("layers"):
+                self._layers[self._step] = result.layers()
         except FisherscopeError as error:
             if not self._records:
                 raise
@@ -119,7 +131,38 @@ class Tracker(Result):
             raise InputError("The tracker has no records yet. Call step() or record() first.")
         fields = ("value", "lower", "upper", "resolved")
         table = np.array([[np.ravel(getattr(r, name)) for r in self.results] for name in fields])
-        return dimension_by_step(self.steps, np.ravel(self.results[0].n), table)
+        bounded = any(result.resolved_is_bound for result in self.results)
+        sizes = np.ravel(self.results[0].n)
+        return dimension_by_step(self.steps, sizes, table, bounded, self._by_layer())
+
+    def _by_layer(self) -> dict[str, np.ndarray]:
+        """Return each layer's common dimension and its ends, shape (3, steps); NaN while frozen."""
+        found: dict[str, np.ndarray] = {}
+        for place, table in enumerate(self.layers):
+            for x in table.layers:
+                series = found.setdefault(x.name, np.full((3, len(self.layers)), np.nan))
+                series[:, place] = x.common, x.common_lower, x.common_upper
+        return found
+
+    def __repr__(self) -> str:
+        return "\n\n".join(summary.text() for summary in self._summaries())
+
+    def _repr_html_(self) -> str:
+        return "".join(summary.html() for summary in self._summaries())
+
+    def _summaries(self) -> list[Summary]:
+        if not self._layers:
+            return [self._summary()]
+        shown = np.unique(np.linspace(0, len(self.steps) - 1, _STEPS_SHOWN).round().astype(int))
+        rows = [
+            [
+                name,
+                *("" if np.isnan(each[0]) else marked_ends(*each)[0] for each in series.T[shown]),
+            ]
+            for name, series in self._by_layer().items()
+        ]
+        columns = ["layer", *(f"step {self.steps[place]:,}" for place in shown)]
+        return [self._summary(), Summary("Layers, on the whole model's scale", columns, rows)]
 
     def _summary(self) -> Summary:
         title = "Effective dimension during training"
@@ -134,7 +177,14 @@ class Tracker(Result):
             {"step": step} | {name: getattr(result, name) for name in _PER_RECORD}
             for step, result in self._records.items()
         ]
+        for record, table in zip(records, self.layers, strict=False):
+            record["layers"] = table.layers
         return shared | {"every": self._every, "records": records, "warnings": self.warnings}
+
+
+def _rereadable(choice: Any) -> Any:
+    """Return a list for what can be read only once, such as `layer.parameters()`."""
+    return list(choice) if isinstance(choice, Iterator) else choice
 
 
 def _once(said: list[tuple[int, str]], recorded: tuple[int, ...]) -> str:

@@ -39,8 +39,10 @@ def gram_sums(
 def _groups(source: Source, rows: int) -> Iterator[list[int]]:
     group: list[int] = []
     held = 0
-    for layer, members in groupby(enumerate(source.parameters), key=lambda item: item[1].layer):
-        sizes = {index: parameter.row_bytes * rows for index, parameter in members}
+    layers: dict[str, dict[int, int]] = {}
+    for index, parameter in enumerate(source.parameters):
+        layers.setdefault(parameter.layer, {})[index] = parameter.row_bytes * rows
+    for layer, sizes in layers.items():
         size = sum(sizes.values())
         require_memory(
             2 * size,

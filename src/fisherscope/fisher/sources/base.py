@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from fisherscope.execution.runner import Notes
 from fisherscope.families import Family
 from fisherscope.fisher.blocks import Block, matrix_shape
 from fisherscope.models.batch import Batch
-from fisherscope.models.parameters import ScalarNames
+from fisherscope.models.parameters import ScalarNames, group_parameters
 
 
 @dataclass(frozen=True)
@@ -25,12 +25,14 @@ class Parameter:
     Attributes:
         axes: Its own shape.
         row_bytes: At most what its block takes for each row.
+        group: The user's name for its layer, in place of its module's.
     """
 
     name: str
     offset: int
     axes: tuple[int, ...]
     row_bytes: int
+    group: str | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -46,7 +48,7 @@ class Parameter:
 
     @property
     def layer(self) -> str:
-        return self.name.rpartition(".")[0] or self.name
+        return self.group or self.name.rpartition(".")[0] or self.name
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,6 +142,12 @@ class Source(ABC):
         return self.parameters[-1].columns.stop
 
     @property
+    def has_inputs(self) -> bool:
+        """False for a model that takes none, which counts as one input."""
+        whole = self.stacked_inputs() if self.inputs == 1 else None
+        return whole is None or any(tensor.numel() for tensor in whole.tensors)
+
+    @property
     def names(self) -> Sequence[str]:
         """One for each entry of θ."""
         return ScalarNames({parameter.name: parameter.axes for parameter in self.parameters})
@@ -165,6 +173,16 @@ class Source(ABC):
     def distributions(self, theta: Tensor) -> Iterator[tuple[Batch, Distribution]]:
         """Yield what each batch predicts, if the model says so with torch distributions."""
         return iter(())
+
+    def regroup(self, layers: Any) -> None:
+        """Give parameters the layers that the user chose; see `group_parameters`."""
+        keys = self._keys()
+        groups = group_parameters(keys, {p.name: keys[p.name] for p in self.parameters}, layers)
+        self.parameters = [replace(p, group=groups.get(p.name)) for p in self.parameters]
+
+    def _keys(self) -> dict[str, int]:
+        """Return what `matches` knows each parameter by, under each of its names."""
+        return {parameter.name: place for place, parameter in enumerate(self.parameters)}
 
     @abstractmethod
     def stacked_inputs(self) -> Batch | None:

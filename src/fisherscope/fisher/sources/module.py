@@ -173,6 +173,11 @@ class ModuleSource(Source):
                 return
             yield batch, law
 
+    def _keys(self) -> dict[str, int]:
+        return {
+            name: id(p) for name, p in self.model.module.named_parameters(remove_duplicate=False)
+        }
+
     def stacked_inputs(self) -> Batch | None:
         if self.streamed or type(self.measurement.readout) is not Readout:
             return None

@@ -22,7 +22,7 @@ from fisherscope.fisher.sources.base import (
     Source,
 )
 from fisherscope.models.batch import Batch
-from fisherscope.models.parameters import matches
+from fisherscope.models.parameters import group_parameters, matches
 from fisherscope.models.rows import RowModel
 
 _PIECE_BYTES = 2**27
@@ -44,10 +44,7 @@ class RowSource(Source):
         if model.bounds is not None:
             lower, upper = (self._kept(torch.tensor(end)).numpy() for end in model.bounds)
             self.bounds = lower, upper
-        self.parameters = []
-        for array, members in groupby(self._names, key=lambda name: name.partition("[")[0]):
-            start, size = self.d if self.parameters else 0, len(list(members))
-            self.parameters.append(Parameter(array, start, (size,), 8 * size))
+        self._divide({})
         self.inputs = self.observations = len(self._whole)
         self.rows = self.inputs * model.rows_per_input
         self.family, self.device, self.warnings = model.family, model.device, []
@@ -81,6 +78,18 @@ class RowSource(Source):
         for batch in self._batches(self._inputs_at_once):
             outputs, derivatives = self.model.jacobians(*self._arguments(thetas, batch))
             yield outputs[0].flatten(1), self._kept(derivatives[0]).flatten(1, 2)
+
+    def regroup(self, layers: Any) -> None:
+        keys = {name: place for place, name in enumerate(self._names)}
+        self._divide(group_parameters(keys, keys, layers))
+
+    def _divide(self, groups: dict[str, str]) -> None:
+        """Make a `Parameter` of each run of entries that share an array and a group."""
+        self.parameters = []
+        runs = groupby(self._names, key=lambda name: (name.partition("[")[0], groups.get(name)))
+        for (array, group), members in runs:
+            start, size = self.d if self.parameters else 0, len(list(members))
+            self.parameters.append(Parameter(array, start, (size,), 8 * size, group))
 
     def stacked_inputs(self) -> Batch:
         return self._whole
