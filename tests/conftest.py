@@ -6,6 +6,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 matplotlib.use("Agg")
+# Importing it would register a device in every test process.
+collect_ignore = ["fisher/second_device.py"]
 
 settings.register_profile(
     "seeded",

@@ -97,3 +97,22 @@ def mlp(*sizes, activation=torch.nn.Tanh, seed=0):
         return torch.nn.Sequential(*layers[:-1]).double()
 
     return seeded(build, seed)
+
+
+def differenced(model, X, family, step=1e-6):
+    """Return F from central differences of a float64 copy's outputs, with no autograd at all."""
+    model = copy.deepcopy(model).double().eval()
+    X = X.double() if X.is_floating_point() else X
+    parameters = [p for p in model.parameters() if p.requires_grad]
+    theta = torch.nn.utils.parameters_to_vector(parameters).detach()
+    model.requires_grad_(False)
+
+    def outputs(at):
+        torch.nn.utils.vector_to_parameters(at.clone(), parameters)
+        found = model(X)
+        return found.reshape(-1, found.shape[-1])
+
+    steps = step * torch.eye(len(theta), dtype=torch.float64)
+    jacobian = torch.stack([outputs(theta + s) - outputs(theta - s) for s in steps], -1) / 2 / step
+    information = torch.stack([output_information(event, family) for event in outputs(theta)])
+    return (jacobian.mT @ information @ jacobian).sum(dim=0) / len(X)

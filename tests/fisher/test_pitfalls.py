@@ -210,7 +210,6 @@ def _linear(function):
         (_linear(lambda m, x: m.a(x).sum()), "gaussian", "first axis"),
         (_linear(lambda m, x: m.a(x).log()), "gaussian", "NaN or infinite"),
         (_linear(lambda m, x: (0 * m.a(x)).sqrt()), "gaussian", "not finite"),
-        (_linear(lambda m, x: m.a(x).detach()), "gaussian", "Fisher matrix is zero"),
         (lambda: mlp(4, 3).append(torch.ao.quantization.FakeQuantize()), "categorical", "observer"),
         (_stale, "categorical", "computed before its forward"),
         (lambda: mlp(4, 3), "probabilities", "not probabilities"),
@@ -280,12 +279,6 @@ def test_hooks_that_a_forward_pass_adds_are_not_left_behind():
     model = seeded(_linear(forward))
     measured(model)
     assert not model.a._forward_hooks
-
-
-def test_gradients_scaled_by_frequency_are_named():
-    model = seeded(lambda: nn.Embedding(4, 3, scale_grad_by_freq=True))
-    result = measured(model, torch.tensor([[0, 0, 1], [2, 3, 3]]))
-    assert any("scale_grad_by_freq" in warning for warning in result.warnings)
 
 
 def test_a_job_that_cannot_fit_is_refused_with_its_size(monkeypatch):

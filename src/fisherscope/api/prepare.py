@@ -5,9 +5,11 @@ from typing import Any
 from fisherscope.adapters.adapted import adapt
 from fisherscope.families.names import as_family
 from fisherscope.fisher.engine import MAX_RANK, Engine, build_engine
+from fisherscope.models.isolation import unborrowed
 from fisherscope.models.rows import require_own_family
 
 
+@unborrowed()
 def prepare(
     model: Any,
     X: Any = None,

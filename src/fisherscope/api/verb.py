@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from fisherscope.core.errors import TooLargeError
+from fisherscope.execution.devices import cpu_by_default
 from fisherscope.execution.runner import Runner
 from fisherscope.render.progress import showing_progress
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 def verb() -> Iterator[None]:
     """Show progress, and turn a failed allocation that no check foresaw into a refusal."""
     try:
-        with showing_progress():
+        with showing_progress(), cpu_by_default():
             yield
     except Exception as error:
         # It may have happened inside the user's model, and so be reported as bad input.

@@ -17,7 +17,7 @@ SIGN_PROBES = 1
 FOLDS, STARTING_WEIGHTS, SHUFFLE, MEASURED_ROWS = 0, 1, 2, 3
 
 # Whole seeds, for generic values that must not vary with the user's seed.
-GENERIC_POINTS, GENERIC_WEIGHTS = 0, 1
+GENERIC_POINTS, GENERIC_WEIGHTS, GENERIC_DIRECTIONS = 0, 1, 2
 
 
 def generator(seed: int, *index: int) -> np.random.Generator:

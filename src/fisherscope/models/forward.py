@@ -9,10 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from fisherscope.core.errors import FisherscopeError, InputError
+from fisherscope.execution.devices import users_default_device
 from fisherscope.models.batch import Batch
-from fisherscope.models.isolation import borrowed, exact_kernels
+from fisherscope.models.isolation import borrowed, exact_kernels, unborrowed
+from fisherscope.models.session import model_failure
 
 
+@unborrowed()
 def as_module(name: str, model: Any) -> nn.Module:
     if not isinstance(model, nn.Module):
         raise InputError(
@@ -27,8 +30,10 @@ def as_module(name: str, model: Any) -> nn.Module:
 @contextmanager
 def evaluating(module: nn.Module) -> Iterator[None]:
     """Run `module` in eval mode, with gradients enabled and the random state forked."""
-    recurrent = any(isinstance(part, nn.RNNBase) for part in module.modules())
-    with exact_kernels(_example(module).device, recurrent=recurrent), borrowed(module):
+    with (
+        exact_kernels(module, _example(module).device, torch.get_default_dtype()),
+        borrowed(module),
+    ):
         yield
 
 
@@ -42,7 +47,8 @@ def forward(module: nn.Module, batch: Batch) -> Any:
                 like.device, like.dtype if all_floats or t.is_floating_point() else None, copy=True
             )
         )
-        return module(*arguments.args, **arguments.kwargs)
+        with users_default_device():
+            return module(*arguments.args, **arguments.kwargs)
 
     # Integers may be ids, or counts and bits that the model expects as real numbers.
     integers = not all(tensor.is_floating_point() for tensor in batch.tensors)
@@ -54,10 +60,7 @@ def forward(module: nn.Module, batch: Batch) -> Any:
             raise
         except Exception as error:
             failures.append(error)
-    raise InputError(
-        f"The model fails on its inputs, with {type(failures[0]).__name__}: {failures[0]}. Check "
-        "that it runs on them by itself."
-    ) from failures[0]
+    raise model_failure(failures[0]) from failures[0]
 
 
 def _example(module: nn.Module) -> Tensor:

@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader, Dataset
 from fisherscope.core.errors import InputError
 from fisherscope.execution.random_state import random_state_kept, random_state_saved
 from fisherscope.models.batch import Batch, joined
+from fisherscope.models.isolation import unborrowed
 
 # A loader with less data than this is read once and kept. A larger one streams on every pass.
 _KEEP_BYTES = 2**26
@@ -102,11 +103,11 @@ def replayed(loader: Iterable[Any]) -> Iterator[Any]:
     sampler = getattr(getattr(loader, "batch_sampler", None), "sampler", None)
     owned = [getattr(holder, "generator", None) for holder in (loader, sampler)]
     generators = [generator for generator in owned if isinstance(generator, torch.Generator)]
-    with random_state_kept(0, generators):
+    with unborrowed(), random_state_kept(0, generators):
         items, resume = iter(loader), random_state_saved(generators)
     end = object()
     while True:
-        with random_state_kept(generators=generators):
+        with unborrowed(), random_state_kept(generators=generators):
             resume()
             item, resume = next(items, end), random_state_saved(generators)
         if item is end:

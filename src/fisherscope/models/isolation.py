@@ -6,18 +6,27 @@ import warnings
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.utils import parametrize
 
 from fisherscope.execution.random_state import random_state_kept
 
-# Modules and torch's flags are shared between threads.
+# Threads share modules, random state and torch's flags. Whoever changes or reads them holds this.
 _LOCK = threading.RLock()
 _CONTAINERS = (dict, list, set, OrderedDict, defaultdict, deque)
 REENTRANT_WARNING = "None of the inputs have requires_grad=True"
+
+
+@contextmanager
+def unborrowed() -> Iterator[None]:
+    """Wait until no other thread has stand-ins in a module, so that it can be read or copied."""
+    with _LOCK:
+        yield
 
 
 @contextmanager
@@ -36,23 +45,26 @@ def borrowed(module: nn.Module) -> Iterator[None]:
             yield
         finally:
             for part, state in saved:
-                vars(part).clear()
                 vars(part).update(state)
+                for name in vars(part).keys() - state.keys():
+                    del vars(part)[name]
 
 
 @contextmanager
-def exact_kernels(device: torch.device, *, recurrent: bool) -> Iterator[None]:
+def exact_kernels(
+    module: nn.Module, device: torch.device, default_dtype: torch.dtype
+) -> Iterator[None]:
     """Choose kernels that keep full precision and have every derivative, and fork the RNG."""
     backends: Any = torch.backends
     with _LOCK, ExitStack() as stack:
-
-        def override(holder: Any, name: str, value: Any) -> None:
-            found = getattr(holder, name)
-            if found != value:
-                stack.callback(setattr, holder, name, found)
-                setattr(holder, name, value)
-
-        on_gpu = device.type == "cuda"
+        override = partial(_override, stack)
+        # A worker of a cluster has its own default.
+        stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+        torch.set_default_dtype(default_dtype)
+        # Inside parametrize.cached(), weights made from other parameters would be used again.
+        override(parametrize, "_cache_enabled", 0)
+        stack.callback(setattr, parametrize, "_cache", parametrize._cache)
+        parametrize._cache = {}
         stack.enter_context(random_state_kept())
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
@@ -62,15 +74,40 @@ def exact_kernels(device: torch.device, *, recurrent: bool) -> Iterator[None]:
         backends.mha.set_fastpath_enabled(False)
         # Validation branches on values, which vmap cannot do. Families check them instead.
         override(torch.distributions.Distribution, "_validate_args", False)
-        kernels = (backends.cuda.matmul, backends.cudnn.conv) if on_gpu else ()
-        for kernel in (*kernels, backends.mkldnn.matmul, backends.mkldnn.conv):
-            if kernel.fp32_precision in ("tf32", "bf16"):
-                override(kernel, "fp32_precision", "ieee")
-        if recurrent:
-            override(backends.cudnn if on_gpu else backends.mkldnn, "enabled", False)
+        recurrent = any(isinstance(part, nn.RNNBase) for part in module.modules())
+        if device.type == "cuda":
+            _full_precision(stack, backends.cuda.matmul)
+            # Once cuDNN's own precision is set, cudnn.flags() raises, and it cannot be unset.
+            if recurrent or backends.cudnn.conv.fp32_precision == "tf32":
+                override(backends.cudnn, "enabled", False)
+        elif recurrent:
+            override(backends.mkldnn, "enabled", False)
+        _full_precision(stack, backends.mkldnn.matmul)
+        _full_precision(stack, backends.mkldnn.conv)
         if "torch._dynamo" in sys.modules:
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         stack.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", message="There is a performance drop")
+        # It advises detaching, which cuts the derivative. Differences show whether that matters.
+        warnings.filterwarnings("ignore", message="Converting a tensor with requires_grad=True")
         warnings.filterwarnings("error", message=REENTRANT_WARNING)
         yield
+
+
+def _override(stack: ExitStack, holder: Any, name: str, value: Any) -> None:
+    found = getattr(holder, name)
+    if found != value:
+        stack.callback(setattr, holder, name, found)
+        setattr(holder, name, value)
+
+
+def _full_precision(stack: ExitStack, kernel: Any) -> None:
+    if kernel.fp32_precision not in ("tf32", "bf16"):
+        return
+    # Reading the flag gives what it inherits, which must not be pinned on it afterwards.
+    with ExitStack() as parents:
+        for parent in (torch.backends, torch.backends.cudnn, torch.backends.mkldnn):
+            _override(parents, parent, "fp32_precision", "none")
+        own = kernel.fp32_precision
+    stack.callback(setattr, kernel, "fp32_precision", own)
+    kernel.fp32_precision = "ieee"

@@ -21,10 +21,12 @@ class Readout:
     Attributes:
         independent: Whether the outputs of different inputs are known not to affect each other.
         counts_positions: Whether each scored position is an observation, as for language models.
+        channels_first: Whether axis 1, and not the last, describes one distribution.
     """
 
     independent = False
     counts_positions = False
+    channels_first = False
 
     def prepared(self, batch: Batch) -> Batch:
         """Return the batch as the model is to see it."""
@@ -56,7 +58,7 @@ class Readout:
                 "The model returns a plain tensor, so say what it means. Pass family= as one of: "
                 f"{', '.join(FAMILIES)}."
             )
-        return returned, family
+        return returned.movedim(1, -1) if self.channels_first else returned, family
 
 
 def by_input(outputs: Tensor, count: int) -> Tensor:

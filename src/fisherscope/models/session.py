@@ -1,20 +1,25 @@
 """A module as a function of explicit parameters."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from fisherscope.core.errors import FisherscopeError, InputError, UnsupportedError
+from fisherscope.execution.devices import users_default_device
 from fisherscope.models.batch import Batch
-from fisherscope.models.isolation import borrowed, exact_kernels
+from fisherscope.models.isolation import borrowed, exact_kernels, unborrowed
 from fisherscope.models.parameters import select_parameters
+from fisherscope.models.rewriting import Reattachment, Redirection, Widening
 
 # A forward pass may write to its weights, so they are copied unless that would cost this much.
 _COPY_BYTES = 2**27
+LEAVES_TORCH = (
+    "A value that passes through float(), item(), math or NumPy loses its derivative: write that "
+    "step in torch, or pass the whole function to fs.CurveModel, which needs no derivatives."
+)
 
 
 class TorchModel:
@@ -24,6 +29,9 @@ class TorchModel:
         names, shapes: Of the selected parameters.
         dtype: The precision of the derivatives. Half precisions are widened to float32.
         aliased: Whether the module also reaches parameters by references of its own.
+        widened: Whether it must be kept from computing in less than `dtype`.
+        reattached: Whether it must be kept from changing its own backward pass.
+        derivative_error: The measured relative error of its derivatives.
         floats_only: Whether integer inputs are to be read as real numbers.
     """
 
@@ -40,13 +48,15 @@ class TorchModel:
         self.d = sum(shape.numel() for shape in self.shapes)
         doubles = all(parameter.dtype == torch.float64 for parameter in parameters)
         self.dtype = torch.float64 if doubles else torch.float32
-        self.rounding = torch.finfo(self.dtype).eps
+        self.bytes = sum(parameter.nbytes for parameter in module.parameters())
         self.device = usable_device(parameters[0].device if device is None else device)
-        self.aliased = False
-        self.floats_only = False
+        self.aliased = self.widened = self.reattached = self.floats_only = False
+        self.derivative_error = 0.0
+        self._default_dtype = torch.get_default_dtype()
 
     def parameters(self) -> list[Tensor]:
-        named = dict(self.module.named_parameters())
+        with unborrowed():
+            named = dict(self.module.named_parameters())
         return [named[name] for name in self.names]
 
     def current(self) -> Tensor:
@@ -57,8 +67,7 @@ class TorchModel:
         self, theta: Tensor | None = None, active: Collection[int] | None = None
     ) -> Iterator["Session"]:
         """Run at `theta`, tracking the gradients of the `active` parameters, or of all selected."""
-        recurrent = any(isinstance(part, nn.RNNBase) for part in self.module.modules())
-        with exact_kernels(self.device, recurrent=recurrent):
+        with exact_kernels(self.module, self.device, self._default_dtype):
             parameters = self.parameters()
             with borrowed(self.module):
                 yield Session(self, parameters, theta, active)
@@ -81,7 +90,7 @@ class Session:
         self.model = model
         self._selected = selected
         parts = list(model.module.modules())
-        small = sum(p.nbytes for p in model.module.parameters()) <= _COPY_BYTES
+        small = model.bytes <= _COPY_BYTES
         self._slots: dict[int, list[tuple[dict[str, Any], str]]] = {}
         self._standins: dict[int, Tensor] = {}
         for part in parts:
@@ -111,8 +120,17 @@ class Session:
         return batch.map(copied)
 
     def call(self, arguments: Batch) -> Any:
-        with _Redirection(self._standins) if self.model.aliased else nullcontext():
-            return self.model.module(*arguments.args, **arguments.kwargs)
+        model = self.model
+        with ExitStack() as modes:
+            # The last one entered sees each operation first.
+            if model.widened:
+                modes.enter_context(Widening(model.dtype, model.device))
+            if model.reattached:
+                modes.enter_context(Reattachment())
+            if model.aliased:
+                modes.enter_context(Redirection(self._standins))
+            modes.enter_context(users_default_device())
+            return model.module(*arguments.args, **arguments.kwargs)
 
     @contextmanager
     def replacing(self, values: Mapping[int, Tensor]) -> Iterator[None]:
@@ -137,31 +155,15 @@ class Session:
         }
 
     def _standin(self, tensor: Tensor, copy: bool) -> Tensor:
-        narrow = tensor.is_floating_point() and tensor.element_size() < 4
-        dtype = torch.float32 if narrow else tensor.dtype
+        least = self.model.dtype if self.model.widened else torch.float32
+        narrow = tensor.is_floating_point() and tensor.element_size() < least.itemsize
+        dtype = least if narrow else tensor.dtype
         return tensor.detach().to(self.model.device, dtype, copy=copy or tensor.is_inference())
 
     def _install(self, key: int, value: Tensor) -> None:
         self._standins[key] = value
         for table, name in self._slots[key]:
             table[name] = value
-
-
-class _Redirection(TorchFunctionMode):
-    """Swaps in the stand-ins where a model reaches its parameters through a list or a closure."""
-
-    def __init__(self, standins: dict[int, Tensor]) -> None:
-        super().__init__()
-        self._standins = standins
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        named = {key: self._swapped(value) for key, value in (kwargs or {}).items()}
-        return func(*self._swapped(args), **named)
-
-    def _swapped(self, value: Any) -> Any:
-        if type(value) in (list, tuple):
-            return type(value)(map(self._swapped, value))
-        return self._standins.get(id(value), value)
 
 
 def usable_device(device: Any) -> torch.device:
@@ -182,8 +184,15 @@ def running(call: Callable[[], Any]) -> Any:
     except (FisherscopeError, MemoryError):
         raise
     except Exception as error:
-        raise InputError(
-            f"The model failed on these inputs, with {type(error).__name__}: {error}. Check that "
-            "X has one input a row, in the shape and type that the model takes, and that it runs "
-            "at these parameters."
-        ) from error
+        raise model_failure(error) from error
+
+
+def model_failure(error: Exception) -> InputError:
+    # torch's own advice, to detach first, would cut the derivative.
+    if "detach()" in str(error):
+        return InputError(f"The model hands a tensor to code outside torch. {LEAVES_TORCH}")
+    return InputError(
+        f"The model failed on these inputs, with {type(error).__name__}: {error}. Check that X has "
+        "one input a row, in the shape and type that the model takes, and that it runs at these "
+        "parameters."
+    )

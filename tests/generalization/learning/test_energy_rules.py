@@ -79,7 +79,7 @@ def test_each_rule_trains_the_machine_to_its_own_projection():
     [
         (lambda m: fs.boltzmann_rule(energy, STATES, STATES), "FunctionModel"),
         (lambda m: fs.boltzmann_rule(m, STATES * np.nan, STATES), "data has a NaN"),
-        (lambda m: fs.boltzmann_rule(m, STATES, STATES[:, :2]), "fails on its inputs"),
+        (lambda m: fs.boltzmann_rule(m, STATES, STATES[:, :2]), "failed on these inputs"),
         (lambda m: fs.boltzmann_rule(torch.nn.Linear(3, 2), STATES, STATES), "one energy"),
         (lambda m: fs.reinforcement_rule(m, [0], STATES[:1]), "two samples"),
         (lambda m: fs.reinforcement_rule(m, [0, -np.inf], STATES[:2]), "infinity"),

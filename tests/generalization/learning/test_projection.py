@@ -176,7 +176,7 @@ def test_a_model_with_no_inputs_stays_inside_its_domain():
         (nn.Linear(2, 3), {"X": X}, "say what it means"),
         (nn.Linear(2, 4), {"X": X, "family": "categorical"}, "4 outcomes"),
         (nn.Linear(2, 3), {"X": X[:5], "family": "categorical"}, "Pass the X"),
-        (nn.Linear(5, 3), {"X": X, "family": "categorical"}, "fails on its inputs"),
+        (nn.Linear(5, 3), {"X": X, "family": "categorical"}, "failed on these inputs"),
         (np.eye(2), {"X": X, "family": "categorical"}, "torch.nn.Module"),
         ("gaussian", {}, "same support"),
         ("tied", {}, "groups="),

@@ -19,6 +19,7 @@ from fisherscope.families import Family, Gaussian
 from fisherscope.fisher.blocks import TILE_ENTRIES
 from fisherscope.fisher.exact.many_draws import first_that_agrees
 from fisherscope.fisher.sources.autograd import inspection
+from fisherscope.fisher.sources.autograd.differences import verify
 from fisherscope.fisher.sources.autograd.draws import MappedDraws
 from fisherscope.fisher.sources.autograd.linearize import Linearization, linearized_as_if_alone
 from fisherscope.fisher.sources.autograd.measurement import OutputMap
@@ -33,7 +34,9 @@ from fisherscope.fisher.sources.base import (
     Source,
 )
 from fisherscope.models.batch import Batch, joined
+from fisherscope.models.channels import CHANNELS, CHANNELS_MOVED
 from fisherscope.models.inputs import Inputs
+from fisherscope.models.isolation import unborrowed
 from fisherscope.models.readout import Readout
 from fisherscope.models.session import TorchModel, running
 from fisherscope.numerics.partition import even_share
@@ -63,10 +66,22 @@ class ModuleSource(Source):
     ) -> None:
         some = readout.prepared(next(iter(inputs)))
         first, sample = inspection.first_trace(model, readout, family, some)
+        self.warnings = []
+        if first.features == CHANNELS:
+            readout = copy.copy(readout)
+            readout.channels_first = True
+            first = inspection.traced(model, readout, family, sample)
+            self.warnings.append(CHANNELS_MOVED)
         self.model, self.measurement = model, OutputMap(readout, first.family)
         self._inputs, self._max_rank, self._seed = inputs, max_rank, seed
         inspection.check_rows(model, self.measurement, first, sample)
         self._takes_batches = len(sample) > 1
+        ran_as = model.dtype, model.reattached
+        # A model that branches is known to run on the sample alone.
+        tried = some if self._takes_batches and not first.branches else sample
+        self.warnings += verify(model, self.measurement, first, tried)
+        if (model.dtype, model.reattached) != ran_as:
+            first = inspection.traced(model, readout, family, sample)
         self._survey = survey = surveyed(
             model, readout, map(readout.prepared, inputs), first, sample
         )
@@ -98,8 +113,9 @@ class ModuleSource(Source):
         self.inputs, self.streamed, self.device = inputs.count, inputs.streamed, model.device
         self.observations = survey.positions if readout.counts_positions else inputs.count
         self.rows, self.sampled = survey.positions * plan.per_position, plan.sampled
-        self.family, self.rounding = first.family, model.rounding
-        self.warnings = [*inspection.doubts(model, first), *survey.warnings]
+        self.family = first.family
+        self.rounding = max(torch.finfo(model.dtype).eps, model.derivative_error)
+        self.warnings += [*inspection.doubts(model, first), *survey.warnings]
         if plan.sampled:
             self.measurement = replace(self.measurement, label_seed=seed)
             self.warnings.append(
@@ -183,11 +199,13 @@ class ModuleSource(Source):
             return None
         return joined(list(self._inputs)) if len(self._survey.traces) == 1 else None
 
+    @unborrowed()
     def on_inputs(self, X: Any) -> Source:
         readout, rank, seed = self.measurement.readout, self._max_rank, self._seed
         model = copy.copy(self.model)
         return ModuleSource(model, Inputs(X), readout, self.family, max_rank=rank, seed=seed)
 
+    @unborrowed()
     def fingerprint(self) -> str:
         # Rounded outputs stand in for the model's code, which cannot be hashed.
         outputs = next(iter(self._survey.traces.values())).outputs.bfloat16()

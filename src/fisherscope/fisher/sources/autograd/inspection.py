@@ -1,6 +1,7 @@
 """A few forward passes that find out what kind of model this is, and refuse the unanswerable."""
 
 from dataclasses import dataclass
+from itertools import product
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +15,7 @@ from fisherscope.fisher.sources.autograd.measurement import OutputMap
 from fisherscope.fisher.sources.layerwise.recorder import Recorder
 from fisherscope.fisher.sources.layerwise.taps import GradientEdges
 from fisherscope.models.batch import Batch
+from fisherscope.models.channels import UNSURE_AXIS, misplaced_features
 from fisherscope.models.isolation import REENTRANT_WARNING
 from fisherscope.models.readout import Readout, by_input
 from fisherscope.models.session import TorchModel, running
@@ -32,21 +34,25 @@ class Trace:
     Attributes:
         outputs: Shape (inputs, positions, k).
         branches: Whether Python read a tensor's value.
+        narrow: Whether a tensor was made in less than float32.
         forward_bytes: Of the tensors that the pass made.
         gradient_bytes: Of one row's gradients, before they are compacted.
         row_bytes: For each parameter, of one row of its block.
         tapped: Whether each parameter can take the layer-wise route.
         last_operation: The name of the last node of the graph that is not a reshape.
+        features: Where the outputs hold their features, if that may not be the last axis.
     """
 
     outputs: Tensor
     family: Family
     branches: bool
+    narrow: bool
     forward_bytes: int
     gradient_bytes: int
     row_bytes: list[int]
     tapped: list[bool]
     last_operation: str
+    features: str | None
 
 
 def traced(model: TorchModel, readout: Readout, family: Family | None, batch: Batch) -> Trace:
@@ -55,7 +61,7 @@ def traced(model: TorchModel, readout: Readout, family: Family | None, batch: Ba
         with Recorder(session.leaves, GradientEdges().keep) as recorder:
             returned = running(lambda: session.call(arguments))
         outputs, family = readout.read(returned, family)
-        node = outputs.grad_fn
+        node, features = outputs.grad_fn, misplaced_features(outputs, family)
         outputs = readout.positions(by_input(outputs, len(batch)), batch)
         sizes = [leaf.nbytes for leaf in session.leaves.values()]
     while node is not None and any(word in node.name() for word in _RESHAPES):
@@ -79,11 +85,13 @@ def traced(model: TorchModel, readout: Readout, family: Family | None, batch: Ba
         outputs=outputs.detach(),
         family=family,
         branches=recorder.branches,
+        narrow=recorder.narrow,
         forward_bytes=recorder.produced // count,
         gradient_bytes=sum(points.values()) // count + written,
         row_bytes=row_bytes,
         tapped=tapped,
         last_operation="" if node is None else node.name(),
+        features=features,
     )
 
 
@@ -104,15 +112,17 @@ def first_trace(
             )
     several = batch.take(_spread(batch) if batch.tensors else slice(1))
     integers = any(not tensor.is_floating_point() for tensor in batch.tensors)
-    failures = []
+    failures, either = [], (False, True)
     for sample in (several, batch.take(slice(1))):
-        for model.floats_only in (False, True) if integers else (False,):
+        for model.widened, model.floats_only in product(either, either if integers else [False]):
             try:
                 trace = traced(model, readout, family, sample)
             except InputError as error:
                 if REENTRANT_WARNING in str(error):
                     raise UnsupportedError(REENTRANT) from error
                 failures.append(error)
+                continue
+            if trace.narrow and not model.widened:
                 continue
             _find_aliases(model, OutputMap(readout, trace.family), sample)
             return (traced(model, readout, family, sample) if model.aliased else trace), sample
@@ -159,15 +169,17 @@ def agree(first: Tensor, second: Tensor) -> bool:
 
 def check_rows(model: TorchModel, measurement: OutputMap, trace: Trace, sample: Batch) -> None:
     """Refuse a model that is random, or whose output for one input depends on the others."""
-    others = torch.tensor([3, 2, 3]) % len(sample)
-    batches = [sample, sample] + ([sample.take(others)] if len(sample) > 1 else [])
+    # In their order, which a model of packed sequences may need.
+    others = torch.tensor([1, 3, 3]) % len(sample)
+    mixes = len(sample) > 1 and not trace.branches
+    batches = [sample, sample] + ([sample.take(others)] if mixes else [])
     first, again, *second = plain_outputs(model, measurement, batches)
     if not (agree(first, again) and agree(first, trace.outputs)):
         raise UnsupportedError(
             "The model gives different outputs for the same inputs, even in eval mode. Turn off "
             "its sampling, its state, and any dropout called with training=True."
         )
-    if second and not trace.branches and not agree(first[others], second[0]):
+    if second and not agree(first[others], second[0]):
         raise UnsupportedError(
             "The model's output for one input depends on the other inputs of the batch, so it "
             "has no Fisher matrix per input. Remove statistics taken across the batch; for a "
@@ -204,12 +216,7 @@ def twice_differentiable(model: TorchModel, measurement: OutputMap, sample: Batc
 
 def doubts(model: TorchModel, trace: Trace) -> list[str]:
     """Return warnings about a model that runs, but may not mean what the user thinks."""
-    found = _link_warnings(trace)
-    if any(getattr(part, "scale_grad_by_freq", False) for part in model.module.modules()):
-        found.append(
-            "An embedding has scale_grad_by_freq=True, so autograd shrinks the derivatives of "
-            "repeated tokens, and the Fisher matrix follows it. Turn that off to measure the model."
-        )
+    found = _link_warnings(trace) + ([UNSURE_AXIS] if trace.features else [])
     for part in model.module.modules():
         own = type(part).train.__module__.partition(".")[0] not in ("torch", "transformers", "peft")
         if own and part.training:

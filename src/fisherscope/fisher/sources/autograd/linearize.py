@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fisherscope.core.errors import TooLargeError, UnsupportedError
+from fisherscope.core.errors import InputError, TooLargeError, UnsupportedError
 from fisherscope.execution.runner import Notes
 from fisherscope.families.base import check_outputs
 from fisherscope.fisher.blocks import Block, stacked
@@ -139,7 +139,10 @@ def linearized_as_if_alone(
     def outputs(batch: Batch) -> torch.Tensor:
         return running(lambda: measurement.outputs(session, session.arguments(batch))).detach()
 
-    together = outputs(batch)
+    try:
+        together = outputs(batch)
+    except InputError:  # Such as sequences that were sorted in each of a loader's batches.
+        together = torch.empty(0)
     if all(agree(together[place], outputs(batch.take(place))) for place in places):
         return linearize(piece)
     singles = [linearize(Piece(piece.whole, piece.members[at], piece.rows[at])) for at in places]

@@ -35,6 +35,7 @@ _READS = {
     "is_nonzero",
     "equal",
     "allclose",
+    "_pack_padded_sequence",
 }
 _REDISPATCH = getattr(torch.overrides, "redispatch_function", None)
 
@@ -50,6 +51,7 @@ class Recorder(TorchFunctionMode):
     Attributes:
         elsewhere: The parameters that are also used in an operation with no rule.
         branches: Whether Python read a tensor's value, and so may have branched on it.
+        narrow: Whether a tensor was made in less than float32.
         produced: The bytes of all the tensors that were made.
     """
 
@@ -64,7 +66,7 @@ class Recorder(TorchFunctionMode):
         self._differentiable = differentiable
         self.taps: list[Tap] = []
         self.elsewhere: set[int] = set()
-        self.branches = False
+        self.branches = self.narrow = False
         self.produced = 0
         self._keep, self._points = keep, 0
         # Each entry holds its tensor, so that no id is reused.
@@ -83,6 +85,7 @@ class Recorder(TorchFunctionMode):
         output = func(*args, **kwargs)
         self.branches |= getattr(func, "__name__", "") in _READS
         made = list(_tensors([output]))
+        self.narrow |= any(t.is_floating_point() and t.element_size() < 4 for t in made)
         if not made or not torch.is_grad_enabled():
             return output
         self.produced += sum(t.numel() * t.element_size() for t in made if not t._is_view())

@@ -1,0 +1,61 @@
+"""Which axis of a model's outputs holds its classes, as far as its graph shows."""
+
+from typing import Any
+
+from torch import Size, Tensor
+
+from fisherscope.families import Family
+
+CHANNELS = "channels"
+CHANNELS_MOVED = (
+    "The outputs come from a convolution with their channels on axis 1, so that axis was read as "
+    "the one that describes a distribution. Return outputs.movedim(1, -1) to say so."
+)
+UNSURE_AXIS = (
+    "The last axis of the outputs was read as the one that describes a distribution, such as its "
+    "classes, and may not be. If they are on axis 1, as cross_entropy has them, return "
+    "outputs.movedim(1, -1); otherwise return shape (inputs, positions, classes)."
+)
+_READ_ALONG_AN_AXIS = ("categorical", "probabilities", "gaussian_logvar")
+_CHANNELS_FIRST = ("Convolution", "Upsample", "Pool", "BatchNorm", "GroupNorm", "PixelShuffle")
+_LINEAR = ("Addmm", "Mm")
+_VIEWS = ("View", "UnsafeView", "Reshape", "ReshapeAlias")
+
+
+def misplaced_features(outputs: Tensor, family: Family) -> str | None:
+    """Return `CHANNELS` if a convolution's channels lie on axis 1, and None if all seems well."""
+    if outputs.ndim < 3 or outputs.shape[1] == 1 or family.name not in _READ_ALONG_AN_AXIS:
+        return None
+    # For each axis of the node's output, the axis of `outputs` that it becomes.
+    axes, last = list(range(outputs.ndim)), outputs.ndim - 1
+    node: Any = outputs.grad_fn
+    while node is not None and len(node._input_metadata[0].shape) == outputs.ndim:
+        name = node.name().partition("Backward")[0]
+        inputs = [after for after, _ in node.next_functions if after is not None]
+        if name.endswith("Softmax"):
+            axis = axes[_signed(node._saved_dim)]
+            return None if axis == last else CHANNELS if axis == 1 else "unknown"
+        if any(word in name for word in _CHANNELS_FIRST):
+            return None if axes[1] == last else CHANNELS if axes[1] == 1 else "unknown"
+        if name in _VIEWS:
+            if inputs[0].name().startswith(_LINEAR):
+                return None if axes[-1] == last else "unknown"
+            break
+        if name == "Permute":
+            moved = dict(zip((_signed(d) % len(axes) for d in node._saved_dims), axes, strict=True))
+            axes = [moved[axis] for axis in range(len(axes))]
+        elif name == "Transpose":
+            one, other = _signed(node._saved_dim0), _signed(node._saved_dim1)
+            axes[one], axes[other] = axes[other], axes[one]
+        # Of an elementwise operation's arguments, follow the one that is not broadcast.
+        node = max(inputs, key=_size, default=None)
+    return "unknown" if outputs.ndim > 3 and axes[-1] == last else None
+
+
+def _size(node: Any) -> int:
+    return int(Size(node._input_metadata[0].shape).numel())
+
+
+def _signed(axis: int) -> int:
+    """The graph keeps a negative axis as an unsigned number."""
+    return axis - 2**64 if axis >= 2**63 else axis
