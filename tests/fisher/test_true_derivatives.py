@@ -66,7 +66,7 @@ MENDED = {
 REFUSED = {
     "item": (lambda m, x: m.b(m.a(x)) * m.a.bias[2].item(), r"a\.bias\[2\]"),
     "math": (lambda m, x: m.b(m.a(x)) * math.exp(m.a.bias[1]), r"a\.bias\[1\]"),
-    "NumPy": (lambda m, x: m.b(torch.from_numpy(np.tanh(m.a(x).detach().numpy()))), r"a\.weight"),
+    "NumPy": (lambda m, x: m.b(torch.from_numpy(np.tanh(m.a(x).detach().numpy()))), r"in a\."),
     "a reversed gradient": (lambda m, x: m.b(Scaled.apply(m.a(x), -1.0) + m.a(x).sin()), "custom"),
     "a scaled gradient": (lambda m, x: m.b(Scaled.apply(m.a(x), 0.9)), "custom backward"),
     "a write to the weights": (masked_in_place, r"write to \.data"),

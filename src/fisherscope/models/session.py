@@ -64,13 +64,20 @@ class TorchModel:
 
     @contextmanager
     def session(
-        self, theta: Tensor | None = None, active: Collection[int] | None = None
+        self,
+        theta: Tensor | None = None,
+        active: Collection[int] | None = None,
+        *,
+        writable: bool = False,
     ) -> Iterator["Session"]:
-        """Run at `theta`, tracking the gradients of the `active` parameters, or of all selected."""
+        """Run at `theta`, tracking the gradients of the `active` parameters, or of all selected.
+
+        Their stand-ins share no memory with the user's if they are to be `writable`.
+        """
         with exact_kernels(self.module, self.device, self._default_dtype):
             parameters = self.parameters()
             with borrowed(self.module):
-                yield Session(self, parameters, theta, active)
+                yield Session(self, parameters, theta, active, writable)
 
 
 class Session:
@@ -86,11 +93,13 @@ class Session:
         selected: list[Tensor],
         theta: Tensor | None,
         active: Collection[int] | None,
+        writable: bool,
     ) -> None:
         self.model = model
         self._selected = selected
         parts = list(model.module.modules())
         small = model.bytes <= _COPY_BYTES
+        own = set(map(id, selected)) if writable else ()
         self._slots: dict[int, list[tuple[dict[str, Any], str]]] = {}
         self._standins: dict[int, Tensor] = {}
         for part in parts:
@@ -99,7 +108,9 @@ class Session:
                 for name, tensor in table.items():
                     if tensor is not None:
                         self._slots.setdefault(id(tensor), []).append((table, name))
-                        self._standins[id(tensor)] = self._standin(tensor, copy)
+                        self._standins[id(tensor)] = self._standin(
+                            tensor, copy or id(tensor) in own
+                        )
         if theta is not None:
             for index, value in self.unflattened(theta.detach()).items():
                 self._standins[id(selected[index])] = value.clone()

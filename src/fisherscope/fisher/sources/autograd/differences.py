@@ -8,7 +8,8 @@ it, and do so again at a second point.
 
 import copy
 import math
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import torch
@@ -16,13 +17,13 @@ from torch import Tensor
 
 from fisherscope.core.errors import UnsupportedError
 from fisherscope.core.seeds import GENERIC_DIRECTIONS, generator
+from fisherscope.fisher.blocks import matrix_shape
 from fisherscope.fisher.sources.autograd.guard import gradients
 from fisherscope.fisher.sources.autograd.inspection import Trace, agree
 from fisherscope.fisher.sources.autograd.measurement import OutputMap
 from fisherscope.models.batch import Batch
-from fisherscope.models.parameters import ScalarNames
 from fisherscope.models.rewriting import PlainLookups
-from fisherscope.models.session import LEAVES_TORCH, TorchModel
+from fisherscope.models.session import LEAVES_TORCH, Session, TorchModel
 
 # Relative steps, in the order tried, and the relative gap that ends the check at once.
 _STEPS = {torch.float64: (1e-6, 1e-7, 1e-5, 1e-4, 1e-3), torch.float32: (1e-3, 1e-2, 1e-4)}
@@ -79,21 +80,34 @@ def verify(model: TorchModel, measurement: OutputMap, trace: Trace, batch: Batch
     return warnings
 
 
+# A relative change θ ⊙ abᵀ of each parameter, as its pair (a, b). Random ones are generic, yet
+# cost far less than a random number for each entry.
+Direction = list[tuple[Tensor, Tensor]]
+Move = tuple[float, Direction]
+
+
 @dataclass(frozen=True)
 class _Gradient:
-    """The outputs at θ, and the gradient of their sum weighted by Sᵀw, for the family's root S."""
+    """The gradient of the outputs' sum, weighted by Sᵀw for the family's root S.
 
-    theta: Tensor
+    Attributes:
+        moves: What leads to the point from the current parameters.
+        relative: θ ⊙ the gradient, for each parameter as a matrix.
+        probe: The gradient times a fixed random vector, parameter by parameter.
+    """
+
+    moves: list[Move]
     outputs: Tensor
     cotangent: Tensor
-    values: Tensor
+    relative: list[Tensor]
+    probe: Tensor
 
 
 class _Check:
     """Runs in float64 where the model can, and else as it is.
 
     Attributes:
-        found: At a point beside the current parameters, or None if they give nothing finite.
+        found: At the current parameters, or None if they give nothing finite.
         rounding: The relative error of the model's own gradient, if float64 shows it.
     """
 
@@ -103,116 +117,139 @@ class _Check:
         self._model, self._measurement, self._sample = model, measurement, sample
         self._precision, self.rounding = torch.float32, 0.0
         self._random = generator(GENERIC_DIRECTIONS)
-        theta = model.current()
-        zeros = theta == 0
-        theta[zeros] = _NEARLY_ZERO * self._normal(int(zeros.sum())).to(model.dtype).double()
-        self.found = own = self._gradient(theta)
+        self._shapes = [matrix_shape(shape) for shape in model.shapes]
+        self._probes, self._zeros = self._direction(), {}
+        for index, parameter in enumerate(model.parameters()):
+            if count := parameter.numel() - int(parameter.count_nonzero()):
+                self._zeros[index] = (_NEARLY_ZERO * self._normal(count)).to(model.dtype)
+        self.found = own = self._gradient([])
         if own is None:
             return
         self.outputs = own.outputs
         if fits:
             self._model = copy.copy(model)
             self._model.dtype, self._model.widened = torch.float64, True
-            wide = self._gradient(theta, own.cotangent)
+            wide = self._gradient([], own.cotangent)
             if wide is None or not agree(own.outputs, wide.outputs.to(own.outputs)):
                 self._model = model
                 return
             self.found, self._precision = wide, torch.float64
-            if model.dtype != torch.float64 and wide.values.any():
-                self.rounding = float(torch.dist(own.values, wide.values) / wide.values.norm())
+            if model.dtype != torch.float64 and wide.probe.any():
+                self.rounding = float(torch.dist(own.probe, wide.probe) / wide.probe.norm())
 
-    def gap(self, part: slice = slice(None)) -> float:
-        """Return autograd's relative error in a `part` of θ, or 0 if differences show none."""
-        if self.found is None or not (first := self._gap(self.found, part)):
+    def gap(self, rows: slice = slice(None)) -> float:
+        """Return autograd's relative error, or 0 if differences show none.
+
+        `rows` moves only those of the parameters' rows, counted through them all.
+        """
+        if self.found is None or not (first := self._gap(self.found, self._direction(rows))):
             return 0.0
         # Ties between parameters make kinks too, and no two points share one.
-        elsewhere = self.found.theta * (1 + 0.01 * self._normal(self._model.d))
-        second = self._gradient(elsewhere)
-        confirmed = 0.0 if second is None else self._gap(second, part)
+        second = self._gradient([(0.01, self._direction())])
+        confirmed = 0.0 if second is None else self._gap(second, self._direction(rows))
         return max(first, confirmed) if confirmed else 0.0
 
     def culprit(self) -> str:
         """Name one parameter that is at fault, by bisection."""
-        model = self._model
-        names = ScalarNames(dict(zip(model.names, model.shapes, strict=True)))
-        low, high = 0, model.d
-        while high - low > 1:
-            array = names[low].partition("[")[0]
-            if high - low > 64 and array == names[high - 1].partition("[")[0]:
-                return array
+        names = [
+            f"{name}[{row}]" if len(shape) == 1 and shape[0] <= 64 else name
+            for name, shape in zip(self._model.names, self._model.shapes, strict=True)
+            for row in range(matrix_shape(shape)[0])
+        ]
+        low, high = 0, len(names)
+        while names[low] != names[high - 1]:
             middle = (low + high) // 2
             low, high = (low, middle) if self.gap(slice(low, middle)) else (middle, high)
-        return str(names[low])
+        return names[low]
 
-    def _gap(self, at: _Gradient, part: slice) -> float:
-        direction = torch.zeros_like(at.theta)
-        direction[part] = at.theta[part] * self._normal(len(direction[part]))
-        claimed, earlier = float(at.values @ direction), []
+    def _gap(self, at: _Gradient, direction: Direction) -> float:
+        terms = zip(direction, at.relative, strict=True)
+        scale = float(at.cotangent.abs().max())
+        claimed = scale * sum(float(a.to(m) @ m @ b.to(m)) for (a, b), m in terms)
         root = self._measurement.root(at.outputs, self._sample)
         sizes = at.outputs.double().nan_to_num(0, 0, 0)
         rounding = torch.finfo(self._precision).eps * float((at.cotangent * sizes).norm())
+        agreement = _AGREEMENT[self._precision]
+        earlier: list[tuple[float, Tensor]] = []
         for step in _STEPS[self._precision]:
-            ends = [self._outputs(at.theta + side * step * direction) for side in (1, -1)]
-            if (
-                ends[0] is None
-                or ends[1] is None
-                or not ends[0].shape == ends[1].shape == sizes.shape
-            ):
+            ahead, behind = (self._outputs([*at.moves, (h, direction)]) for h in (step, -step))
+            if ahead is None or behind is None or not ahead.shape == behind.shape == sizes.shape:
                 continue
             # Equal infinities, as of a class that is ruled out, have not changed.
-            change = torch.where(ends[0] == ends[1], 0, ends[0].double() - ends[1]) / (2 * step)
+            change = torch.where(ahead == behind, 0, ahead.double() - behind) / (2 * step)
             slopes = root.push(change)
             miss = abs(float((at.cotangent * change).sum()) - claimed)
             size = max(float(slopes.norm()), abs(claimed))
             if not math.isfinite(miss + size):
                 continue
-            if not earlier and miss <= _AGREEMENT[self._precision] * size:
+            if not earlier and miss <= agreement * size:
                 return 0.0
             for other_step, other in earlier:
                 spread = float(torch.dist(slopes, other))
                 if 3 * spread > slopes.norm():  # A step is too long to show a slope at all.
                     continue
                 spread += 4 * rounding / min(step, other_step)
-                if miss > max(_MARGIN * spread, _AGREEMENT[self._precision] * size):
+                if miss > max(_MARGIN * spread, agreement * size):
                     return miss / size
-                if spread <= _AGREEMENT[self._precision] * size:
+                if spread <= agreement * size:
                     return 0.0
             earlier.append((step, slopes))
         return 0.0
 
-    def _gradient(self, theta: Tensor, cotangent: Tensor | None = None) -> _Gradient | None:
-        with suppress(Exception), self._model.session(theta) as session:
-            with PlainLookups():
-                outputs = self._measurement.outputs(session, session.arguments(self._sample))
-            outputs = _some_positions(outputs)
+    def _gradient(self, moves: list[Move], cotangent: Tensor | None = None) -> _Gradient | None:
+        with suppress(Exception), self._moved(moves) as session:
+            leaves = list(session.leaves.values())
+            # Copied first, since the pass may write to them.
+            relative = [leaf.detach().clone() for leaf in leaves]
+            outputs = self._forward(session)
             if cotangent is None:
                 root = self._measurement.root(outputs.detach(), self._sample)
                 shape = (*outputs.shape[:2], root.rows)
                 cotangent = root.pull(self._normal(math.prod(shape)).view(shape).to(outputs.device))
-            leaves = list(session.leaves.values())
-            # Confident outputs would underflow in float32.
-            scale = cotangent.abs().max()
-            found = gradients(outputs, leaves, (cotangent / scale).to(outputs))
-            parts = zip(found, leaves, strict=True)
-            flat = [torch.zeros_like(p).flatten() if g is None else g.flatten() for g, p in parts]
-            values = (torch.cat(flat).double() * scale).cpu()
-            if values.isfinite().all():
-                return _Gradient(theta, outputs.detach(), cotangent, values)
+            # Scaled, since confident outputs would underflow in float32.
+            found = gradients(outputs, leaves, (cotangent / cotangent.abs().max()).to(outputs))
+            probes = []
+            for index, (gradient, (_, b)) in enumerate(zip(found, self._probes, strict=True)):
+                gradient = torch.zeros_like(leaves[index]) if gradient is None else gradient
+                probes.append((gradient.reshape(-1, len(b)) @ b.to(gradient)).double())
+                relative[index] = relative[index].mul_(gradient).reshape(-1, len(b))
+            if (probe := torch.cat(probes)).isfinite().all():
+                return _Gradient(moves, outputs.detach(), cotangent, relative, probe)
         return None
 
-    def _outputs(self, theta: Tensor) -> Tensor | None:
-        # A session each, so that nothing that one pass caches reaches the next.
-        with suppress(Exception), self._model.session(theta, ()) as session, PlainLookups():
-            outputs = self._measurement.outputs(session, session.arguments(self._sample))
-            return _some_positions(outputs).detach()
+    def _outputs(self, moves: list[Move]) -> Tensor | None:
+        with suppress(Exception), self._moved(moves) as session:
+            return self._forward(session).detach()
         return None
+
+    @contextmanager
+    def _moved(self, moves: list[Move]) -> Iterator[Session]:
+        # A session each, so that nothing that one pass caches reaches the next.
+        with self._model.session(writable=True) as session:
+            for index, leaf in session.leaves.items():
+                values = leaf.detach()
+                if index in self._zeros:
+                    values.masked_scatter_(values == 0, self._zeros[index].to(values))
+                for step, direction in moves:
+                    a, b = (part.to(values) for part in direction[index])
+                    values *= torch.addr(a.new_ones(()), a, b, alpha=step).view(values.shape)
+            yield session
+
+    def _forward(self, session: Session) -> Tensor:
+        arguments = session.arguments(self._sample)
+        with PlainLookups():
+            outputs = self._measurement.outputs(session, arguments)
+        # A whole vocabulary at every position would take more memory than the model.
+        if outputs[0].numel() <= _SAMPLE_BYTES // 8:
+            return outputs
+        return outputs[:, :: -(-outputs.shape[1] // _POSITIONS)]
+
+    def _direction(self, rows: slice = slice(None)) -> Direction:
+        heights, widths = zip(*self._shapes, strict=True)
+        left = torch.zeros(sum(heights), dtype=torch.float64)
+        left[rows] = self._normal(len(left[rows]))
+        right = [self._normal(width) if width > 1 else left.new_ones(1) for width in widths]
+        return list(zip(left.split(heights), right, strict=True))
 
     def _normal(self, count: int) -> Tensor:
         return torch.from_numpy(self._random.standard_normal(count))
-
-
-def _some_positions(outputs: Tensor) -> Tensor:
-    """A whole vocabulary at every position would take more memory than the model."""
-    if outputs[0].numel() <= _SAMPLE_BYTES // 8:
-        return outputs
-    return outputs[:, :: -(-outputs.shape[1] // _POSITIONS)]
