@@ -8,18 +8,25 @@ from fisherscope.adapters.adapted import adapt
 _STEP = 2e-3
 
 
-def oracle(probabilities, theta):
-    """Return Σ ∂p ∂pᵀ / p by sixth-order finite differences, good to about 1e-10."""
+def slopes(function, theta):
+    """Return a derivative for each weight by sixth-order finite differences, good to 1e-10."""
     theta = np.asarray(theta, float)
 
-    def slope(direction):
-        ahead = [np.asarray(probabilities(theta + k * _STEP * direction)) for k in (1, 2, 3)]
-        behind = [np.asarray(probabilities(theta - k * _STEP * direction)) for k in (1, 2, 3)]
-        return np.array([45, -9, 1]) @ (np.array(ahead) - behind) / (60 * _STEP)
+    def at(point):
+        return np.asarray(function(point))
 
-    values = np.asarray(probabilities(theta))
-    slopes = np.array([slope(direction) for direction in np.eye(len(theta))])[:, values > 1e-14]
-    return slopes / values[values > 1e-14] @ slopes.T
+    def slope(step):
+        gaps = [at(theta + k * step) - at(theta - k * step) for k in (1, 2, 3)]
+        return np.tensordot([45, -9, 1], gaps, 1) / (60 * _STEP)
+
+    return np.array([slope(step) for step in _STEP * np.eye(len(theta))])
+
+
+def oracle(probabilities, theta):
+    """Return Σ ∂p ∂pᵀ / p."""
+    values = np.asarray(probabilities(np.asarray(theta, float)))
+    found = slopes(probabilities, theta)[:, values > 1e-14]
+    return found / values[values > 1e-14] @ found.T
 
 
 def matrices(model, thetas, inputs=None):

@@ -6,8 +6,7 @@ import torch
 from scipy.linalg import expm
 from scipy.stats import unitary_group
 
-from fisherscope.circuits import model as models
-from fisherscope.circuits import phases
+from fisherscope.circuits import phases, simulation
 from fisherscope.circuits.circuit import Circuit, Fixed, Measurement, Rotation
 from fisherscope.circuits.model import ZERO_PROBABILITY, CircuitModel
 from fisherscope.circuits.observables import measure_paulis, pauli_matrix
@@ -105,7 +104,7 @@ def test_tiles_tables_and_undoing_steps_change_nothing(outcomes, monkeypatch):
     thetas, inputs = samples(3, 3)
     expected = CircuitModel(circuit, inputs).rows(torch.tensor(thetas), inputs)
 
-    monkeypatch.setattr(models, "_TILE_BYTES", 1)
+    monkeypatch.setattr(simulation, "_TILE_BYTES", 1)
     monkeypatch.setattr(phases, "_TABLE_ENTRIES", 1)
     frugal = CircuitModel(circuit, inputs)
 
@@ -183,7 +182,7 @@ def test_too_many_qubits_are_refused_by_number(qubits):
 
 def test_a_circuit_whose_sweeps_cannot_fit_is_refused_before_it_is_compiled(monkeypatch):
     monkeypatch.setattr("fisherscope.execution.memory.available_bytes", lambda: 2**26)
-    monkeypatch.delattr(CircuitModel, "_compile")
+    monkeypatch.setattr(CircuitModel, "_compile", None)
     wires = tuple(range(16))
     gates = tuple(Rotation((wire,), np.diag([0.0, 1.0]), ("weight", wire)) for wire in wires)
     with pytest.raises(TooLargeError, match="16 qubits"):

@@ -22,6 +22,8 @@ _ADAPTERS = {
     "transformers": "huggingface",
     "peft": "huggingface",
 }
+# A circuit is translated for a family: a state needs no measurement, and a mean no eigenbasis.
+_CIRCUITS = ("qiskit", "pennylane")
 _WRAPPERS = {
     "OptimizedModule": "_orig_mod",
     "DataParallel": "module",
@@ -42,6 +44,7 @@ class Adapted:
         y: The targets that a fit holds for X, one row an input.
         knows_noise: Whether a Gaussian family's sd is known, and need not come from residuals.
         derived: Quantities that a fit names, as functions of all its parameters.
+        methods: Methods to replace while a module runs, such as "quantum_layer.forward".
     """
 
     model: Any
@@ -52,6 +55,7 @@ class Adapted:
     y: Any = None
     knows_noise: bool = False
     derived: Mapping[str, Callable[[np.ndarray], float]] = field(default_factory=dict)
+    methods: Mapping[str, Any] = field(default_factory=dict)
 
     def arranged(self, values: Any, name: str) -> Any:
         """Return the user's "y" or "sd" with one row an input."""
@@ -70,18 +74,22 @@ class Adapted:
         return X[places] if getattr(X, "shape", ()) else X
 
 
-def adapt(model: Any, X: Any) -> Adapted:
+def adapt(model: Any, X: Any, family: Any = None) -> Adapted:
     """Translate another framework's model with its adapter's `adapt(model, X)`."""
     # These wrappers change how a module runs, not what it computes, and would hide its class.
     while type(model).__name__ in _WRAPPERS:
         model = getattr(model, _WRAPPERS[type(model).__name__])
     if isinstance(model, CurveModel):
         return import_module("fisherscope.adapters.curves").adapt(model, X)
-    for base in type(model).__mro__:
-        adapter = _ADAPTERS.get(base.__module__.partition(".")[0])
-        if adapter is not None:
-            return import_module(f"fisherscope.adapters.{adapter}").adapt(model, X)
-    return plain_module(model, X)
+    if (name := _adapter_name(model)) is None:
+        return plain_module(model, X)
+    adapter = import_module(f"fisherscope.adapters.{name}")
+    return adapter.adapt(model, X, family) if name in _CIRCUITS else adapter.adapt(model, X)
+
+
+def _adapter_name(model: Any) -> str | None:
+    packages = (base.__module__.partition(".")[0] for base in type(model).__mro__)
+    return next((_ADAPTERS[package] for package in packages if package in _ADAPTERS), None)
 
 
 def overrides(model: Any, library: str, *methods: str) -> bool:
@@ -91,13 +99,12 @@ def overrides(model: Any, library: str, *methods: str) -> bool:
 
 
 def plain_module(model: Any, X: Any) -> Adapted:
-    """Return a model as it is, naming any Qiskit layer in it that passes no gradient back."""
-    parts = model.named_modules() if isinstance(model, nn.Module) else ()
-    networks = {name: vars(part).get("_neural_network") for name, part in parts if name}
-    warnings = tuple(
-        f"The quantum layer {name!r} has input_gradients=False, so any parameters that act only "
-        "through its inputs count as unused. Build its network with input_gradients=True."
-        for name, network in networks.items()
-        if getattr(network, "num_inputs", 0) and not getattr(network, "input_gradients", True)
-    )
-    return Adapted(model, X, warnings=warnings)
+    """Return a model as it is, but with any quantum layers simulated by fisherscope."""
+    methods: dict[str, Any] = {}
+    warnings: list[str] = []
+    for name, part in model.named_modules() if isinstance(model, nn.Module) else ():
+        if (adapter := _adapter_name(part)) in _CIRCUITS:
+            own, notes = import_module(f"fisherscope.adapters.{adapter}").quantum_layer(name, part)
+            methods |= {f"{name}.{method}": function for method, function in own.items()}
+            warnings += notes
+    return Adapted(model, X, warnings=tuple(warnings), methods=methods)

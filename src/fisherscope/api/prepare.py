@@ -21,7 +21,7 @@ def prepare(
     seed: int = 0,
 ) -> Engine:
     """Translate another framework's model if need be, and return its engine."""
-    adapted = adapt(model, X)
+    adapted = adapt(model, X, family)
     known = adapted.family
     if family is not None and known is not None and adapted.readout is None:
         # The outputs are the adapter's, so the user cannot know what they mean.
@@ -36,6 +36,7 @@ def prepare(
         max_rank=max_rank,
         seed=seed,
         readout=adapted.readout,
+        methods=adapted.methods,
     )
     engine.source.warnings[:0] = adapted.warnings
     return engine

@@ -6,6 +6,7 @@ index of its matrix. Global phases are dropped.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -36,6 +37,14 @@ class Rotation:
 
 
 @dataclass(frozen=True, eq=False)
+class Channel:
+    """The noise ρ → Σ KρK† on `wires`, over the `kraus` matrices K."""
+
+    wires: tuple[int, ...]
+    kraus: tuple[np.ndarray, ...]
+
+
+@dataclass(frozen=True, eq=False)
 class Load:
     """The starting state of `wires`: real `amplitudes`, formulas in the inputs, then normalised."""
 
@@ -62,13 +71,27 @@ class Measurement:
 
 
 @dataclass(frozen=True, eq=False)
+class Observable:
+    """A Hermitian operator as a sum of terms that each flip some wires, then scale.
+
+    Attributes:
+        terms: The wires to flip, and factors with an axis for each qubit, of length 1 or 2.
+    """
+
+    terms: tuple[tuple[tuple[int, ...], np.ndarray], ...]
+
+
+@dataclass(frozen=True, eq=False)
 class Circuit:
-    """`gates` applied to |0…0⟩, with d weights, and `measurements` made in separate experiments."""
+    """`gates` applied to |0…0⟩, with d weights, and `measurements` made in separate experiments.
+
+    Each is a `Measurement`, or, where only means are wanted, it may be an `Observable`.
+    """
 
     qubits: int
     d: int
-    gates: tuple[Fixed | Rotation, ...]
-    measurements: tuple[Measurement, ...]
+    gates: tuple[Fixed | Rotation | Channel, ...]
+    measurements: tuple[Any, ...]
     loads: tuple[Load, ...] = ()
 
 
@@ -91,18 +114,22 @@ def require_outcomes(measurements: Sequence[Measurement]) -> int:
     return rows
 
 
-def require_states(qubits: int, states: float = _LEAST_STATES) -> None:
+def require_states(qubits: int, states: float = _LEAST_STATES, *, noisy: bool = False) -> None:
     """Raise `TooLargeError` unless that many state vectors fit in memory."""
     require_memory(
         # The cap keeps the size within a float; it is far beyond any machine.
         states * AMPLITUDE_BYTES * 2.0 ** min(qubits, 1000),
-        job=f"Simulating {qubits} qubits exactly",
-        remedy="Use fewer qubits: each one doubles the memory.",
+        job=f"Simulating {f'{qubits // 2} noisy' if noisy else qubits} qubits exactly",
+        remedy="Use fewer qubits: each one at least doubles the memory.",
     )
+
+
+def on_wires(values: np.ndarray, wires: tuple[int, ...], qubits: int) -> np.ndarray:
+    """Return `values` by the bits of `wires`, with an axis of length 1 for each other qubit."""
+    ordered = values.reshape((2,) * len(wires)).transpose(np.argsort(wires))
+    return ordered.reshape([2 if wire in wires else 1 for wire in range(qubits)])
 
 
 def spread(values: np.ndarray, wires: tuple[int, ...], qubits: int) -> np.ndarray:
     """Return a view, shape (2,) * qubits, of `values` that depend on the bits of `wires` alone."""
-    ordered = values.reshape((2,) * len(wires)).transpose(np.argsort(wires))
-    shape = [2 if wire in wires else 1 for wire in range(qubits)]
-    return np.broadcast_to(ordered.reshape(shape), (2,) * qubits)
+    return np.broadcast_to(on_wires(values, wires, qubits), (2,) * qubits)

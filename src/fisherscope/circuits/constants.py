@@ -89,8 +89,8 @@ def _by_reading(indices: np.ndarray, wires: tuple[int, ...], qubits: int) -> np.
 
 
 def is_permutation(matrix: np.ndarray) -> bool:
-    """Whether a unitary has one entry in each row: a permutation, up to phases."""
-    return np.count_nonzero(matrix) == len(matrix)
+    """Whether a matrix is a permutation, up to phases. A noise channel's is not unitary."""
+    return np.count_nonzero(matrix) == len(matrix) and abs(matrix).max(axis=1).min() > 1 - 1e-12
 
 
 def unitary(gates: Sequence[Fixed], wires: tuple[int, ...]) -> np.ndarray:

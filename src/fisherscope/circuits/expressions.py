@@ -110,14 +110,11 @@ class Formulas:
     """Expressions that are evaluated together: those of one form cost one pass between them."""
 
     def __init__(self, expressions: Sequence[Expression]) -> None:
-        self._count = len(expressions)
         forms: dict[Any, list[int]] = {}
         for position, expression in enumerate(expressions):
             forms.setdefault(_form(expression), []).append(position)
-        self._groups = [
-            (torch.tensor(positions), _stacked([expressions[i] for i in positions]))
-            for positions in forms.values()
-        ]
+        self._trees = [_stacked([expressions[i] for i in group]) for group in forms.values()]
+        self._order = torch.tensor([i for group in forms.values() for i in group]).argsort()
 
     def __call__(self, thetas: Tensor, inputs: Tensor) -> Tensor:
         """Evaluate at `thetas` (draws, d) and `inputs` (inputs, width).
@@ -126,14 +123,11 @@ class Formulas:
             Shape (expressions, draws, inputs), with 1 for an axis that nothing depends on.
         """
         leaves = {"weight": thetas.T[:, :, None], "input": inputs.T[:, None, :]}
-        parts = [_evaluated(tree, leaves) for _, tree in self._groups]
+        parts = [_evaluated(tree, leaves) for tree in self._trees]
         if len(parts) == 1:
             return parts[0]
         shape = [max(part.shape[axis] for part in parts) for axis in (1, 2)]
-        values = thetas.new_empty(self._count, *shape)
-        for (positions, _), part in zip(self._groups, parts, strict=True):
-            values[positions] = part
-        return values
+        return torch.cat([part.expand(-1, *shape) for part in parts]).index_select(0, self._order)
 
 
 def _form(node: Expression) -> Any:

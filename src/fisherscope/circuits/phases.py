@@ -75,9 +75,11 @@ class Phases:
         # Where each angle is one weight, there is no chain rule and nothing can be undefined.
         self._plain = all(gate.angle[0] == "weight" for gate in gates)
 
-    def factors(self, thetas: Tensor, inputs: Tensor) -> Tensor:
+    def factors(self, thetas: Tensor, inputs: Tensor, *, checked: bool = True) -> Tensor:
         """Return the diagonal, shape (2^qubits, 1, draws or 1, inputs or 1)."""
-        angles = self._finite(self._angles(thetas, inputs), "angle")
+        angles = self._angles(thetas, inputs)
+        if checked:
+            self._finite(angles, "angle")
         turns = self.table.transposed_times(-angles.flatten(1))
         # Several times faster than torch.polar, which is not vectorised.
         return torch.complex(turns.cos(), turns.sin()).view(-1, 1, *angles.shape[1:])

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fisherscope.circuits.circuit import Circuit, Fixed, Load, Rotation, spread
+from fisherscope.circuits.circuit import Circuit, Fixed, Load, spread
 from fisherscope.circuits.constants import Constant, is_permutation, layers, unitary
 from fisherscope.circuits.expressions import Formulas, variables
 from fisherscope.circuits.phases import Diagonal, Phases, RateTable
@@ -41,20 +41,24 @@ class Program:
         self.layers = [step for step in self.body if isinstance(step, Phases) and len(step.weights)]
         self.reuploads = any(_depends_on(gate, "input") for gate in body)
 
-    def encode(self, inputs: Tensor) -> Tensor:
+    def encode(self, inputs: Tensor, *, checked: bool = True) -> Tensor:
         """Return the states before any weight acts, shape (2^qubits, 1, 1, inputs)."""
-        no_weights = inputs.new_zeros(1, self.d)
         states = _initial_states(self._loads, self.qubits, inputs)
-        return run(self._encoding, states, no_weights, inputs).expand(-1, -1, -1, len(inputs))
+        if checked and self._loads and not states.isfinite().all():
+            raise InputError("An input that is loaded as amplitudes is all zero. Leave it out.")
+        states = run(self._encoding, states, inputs.new_zeros(1, self.d), inputs, checked=checked)
+        return states.expand(-1, -1, -1, len(inputs))
 
 
-def run(steps: Iterable[Step], states: Tensor, thetas: Tensor, inputs: Tensor) -> Tensor:
-    """Return `states` after `steps`."""
+def run(
+    steps: Iterable[Step], states: Tensor, thetas: Tensor, inputs: Tensor, *, checked: bool = True
+) -> Tensor:
+    """Return `states` after `steps`. Unless `checked` no value is read, so vmap can follow."""
     for step in steps:
         if isinstance(step, Constant):
             states = step.apply(states)
         else:
-            states = states * step.factors(thetas, inputs)
+            states = states * step.factors(thetas, inputs, checked=checked)
     return states
 
 
@@ -65,14 +69,12 @@ def _initial_states(loads: Sequence[Load], qubits: int, inputs: Tensor) -> Tenso
     for load in loads:
         amplitudes = Formulas(load.amplitudes)(inputs.new_zeros(1, 0), inputs)
         amplitudes = amplitudes / amplitudes.abs().amax(dim=0)
-        if not amplitudes.isfinite().all():
-            raise InputError("An input that is loaded as amplitudes is all zero. Leave it out.")
         index = torch.tensor(spread(np.arange(len(amplitudes)), load.wires, qubits).ravel())
         states = states * (amplitudes / amplitudes.norm(dim=0))[index]
     return states[:, None].to(torch.complex128)
 
 
-def _diagonalised(gates: Iterable[Fixed | Rotation]) -> Iterator[Fixed | Diagonal]:
+def _diagonalised(gates: Iterable[Any]) -> Iterator[Fixed | Diagonal]:
     known: dict[bytes, tuple[np.ndarray, list[np.ndarray]]] = {}
     for gate in gates:
         if isinstance(gate, Fixed):

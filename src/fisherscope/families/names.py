@@ -1,6 +1,8 @@
 """The families that can be given by name."""
 
-from typing import Any
+from typing import Any, NoReturn
+
+from torch import Tensor
 
 from fisherscope.core.arguments import one_of
 from fisherscope.core.errors import InputError
@@ -21,10 +23,25 @@ FAMILIES: dict[str, Family] = {
 }
 
 
+class Quantum(Family):
+    """`"quantum"`: the information in a circuit's state. Circuits give its rows themselves."""
+
+    name = "quantum"
+
+    def root(self, outputs: Tensor) -> NoReturn:
+        raise InputError(
+            'family="quantum" needs a state, and this model gives outputs. Pass a Qiskit circuit '
+            "or QNN, or a PennyLane QNode; for a hybrid network, pass its quantum layer alone."
+        )
+
+
+QUANTUM = Quantum()
+
+
 def as_family(family: Any) -> Family:
     """Return the family that a name or an instance stands for."""
     if isinstance(family, Family):
         return family
     if isinstance(family, type) and issubclass(family, Family):
         raise InputError(f"family= needs an instance, not a class. Pass {family.__name__}().")
-    return FAMILIES[one_of("family", family, FAMILIES)]
+    return FAMILIES.get(one_of("family", family, [*FAMILIES, QUANTUM.name]), QUANTUM)

@@ -1,5 +1,6 @@
 """F(θ), the mean over observations of the outputs' Fisher matrix, by the route that fits."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -130,6 +131,7 @@ def build_engine(
     max_rank: int = MAX_RANK,
     seed: int = 0,
     readout: Readout | None = None,
+    methods: Mapping[str, Any] | None = None,
 ) -> Engine:
     """Check the arguments, try the model on a few inputs, and return its engine."""
     max_rank, seed = whole_number("max_rank", max_rank), whole_number("seed", seed, least=0)
@@ -142,6 +144,7 @@ def build_engine(
     elif isinstance(model, nn.Module):
         family = None if family is None else as_family(family)
         bound = TorchModel(model, params=params, device=device)
+        bound.methods = methods or {}
         source = ModuleSource(
             bound, Inputs(X), readout or Readout(), family, max_rank=max_rank, seed=seed
         )

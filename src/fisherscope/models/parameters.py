@@ -99,6 +99,8 @@ def matches(named: dict[str, int], choice: Any, option: str = "params") -> set[i
             or [name for name in named if fnmatch.fnmatchcase(name, f"*{choice}*")]
         )
         found = {named[name] for name in names}
+    elif isinstance(getattr(choice, "name", None), str):  # Qiskit's Parameter or ParameterVector.
+        found = matches(named, choice.name)
     elif isinstance(choice, Iterable):
         found = set().union(*(matches(named, item, option) for item in choice))
     else:

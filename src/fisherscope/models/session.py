@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -33,6 +34,7 @@ class TorchModel:
         reattached: Whether it must be kept from changing its own backward pass.
         derivative_error: The measured relative error of its derivatives.
         floats_only: Whether integer inputs are to be read as real numbers.
+        methods: What replaces methods such as "layer.forward" in a session. Each takes the layer.
     """
 
     def __init__(self, module: nn.Module, *, params: Any = None, device: Any = None) -> None:
@@ -53,6 +55,7 @@ class TorchModel:
         self.aliased = self.widened = self.reattached = self.floats_only = False
         self.derivative_error = 0.0
         self._default_dtype = torch.get_default_dtype()
+        self.methods: Mapping[str, Callable[..., Any]] = {}
 
     def parameters(self) -> list[Tensor]:
         with unborrowed():
@@ -97,6 +100,10 @@ class Session:
     ) -> None:
         self.model = model
         self._selected = selected
+        for path, method in model.methods.items():
+            holder, _, name = path.rpartition(".")
+            layer = model.module.get_submodule(holder)
+            vars(layer)[name] = partial(method, layer)
         parts = list(model.module.modules())
         small = model.bytes <= _COPY_BYTES
         own = set(map(id, selected)) if writable else ()

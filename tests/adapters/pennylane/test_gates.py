@@ -8,7 +8,7 @@ from pennylane import numpy as pnp
 
 import fisherscope as fs
 from fisherscope.adapters.pennylane import adapt
-from fisherscope.adapters.pennylane.interface import InterfaceModel
+from fisherscope.adapters.pennylane.interface_families import InterfaceModel
 from fisherscope.circuits.model import CircuitModel
 from tests.circuits.oracle import assert_close, fisher, matrices, oracle
 

@@ -3,8 +3,10 @@
 import inspect
 import math
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -15,8 +17,11 @@ from torch import Tensor
 from fisherscope.adapters.pennylane.tracing import probed_shapes
 from fisherscope.circuits.inputs import input_rows, real_tensor
 from fisherscope.core.errors import InputError
+from fisherscope.models.parameters import ScalarNames
 
 Shapes = dict[str, tuple[int, ...]]
+# Circuits, and the function that makes the QNode's output from their results.
+TapeBatch = tuple[Sequence[Any], Callable[[Any], Any]]
 _INPUT_NAME = re.compile(r"(x|inputs?|data|features?|samples?)(_\w+|\d*)", re.IGNORECASE)
 _WEIGHT_NAME = re.compile(r"(\w+_)?(w|weights?|params?|parameters|thetas?|phis?)(_\w+|\d*)", re.I)
 _GIVE_WEIGHTS = (
@@ -38,13 +43,27 @@ class Call:
     def d(self) -> int:
         return sum(map(math.prod, self.weights.values()))
 
-    def tape(self, theta: Any, x: Any) -> Any:
-        """Return the circuit, after any transforms of the QNode or its device, not yet run."""
-        named = {**self.constants, **_split(x, self.inputs), **_split(theta, self.weights)}
-        bound = inspect.signature(self.qnode.func).bind(**named)
+    @property
+    def width(self) -> int:
+        return sum(map(math.prod, self.inputs.values()))
+
+    @property
+    def names(self) -> ScalarNames:
+        return ScalarNames(self.weights)
+
+    def arguments(self, theta: Any, x: Any) -> dict[str, Any]:
+        return {**self.constants, **_split(x, self.inputs), **_split(theta, self.weights)}
+
+    def batch(self, theta: Any, x: Any) -> TapeBatch:
+        """Return the circuits after any transforms of the QNode or its device, not yet run."""
+        bound = inspect.signature(self.qnode.func).bind(**self.arguments(theta, x))
         # A transform of a device, such as added noise, acts on the device's own decomposition.
         level = "device" if hasattr(self.qnode.device, "original_device") else "user"
-        return qml.workflow.construct_tape(self.qnode, level=level)(*bound.args, **bound.kwargs)
+        return qml.workflow.construct_batch(self.qnode, level=level)(*bound.args, **bound.kwargs)
+
+    def tape(self, theta: Any, x: Any) -> Any:
+        """Return the first circuit, once it is known to stand for the whole batch."""
+        return self.batch(theta, x)[0][0]
 
 
 def _split(vector: Any, shapes: Shapes) -> dict[str, Any]:
@@ -54,6 +73,33 @@ def _split(vector: Any, shapes: Shapes) -> dict[str, Any]:
         parts[name] = vector[start : start + size].reshape(shape) if shape else vector[start]
         start += size
     return parts
+
+
+def working_call(call: Call, theta: Tensor, x: Tensor | None) -> tuple[Call, TapeBatch]:
+    """Return the call and its circuits, with a batch of one row if the QNode reads x[:, i]."""
+    try:
+        return call, batch_at(call, theta, x)
+    except InputError:
+        if call.inputs and all(call.inputs.values()):
+            batched = replace(call, inputs={n: (1, *shape) for n, shape in call.inputs.items()})
+            with suppress(InputError):
+                return batched, batch_at(batched, theta, x)
+        raise
+
+
+def batch_at(call: Call, theta: Tensor, x: Tensor | None) -> TapeBatch:
+    """Return the circuits at given values, whether their arithmetic is NumPy's or torch's."""
+    x = theta.new_zeros(0) if x is None else x
+    try:
+        with suppress(Exception), warnings.catch_warnings(action="ignore"):
+            return call.batch(theta.numpy().copy(), x.numpy().copy())
+        return call.batch(theta.clone(), x.clone())
+    except Exception as error:
+        shapes = ", ".join(f"{n} of shape {s}" for n, s in {**call.inputs, **call.weights}.items())
+        raise InputError(
+            f"The QNode does not give one circuit for {shapes} ({type(error).__name__}: {error}). "
+            "Check the width of X and the shape of the weights."
+        ) from error
 
 
 def read_call(model: Any, X: Any) -> tuple[Call, Tensor | None, Tensor | None]:

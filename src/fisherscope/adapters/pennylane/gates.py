@@ -8,16 +8,22 @@ import numpy as np
 import pennylane as qml
 
 from fisherscope.adapters.pennylane.tracing import UntraceableError, expression, is_traced
-from fisherscope.circuits.circuit import Fixed, Measurement, Rotation, rotation
+from fisherscope.circuits.circuit import Channel, Fixed, Measurement, Observable, Rotation, rotation
 from fisherscope.circuits.observables import (
+    AS_MEANS,
     MAX_DENSE_QUBITS,
+    PauliSum,
+    matrix_observable,
     measure_matrix,
     measure_paulis,
+    pauli_observable,
     require_dense,
 )
 from fisherscope.core.errors import UnsupportedError
 
 _MATRIX_QUBITS = 4
+# PennyLane adds 1e-14 to a channel's probabilities, which would lend rank to one that is off.
+_KRAUS_PADDING = 2e-14
 # The commonest gates whose class alone settles their matrix, or their generator.
 _CONSTANTS = (qml.CNOT, qml.CZ, qml.Hadamard, qml.X, qml.Y, qml.Z, qml.S, qml.T, qml.SWAP)
 _ROTATIONS = (
@@ -26,8 +32,8 @@ _ROTATIONS = (
 )
 
 
-def gates(operations: Iterable[Any], wire_of: Mapping[Any, int]) -> Iterator[Fixed | Rotation]:
-    """Return the gates of operations whose parameters are numbers or symbols.
+def gates(operations: Iterable[Any], wire_of: Mapping[Any, int]) -> Iterator[Any]:
+    """Return the gates and channels of operations whose parameters are numbers or symbols.
 
     Raises:
         UntraceableError: For an operation that is not a product of such gates.
@@ -35,12 +41,10 @@ def gates(operations: Iterable[Any], wire_of: Mapping[Any, int]) -> Iterator[Fix
     return (gate for gate in _with_phases(operations, wire_of) if gate.wires)
 
 
-def _with_phases(
-    operations: Iterable[Any], wire_of: Mapping[Any, int]
-) -> Iterator[Fixed | Rotation]:
+def _with_phases(operations: Iterable[Any], wire_of: Mapping[Any, int]) -> Iterator[Any]:
     """Yield gates, with global phases as gates on no wires: under a control they matter."""
     for operation in operations:
-        if isinstance(operation, qml.operation.Channel | qml.ops.Conditional):
+        if isinstance(operation, qml.ops.Conditional):
             raise UntraceableError(operation.name)
         wires = tuple(wire_of[wire] for wire in operation.wires)
         traced = any(map(is_traced, operation.data))
@@ -50,6 +54,14 @@ def _with_phases(
             yield Fixed(wires, _of_class(kind))
         elif kind in _ROTATIONS:
             yield rotation(wires, _of_class(kind), expression(operation.data[0]))
+        elif isinstance(operation, qml.operation.Channel):
+            if traced:
+                raise UntraceableError(operation.name)
+            kraus = np.array(qml.math.unwrap(list(operation.kraus_matrices())), complex)
+            if kraus.ndim != 3:
+                raise UntraceableError("a batch of channels")
+            kept = [one for one in kraus if abs(one).max() ** 2 > _KRAUS_PADDING]
+            yield Channel(wires, tuple(kept))
         elif isinstance(operation, qml.GlobalPhase):
             yield rotation((), np.ones((1, 1), complex), expression(operation.data[0]))
         elif not wires or isinstance(operation, qml.Barrier | qml.Snapshot | qml.WireCut):
@@ -104,7 +116,8 @@ def measurement(process: Any, wire_of: Mapping[Any, int]) -> Measurement:
     if not (probabilities or expectation) or process.mv is not None:
         raise UnsupportedError(
             f"The QNode returns {process}, which does not declare outcomes on its wires. Return "
-            "qml.probs of wires, or qml.expval of an observable."
+            "qml.probs of wires, or qml.expval of an observable; or, for the information in the "
+            'state itself, pass family="quantum".'
         )
     if probabilities:
         wires = tuple(wire_of[wire] for wire in process.wires or wire_of)
@@ -112,14 +125,32 @@ def measurement(process: Any, wire_of: Mapping[Any, int]) -> Measurement:
         basis = [gate for gate in gates(turns, wire_of) if isinstance(gate, Fixed)]
         return Measurement(tuple(basis), wires, np.arange(2 ** len(wires)))
     if observable.pauli_rep is not None:
-        return measure_paulis(
-            [
-                (complex(qml.math.unwrap([value])[0]), {wire_of[w]: p for w, p in word.items()})
-                for word, value in observable.pauli_rep.items()
-            ]
-        )
-    require_dense(len(observable.wires), f"The observable {observable.name!r}")
+        return measure_paulis(_words(observable, wire_of))
+    require_dense(len(observable.wires), f"The observable {observable.name!r}", AS_MEANS)
     wires = tuple(wire_of[wire] for wire in observable.wires)
     if isinstance(observable, qml.SparseHamiltonian):
         return measure_matrix(observable.sparse_matrix().toarray().astype(complex), wires)
     return measure_matrix(_matrix(observable, observable.wires), wires)
+
+
+def mean(process: Any, wire_of: Mapping[Any, int]) -> Measurement | Observable:
+    """Return what `qml.probs` or `qml.expval` is the mean of."""
+    if not isinstance(process, qml.measurements.ExpectationMP) or process.obs is None:
+        if not isinstance(process, qml.measurements.ProbabilityMP) or process.mv is not None:
+            raise UntraceableError(str(process))
+        return measurement(process, wire_of)
+    observable, qubits = process.obs, len(wire_of)
+    if observable.pauli_rep is not None:
+        return pauli_observable(_words(observable, wire_of), qubits)
+    wires = tuple(wire_of[wire] for wire in observable.wires)
+    if observable.has_sparse_matrix:
+        return matrix_observable(observable.sparse_matrix(), wires, qubits)
+    require_dense(len(wires), f"The observable {observable.name!r}")
+    return matrix_observable(_matrix(observable, observable.wires), wires, qubits)
+
+
+def _words(observable: Any, wire_of: Mapping[Any, int]) -> PauliSum:
+    return [
+        (complex(qml.math.unwrap([value])[0]), {wire_of[w]: p for w, p in word.items()})
+        for word, value in observable.pauli_rep.items()
+    ]

@@ -2,37 +2,29 @@
 
 import itertools
 import math
+from abc import abstractmethod
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
-import pennylane as qml
 import torch
 from torch import Tensor
 
 from fisherscope.adapters.pennylane.arguments import Call
-from fisherscope.adapters.pennylane.gates import measurement
-from fisherscope.circuits.circuit import AMPLITUDE_BYTES, require_outcomes
-from fisherscope.circuits.readout import VANISHING, by_experiment, independent_rows
-from fisherscope.circuits.verification import trial_weights
+from fisherscope.adapters.pennylane.transforms import is_noisy
+from fisherscope.circuits.circuit import AMPLITUDE_BYTES
+from fisherscope.circuits.translation import trial_weights
 from fisherscope.core.errors import FisherscopeError, InputError, UnsupportedError
 from fisherscope.execution.memory import require_memory
-from fisherscope.families import Probabilities
-from fisherscope.models.parameters import ScalarNames
 from fisherscope.models.rows import RowModel
 
-# A density matrix holds probabilities, not their roots, to absolute precision.
-_LEAST_MIXED_PROBABILITY = 1e-13
 _SLOWEST = 3
 _STEP = 1e-4
-ZERO_PROBABILITY = (
-    "An outcome has probability 0 at some of these weights and inputs, and PennyLane's derivatives "
-    "do not give the limit there. If the outcome can occur nearby, the Fisher matrix is too small."
-)
 
 
-class InterfaceModel(RowModel):
-    """The rows of a QNode, by backpropagation through `default.qubit` or `default.mixed`.
+class Interface(RowModel):
+    """Some values of a QNode, differentiated through `default.qubit` or `default.mixed`.
 
     Args:
         call: The QNode and its arguments.
@@ -41,20 +33,14 @@ class InterfaceModel(RowModel):
         theta: The current weights, if there are any.
     """
 
-    # PennyLane's objects differ from run to run, so they stay out of fingerprints.
-    __slots__ = ("_declared", "names")
-    family = Probabilities()
     engine = "circuit, PennyLane's torch interface"
 
     def __init__(self, call: Call, tape: Any, inputs: Tensor | None, theta: Tensor | None) -> None:
         self._call, self.d, self.theta = call, call.d, theta
-        self.warnings, self.names = [], ScalarNames({"weights": (self.d,)})
-        self._declared = tape.measurements
+        self.warnings = []
         everywhere = any(not process.wires for process in tape.measurements)
         self._wires = list(tape.wires + ((call.qnode.device.wires or []) if everywhere else []))
-        self._mixed = call.qnode.device.name == "default.mixed" or any(
-            isinstance(operation, qml.operation.Channel) for operation in tape.operations
-        )
+        self._mixed = call.qnode.device.name == "default.mixed" or is_noisy([tape])
         # Deferring a mid-circuit measurement can take a wire of its own.
         qubits = len(self._wires) + sum("MidMeasure" in one.name for one in tape.operations)
         state = AMPLITUDE_BYTES * 2 ** min(qubits * (1 + self._mixed), 1000)
@@ -62,54 +48,37 @@ class InterfaceModel(RowModel):
         depth = 3 * (len(tape.operations) + self.d)
         require_memory(state * depth, job=job, remedy="Use fewer qubits.")
 
-        wire_of = {label: wire for wire, label in enumerate(self._wires)}
-        self._measurements = [measurement(process, wire_of) for process in tape.measurements]
-        self.rows_per_input = require_outcomes(self._measurements)
-        self.bytes_per_pair = state * (depth * len(self._declared) + 6 * self.rows_per_input)
+        self.rows_per_input, sweeps = self._declare(tape, _first(inputs))
+        self.bytes_per_pair = state * (depth * max(1, len(tape.measurements)) + 6 * sweeps)
         require_memory(self.bytes_per_pair, job=job, remedy="Use fewer qubits, or measure fewer.")
         self.noise = 4 * torch.finfo(torch.float64).eps * math.sqrt(depth)
         self._route = self._fastest_route(_first(inputs))
 
-    def _probabilities(self, theta: Tensor, x: Any) -> tuple[Tensor, Tensor]:
-        tape = self._call.tape(theta, x)
-        same = len(tape.measurements) == len(self._declared) and all(
-            qml.equal(now, before, check_interface=False, check_trainability=False, rtol=0, atol=0)
-            for now, before in zip(tape.measurements, self._declared, strict=True)
-        )
-        if not same:
-            raise UnsupportedError(
-                "What the QNode measures depends on its weights or inputs, so its outcomes are not "
-                "fixed. Move that dependence into gates before a constant observable."
-            )
-        experiments = []
-        for one in self._measurements:
-            basis = [qml.QubitUnitary(gate.matrix, self._labels(gate.wires)) for gate in one.basis]
-            reading = qml.probs(wires=self._labels(one.wires or (0,)))
-            experiments.append(qml.tape.QuantumScript([*tape.operations, *basis], [reading]))
-        device = qml.device("default.mixed" if self._mixed else "default.qubit", seed=0)
-        results = qml.execute(experiments, device, diff_method="backprop", interface="torch")
-        parts = []
-        for one, result in zip(self._measurements, results, strict=True):
-            readings = torch.as_tensor(result, dtype=torch.float64).squeeze(0)
-            if readings.ndim != 1:
-                raise InputError(
-                    "One input gives the QNode a batch of angles. Check the width of X and the "
-                    "shape of the weights: the QNode is called with one row of X at a time."
-                )
-            labels = torch.from_numpy(one.labels).expand(len(readings))
-            parts.append(readings.new_zeros(one.outcomes).index_add(0, labels, readings))
-        probabilities = torch.cat(parts)
-        return probabilities, probabilities.detach()
+    @property
+    def names(self) -> Sequence[str]:  # type: ignore[override]
+        return self._call.names
 
-    def _labels(self, wires: tuple[int, ...]) -> list[Any]:
-        return [self._wires[wire] for wire in wires]
+    @abstractmethod
+    def _declare(self, tape: Any, x: Tensor) -> tuple[int, int]:
+        """Settle what the values are. Return the rows, and the derivative passes, of one input."""
+
+    @abstractmethod
+    def _values(self, theta: Tensor, x: Any) -> Tensor:
+        """Return the values at one vector of weights and one input, as a real vector."""
+
+    def _jacobian(self, theta: Tensor, x: Any) -> tuple[Tensor, Tensor]:
+        values, pull = torch.func.vjp(partial(self._values, x=x), theta)[:2]
+        if len(values) <= 2 * self.d:
+            return torch.vmap(pull)(torch.eye(len(values), dtype=values.dtype))[0], values
+        # With many values, such as a state's, the backward pass is itself run backward.
+        push = torch.func.vjp(pull, torch.zeros_like(values))[1]
+        return torch.vmap(push)((torch.eye(self.d, dtype=values.dtype),))[0].T, values
 
     def _all_at_once(self, thetas: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        one = torch.func.jacrev(self._probabilities, has_aux=True)
-        return torch.vmap(torch.vmap(one, (None, 0)), (0, None))(thetas, inputs)
+        return torch.vmap(torch.vmap(self._jacobian, (None, 0)), (0, None))(thetas, inputs)
 
     def _input_by_input(self, thetas: Tensor, inputs: Any) -> tuple[Tensor, Tensor]:
-        ones = [torch.func.jacrev(partial(self._probabilities, x=x), has_aux=True) for x in inputs]
+        ones = [partial(self._jacobian, x=x) for x in inputs]
         gradients, values = zip(*[torch.vmap(one)(thetas) for one in ones], strict=True)
         return torch.stack(gradients, dim=1), torch.stack(values, dim=1)
 
@@ -118,20 +87,17 @@ class InterfaceModel(RowModel):
         return self._input_by_input(thetas, inputs.numpy())
 
     def _pair_by_pair(self, thetas: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        outcomes = sum(one.outcomes for one in self._measurements)
-        gradients = thetas.new_zeros(len(thetas), len(inputs), outcomes, self.d)
-        values = thetas.new_zeros(len(thetas), len(inputs), outcomes)
-        for draw, row in itertools.product(range(len(thetas)), range(len(inputs))):
-            theta = thetas[draw].clone().requires_grad_()
-            live, values[draw, row] = self._probabilities(theta, inputs[row])
-            for outcome in range(outcomes if live.requires_grad else 0):
-                (gradients[draw, row, outcome],) = torch.autograd.grad(
-                    live[outcome], theta, retain_graph=True, materialize_grads=True
-                )
-        return gradients, values
+        gradients, values = [], []
+        for theta, x in itertools.product(thetas, inputs):
+            leaf = theta.clone().requires_grad_()
+            live = self._values(leaf, x)
+            gradients.append(_plain_jacobian(live, leaf))
+            values.append(live.detach())
+        pairs = len(thetas), len(inputs)
+        return torch.stack(gradients).unflatten(0, pairs), torch.stack(values).unflatten(0, pairs)
 
     def _derivatives(self, thetas: Tensor, inputs: Tensor, route: int) -> tuple[Tensor, Tensor]:
-        """Return ∂p (draws, inputs, outcomes, d) and p, by one of four routes, fastest first."""
+        """Return derivatives (draws, inputs, values, d) and values, by one of four routes."""
         routes = self._all_at_once, self._input_by_input, self._array_by_array, self._pair_by_pair
         try:
             with torch.inference_mode(False), torch.enable_grad():
@@ -157,7 +123,7 @@ class InterfaceModel(RowModel):
         slope = gradients[0] @ direction
         gap = (slope - (values[1] - values[2]) / (2 * _STEP)).abs().max()
         # Single-precision arithmetic in the QNode alone leaves a gap of some 1e-4.
-        if gap > 1e-3 + 1e-2 * slope.abs().max():
+        if gap > 1e-3 * values.abs().max().clamp(min=1) + 1e-2 * slope.abs().max():
             raise UnsupportedError(
                 "PennyLane's derivatives of this QNode differ from its finite differences, so it "
                 "is random, or turns weights into plain numbers, as float() and math.sin do. "
@@ -170,7 +136,7 @@ class InterfaceModel(RowModel):
                     return route
         return _SLOWEST
 
-    def jacobians(self, thetas: Tensor, inputs: Tensor | None) -> tuple[Tensor, Tensor]:
+    def _differentiated(self, thetas: Tensor, inputs: Tensor | None) -> tuple[Tensor, Tensor]:
         inputs = _first(None) if inputs is None else inputs
         try:
             gradients, values = self._derivatives(thetas, inputs, self._route)
@@ -179,23 +145,27 @@ class InterfaceModel(RowModel):
             gradients, values = self._derivatives(thetas, inputs, _SLOWEST)
         if not (gradients.isfinite().all() and values.isfinite().all()):
             raise InputError(
-                "The QNode's probabilities or their derivatives are not finite at some of these "
+                "The QNode's outputs or their derivatives are not finite at some of these "
                 "weights and inputs. Keep them where its formulas are defined."
             )
-        sizes = [one.outcomes for one in self._measurements]
-        return by_experiment(values.split(sizes, 2)), by_experiment(gradients.split(sizes, 2))
-
-    def rows(self, thetas: Tensor, inputs: Tensor | None) -> Tensor:
-        tables, gradients = self.jacobians(thetas, inputs)
-        parts = []
-        for place, one in enumerate(self._measurements):
-            values, slopes = (t[:, :, place, : one.outcomes] for t in (tables, gradients))
-            vanishing = values < (_LEAST_MIXED_PROBABILITY if self._mixed else VANISHING**2)
-            if vanishing.any() and ZERO_PROBABILITY not in self.warnings:
-                self.warnings.append(ZERO_PROBABILITY)
-            parts.append(independent_rows(values.masked_fill(vanishing, 0).sqrt(), slopes))
-        return torch.cat(parts, dim=2)
+        return values, gradients
 
 
 def _first(inputs: Tensor | None) -> Tensor:
     return torch.zeros(1, 0, dtype=torch.float64) if inputs is None else inputs[:1]
+
+
+def _plain_jacobian(values: Tensor, theta: Tensor) -> Tensor:
+    """Return ∂values/∂θ by a plain backward pass a row, or a column if those are far fewer."""
+
+    def rows(of: Tensor, by: Tensor) -> Tensor:
+        if not of.requires_grad:
+            return of.new_zeros(len(of), len(by))
+        grad = partial(torch.autograd.grad, retain_graph=True, materialize_grads=True)
+        return torch.stack([grad(one, by)[0] for one in of])
+
+    if len(values) <= 2 * len(theta) or not values.requires_grad:
+        return rows(values, theta)
+    seed = torch.zeros_like(values, requires_grad=True)
+    pulled = torch.autograd.grad(values, theta, seed, create_graph=True, materialize_grads=True)
+    return rows(pulled[0], seed).T

@@ -1,8 +1,6 @@
-"""A QNode as a `CircuitModel` where it can be translated, and as an `InterfaceModel` where not."""
+"""A QNode as a circuit's model where it can be translated, and as an interface's where not."""
 
 import warnings
-from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,98 +8,111 @@ import pennylane as qml
 import torch
 from torch import Tensor
 
-from fisherscope.adapters.adapted import Adapted, overrides
-from fisherscope.adapters.pennylane.arguments import Call, read_call
-from fisherscope.adapters.pennylane.gates import gates, measurement
-from fisherscope.adapters.pennylane.interface import InterfaceModel
+from fisherscope.adapters.adapted import Adapted, overrides, plain_module
+from fisherscope.adapters.pennylane import transforms
+from fisherscope.adapters.pennylane.arguments import Call, batch_at, read_call, working_call
+from fisherscope.adapters.pennylane.gates import gates, mean, measurement
+from fisherscope.adapters.pennylane.interface_families import (
+    InterfaceMeans,
+    InterfaceModel,
+    InterfaceState,
+)
 from fisherscope.adapters.pennylane.tracing import UntraceableError, is_traced, symbols
 from fisherscope.circuits.circuit import Circuit, Rotation, require_states
 from fisherscope.circuits.expressions import variables
-from fisherscope.circuits.model import CircuitModel
-from fisherscope.circuits.verification import same_state, trial_input, trial_weights
+from fisherscope.circuits.simulation import Simulation
+from fisherscope.circuits.translation import (
+    circuit_family,
+    circuit_model,
+    same_state,
+    trial_input,
+    trial_weights,
+)
 from fisherscope.core.errors import FisherscopeError, InputError, UnsupportedError
+from fisherscope.families import Family, Gaussian
+from fisherscope.families.names import QUANTUM
 from fisherscope.models.rows import RowModel
 
 _IDEAL_DEVICES = ("default.", "lightning.", "reference.", "null.")
 _OTHER_SYSTEMS = ("default.qutrit", "default.gaussian", "strawberryfields")
+_WHOLE_STATE = (
+    'The QNode returns the density matrix of some wires, and family="quantum" is the information '
+    "in the state of all of them."
+)
 
 
-def adapt(model: Any, X: Any) -> Adapted:
+def adapt(model: Any, X: Any, family: Any = None) -> Adapted:
     """Translate a QNode or a `TorchLayer`. Weights follow its arguments, flattened row-major."""
     if isinstance(model, qml.qnn.TorchLayer) and overrides(model, "pennylane", "forward"):
-        return Adapted(model, X)
+        return plain_module(model, X)
+    family = circuit_family(family)
     call, inputs, theta = read_call(model, X)
-    device = call.qnode.device
-    name = str(getattr(device, "short_name", device.name))
-    if name.startswith(_OTHER_SYSTEMS):
+    if (name := device_name(call.qnode)).startswith(_OTHER_SYSTEMS):
         raise UnsupportedError(f"The device {name!r} does not hold qubits. Use a qubit device.")
-    trial = next(trial_weights(call.d, theta))
-    call, tape = _working_call(call, trial, trial_input(inputs))
-    require_states(len(tape.wires))
+    trial, x = next(trial_weights(call.d, theta)), trial_input(inputs)
+    call, batch = working_call(call, trial, x)
+    one_circuit = transforms.returns_its_results(call, batch)
+    if not one_circuit:
+        if found := transforms.as_declared(call, batch, trial, x):
+            call, batch = found
+        one_circuit = bool(found) or (family is QUANTUM and transforms.share_one_state(batch))
+        if not (one_circuit or isinstance(family, Gaussian)):
+            raise transforms.refusal(call)
+    tape = batch[0][0]
 
-    circuit = _traced(call, list(tape.wires), 0 if inputs is None else inputs.shape[1])
     rows: RowModel | None = None
-    if circuit is not None:
+    if one_circuit and (circuit := traced(call, tape, family)):
         _require_width(circuit, call)
-        rows = _checked(CircuitModel(circuit, inputs, theta), call, inputs, trial, tape)
-    if rows is None:
-        rows = InterfaceModel(call, tape, inputs, theta)
+        rows = checked_model(circuit, call, tape, family, inputs, theta)
+    if rows is None and isinstance(family, Gaussian):
+        rows = InterfaceMeans(call, tape, inputs, theta, family)
+    elif rows is None:
+        rows = (InterfaceState if family is QUANTUM else InterfaceModel)(call, tape, inputs, theta)
 
-    notes = []
-    readout_error = getattr(device, "readout_err", None)
-    if tape.shots or readout_error or not name.startswith(_IDEAL_DEVICES):
-        notes.append(
-            f"The QNode runs on {name} with shots or the device's own noise. They are left out: "
-            "this is the Fisher matrix of the circuit as written, from exact states."
-        )
+    notes = idealised(call.qnode, tape.shots)
+    reduced = [
+        one for one in tape.measurements if isinstance(one, qml.measurements.DensityMatrixMP)
+    ]
+    if any(len(one.wires) < len(tape.wires) for one in reduced):
+        notes.append(_WHOLE_STATE)
     return Adapted(rows, inputs, warnings=tuple(notes))
 
 
-def _working_call(call: Call, theta: Tensor, x: Tensor | None) -> tuple[Call, Any]:
-    """Return the call and its circuit, with a batch of one row if the QNode reads x[:, i]."""
-    try:
-        return call, _tape(call, theta, x)
-    except InputError:
-        if call.inputs and all(call.inputs.values()):
-            batched = replace(call, inputs={n: (1, *shape) for n, shape in call.inputs.items()})
-            with suppress(InputError):
-                return batched, _tape(batched, theta, x)
-        raise
+def device_name(qnode: Any) -> str:
+    return str(getattr(qnode.device, "short_name", qnode.device.name))
 
 
-def _tape(call: Call, theta: Tensor, x: Tensor | None) -> Any:
-    """Return the circuit at given values, whether its arithmetic is NumPy's or torch's."""
-    x = theta.new_zeros(0) if x is None else x
-    try:
-        with suppress(Exception), warnings.catch_warnings(action="ignore"):
-            return call.tape(theta.numpy().copy(), x.numpy().copy())
-        return call.tape(theta.clone(), x.clone())
-    except Exception as error:
-        shapes = ", ".join(f"{n} of shape {s}" for n, s in {**call.inputs, **call.weights}.items())
-        raise InputError(
-            f"The QNode does not give one circuit for {shapes} ({type(error).__name__}: {error}). "
-            "Check the width of X and the shape of the weights, and remove any transform that "
-            "splits the circuit."
-        ) from error
+def idealised(qnode: Any, shots: Any) -> list[str]:
+    """Return a warning if the QNode itself does not run the circuit exactly."""
+    name, readout_error = device_name(qnode), getattr(qnode.device, "readout_err", None)
+    if not (shots or readout_error) and name.startswith(_IDEAL_DEVICES):
+        return []
+    return [
+        f"The QNode runs on {name} with shots or the device's own noise. They are left out: "
+        "this is the Fisher matrix of the circuit as written, from exact states."
+    ]
 
 
-def _traced(call: Call, wires: list[Any], width: int) -> Circuit | None:
-    """Return the circuit with its angles as formulas, or None if it is not of that kind."""
-    wire_of = {label: wire for wire, label in enumerate(wires)}
+def traced(call: Call, numeric: Any, family: Family) -> Circuit | None:
+    """Return the `numeric` tape's circuit with formulas for angles, or None if it has none."""
+    wire_of = {label: wire for wire, label in enumerate(numeric.wires)}
+    require_states(len(wire_of))
+    read = mean if isinstance(family, Gaussian) else measurement
     try:
         with warnings.catch_warnings(action="ignore"), qml.QueuingManager.stop_recording():
-            tape = call.tape(symbols("weight", call.d), symbols("input", width))
-            observed = [one.obs for one in tape.measurements if one.obs is not None]
+            tape = call.tape(symbols("weight", call.d), symbols("input", call.width))
+            processes = [] if family is QUANTUM else tape.measurements
+            observed = [one.obs for one in processes if one.obs is not None]
             if any(is_traced(value) for observable in observed for value in observable.data):
                 raise UntraceableError("an observable")
             found = tuple(gates(tape.operations, wire_of))
-            measured = tuple(measurement(process, wire_of) for process in tape.measurements)
+            measured = tuple(read(process, wire_of) for process in processes)
     except FisherscopeError:
         raise
     # The function and PennyLane's templates can fail in any way on a symbol in place of a number.
     except Exception:
         return None
-    return Circuit(len(wires), call.d, found, measured)
+    return Circuit(len(wire_of), call.d, found, measured)
 
 
 def _require_width(circuit: Circuit, call: Call) -> None:
@@ -116,17 +127,30 @@ def _require_width(circuit: Circuit, call: Call) -> None:
             )
 
 
-def _checked(
-    model: CircuitModel, call: Call, inputs: Tensor | None, trial: Tensor, tape: Any
-) -> CircuitModel | None:
-    """Return the model if it gives PennyLane's own state vector. `tape` is the one at `trial`."""
+def checked_model(
+    circuit: Circuit,
+    call: Call,
+    tape: Any,
+    family: Family,
+    inputs: Tensor | None,
+    theta: Tensor | None,
+) -> Simulation | None:
+    """Return the model if it gives PennyLane's own state. `tape` is at the first trial weights."""
+    trial, qubits = next(trial_weights(call.d, theta)), circuit.qubits
+    model = circuit_model(circuit, inputs, theta, call.names, family)
+    noisy = model.circuit.qubits > qubits
 
     def reference(theta: Tensor, x: Tensor | None) -> np.ndarray:
-        operations = (tape if theta.equal(trial) else _tape(call, theta, x)).operations
+        operations = (tape if theta.equal(trial) else batch_at(call, theta, x)[0][0]).operations
         script = qml.tape.QuantumScript(operations, [qml.state()])
-        device = qml.device("default.qubit", wires=tape.wires, seed=0)
+        name = "default.mixed" if transforms.is_noisy([script]) else "default.qubit"
+        device = qml.device(name, wires=tape.wires, seed=0)
         with torch.no_grad():
-            return qml.math.unwrap(qml.execute([script], device, diff_method=None))[0]
+            state = qml.math.unwrap(qml.execute([script], device, diff_method=None))[0]
+        if not noisy:
+            return state
+        interleaved = np.arange(2 * qubits).reshape(2, -1).T.ravel()
+        return state.reshape((2,) * 2 * qubits).transpose(interleaved)
 
     try:
         return model if same_state(model, inputs, reference) else None

@@ -1,6 +1,7 @@
 """What a network measures, and its circuit without the measurements."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,19 @@ from qiskit import QuantumCircuit
 from qiskit.circuit.library import PauliEvolutionGate, UnitaryGate
 from qiskit.exceptions import QiskitError
 from qiskit.quantum_info import Operator, SparseObservable, SparsePauliOp
+from qiskit_machine_learning.neural_networks import SamplerQNN
 
 from fisherscope.adapters.qiskit.gates import IDLE, exact_product, refuse_control_flow
-from fisherscope.circuits.circuit import Measurement
-from fisherscope.circuits.observables import measure_matrix, measure_paulis
+from fisherscope.circuits.circuit import Measurement, Observable, require_states
+from fisherscope.circuits.observables import (
+    matrix_observable,
+    measure_matrix,
+    measure_paulis,
+    pauli_observable,
+)
 from fisherscope.core.errors import InputError, UnsupportedError
+from fisherscope.families import Family, Gaussian
+from fisherscope.families.names import QUANTUM
 
 # Qiskit's simulator would form the whole matrix of a block, so wider ones are opened first.
 _WIDEST_BLOCK = 8
@@ -81,7 +90,34 @@ def _block_contents(instruction: Any) -> Any:
         return None
 
 
-def sampled_qubits(qnn: Any, parts: SplitCircuit) -> list[int | None]:
+def declared(qnn: Any, parts: SplitCircuit, family: Family) -> tuple[list[int], list[Any], Any]:
+    """Return the qubits that matter, the measurements, and a sampler's outcomes' places."""
+
+    def wires(observed: Iterable[int]) -> tuple[list[int], dict[int, int]]:
+        qubits = sorted(parts.used.union(observed))
+        require_states(len(qubits))
+        return qubits, {qubit: wire for wire, qubit in enumerate(reversed(qubits))}
+
+    means = isinstance(family, Gaussian)
+    if family is QUANTUM:
+        return wires(())[0], [], None
+    if isinstance(qnn, SamplerQNN):
+        bits = _sampled_qubits(qnn, parts)
+        qubits, wire_of = wires(qubit for qubit in bits if qubit is not None)
+        sampled, columns = _sampled(qnn, bits, wire_of)
+        placed = replace(sampled, labels=columns[sampled.labels]) if means else sampled
+        return qubits, [placed], columns
+    if parts.measured:
+        raise UnsupportedError(
+            "The circuit of an EstimatorQNN has a 'measure' before its observables. Call its "
+            "remove_final_measurements() before you build the network."
+        )
+    sums = [_observable_terms(one, qnn._circuit.num_qubits) for one in qnn.observables]
+    qubits, wire_of = wires(qubit for terms in sums for qubit in _observed_qubits(terms))
+    return qubits, [_estimated(terms, wire_of, means=means) for terms in sums], None
+
+
+def _sampled_qubits(qnn: Any, parts: SplitCircuit) -> list[int | None]:
     """Return the qubit behind each bit of the integer that `interpret` gets, lowest bit first."""
     circuit = qnn._circuit
     registers = {register.name: register for register in circuit.cregs}
@@ -93,7 +129,7 @@ def sampled_qubits(qnn: Any, parts: SplitCircuit) -> list[int | None]:
     return qubits
 
 
-def sampler_measurement(
+def _sampled(
     qnn: Any, bits: list[int | None], wire_of: dict[int, int]
 ) -> tuple[Measurement, np.ndarray]:
     """Return a sampler's measurement, and each outcome's place in the flattened output."""
@@ -118,7 +154,7 @@ def sampler_measurement(
     return Measurement((), tuple(wire_of[qubit] for qubit in qubits), labels), columns
 
 
-def observable_terms(observable: Any, qubits: int) -> Any:
+def _observable_terms(observable: Any, qubits: int) -> Any:
     """Return an observable as a dense `Operator`, or as pairs of a coefficient and a word."""
     try:
         if isinstance(observable, SparseObservable):
@@ -146,15 +182,17 @@ def observable_terms(observable: Any, qubits: int) -> Any:
     return terms
 
 
-def observed_qubits(terms: Any) -> set[int]:
+def _observed_qubits(terms: Any) -> set[int]:
     if isinstance(terms, Operator):
         return set(range(terms.num_qubits))
     return {qubit for _, word in terms for qubit in word}
 
 
-def estimator_measurement(terms: Any, wire_of: dict[int, int]) -> Measurement:
+def _estimated(terms: Any, wire_of: dict[int, int], *, means: bool) -> Measurement | Observable:
     if isinstance(terms, Operator):
-        return measure_matrix(terms.data, tuple(range(terms.num_qubits)))
-    return measure_paulis(
-        [(value, {wire_of[q]: letter for q, letter in word.items()}) for value, word in terms]
-    )
+        wires = tuple(range(terms.num_qubits))
+        if means:
+            return matrix_observable(terms.data, wires, len(wires))
+        return measure_matrix(terms.data, wires)
+    words = [(value, {wire_of[q]: letter for q, letter in word.items()}) for value, word in terms]
+    return pauli_observable(words, len(wire_of)) if means else measure_paulis(words)

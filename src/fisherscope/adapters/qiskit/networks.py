@@ -1,5 +1,6 @@
-"""A quantum neural network of Qiskit's as a `CircuitModel`."""
+"""A quantum neural network of Qiskit's as a circuit's model."""
 
+import math
 import warnings
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,11 +18,12 @@ from torch import Tensor, nn
 from fisherscope.adapters.adapted import Adapted, overrides, plain_module
 from fisherscope.adapters.qiskit import measurements
 from fisherscope.adapters.qiskit.gates import Translation
-from fisherscope.circuits.circuit import Circuit, require_states
+from fisherscope.circuits.circuit import Circuit
 from fisherscope.circuits.inputs import input_rows, real_tensor
-from fisherscope.circuits.model import CircuitModel
-from fisherscope.circuits.verification import same_state
+from fisherscope.circuits.simulation import Simulation
+from fisherscope.circuits.translation import circuit_family, circuit_model, same_state
 from fisherscope.core.errors import InputError, UnsupportedError
+from fisherscope.families.names import QUANTUM
 
 _LIBRARY = "qiskit_machine_learning"
 _FORWARD = ("forward", "_forward", "_preprocess_forward", "_postprocess", "_forward_postprocess")
@@ -35,21 +37,49 @@ class TranslatedNetwork:
         columns: For a sampler, each outcome's place in the flattened output. Else None.
     """
 
-    model: CircuitModel
+    model: Any
     inputs: Tensor | None
     columns: np.ndarray | None
     warnings: tuple[str, ...]
 
 
-def adapt(model: Any, X: Any) -> Adapted:
+def adapt(model: Any, X: Any, family: Any = None) -> Adapted:
     """Translate a QNN, or a model that holds one. Its weights follow `weight_params`."""
     qnn = getattr(model, "neural_network", model)
     if isinstance(model, nn.Module) and (
         overrides(model, _LIBRARY, "forward") or not is_plain(qnn)
     ):
         return plain_module(model, X)
-    network = translate(qnn, X, _held_weights(model))
+    if isinstance(model, QuantumCircuit) and circuit_family(family) is QUANTUM:
+        qnn = _all_weights(model, X)
+    theta = _held_weights(model)
+    if theta is None and is_plain(qnn):
+        X, theta = _arguments(qnn, X)
+    network = translate(qnn, X, theta, family)
     return Adapted(network.model, network.inputs, warnings=network.warnings)
+
+
+def _all_weights(circuit: Any, X: Any) -> Any:
+    """Return a network with no inputs, whose weights are all the circuit's parameters."""
+    if not (X is None or (isinstance(X, tuple) and len(X) == 1)):
+        raise InputError(
+            "A QuantumCircuit does not say which of its parameters are inputs. Pass (weights,) or "
+            "None in place of X, or SamplerQNN(circuit=..., input_params=..., weight_params=...)."
+        )
+    return EstimatorQNN(circuit=circuit, weight_params=circuit.parameters)
+
+
+def _arguments(qnn: Any, X: Any) -> tuple[Any, Tensor | None]:
+    """Return the inputs and any weights, from X or from the arguments of the network's forward."""
+    if not isinstance(X, tuple) or len(X) not in (2, 2 if qnn.num_inputs else 1):
+        return X, None
+    theta = real_tensor("The weight vector", X[-1])
+    if theta.shape != (qnn.num_weights,):
+        raise InputError(
+            f"X holds {len(X)} arguments, and the last has shape {tuple(theta.shape)}. Pass the "
+            f"inputs alone, or with weights of shape ({qnn.num_weights},) as (X, weights)."
+        )
+    return X[0] if len(X) == 2 else None, theta
 
 
 def is_plain(qnn: Any) -> bool:
@@ -65,47 +95,30 @@ def _held_weights(model: Any) -> Tensor | None:
     return None
 
 
-def translate(qnn: Any, X: Any, theta: Tensor | None = None) -> TranslatedNetwork:
+def translate(
+    qnn: Any, X: Any, theta: Tensor | None = None, family: Any = None
+) -> TranslatedNetwork:
     """Translate a network, and check the result against Qiskit's own state vector."""
     _require_translatable(qnn)
+    family = circuit_family(family)
     inputs = _inputs(X, qnn.num_inputs)
     # What the network runs: a copy made when it was built, with its parameters put in order.
-    source = qnn._circuit
-    symbols = _symbols(qnn, source)
-    parts = measurements.SplitCircuit(source)
-
-    if isinstance(qnn, SamplerQNN):
-        bits = measurements.sampled_qubits(qnn, parts)
-        observed = {qubit for qubit in bits if qubit is not None}
-    else:
-        if parts.measured:
-            raise UnsupportedError(
-                "The circuit of an EstimatorQNN has a 'measure' before its observables. Call its "
-                "remove_final_measurements() before you build the network."
-            )
-        sums = [measurements.observable_terms(one, source.num_qubits) for one in qnn.observables]
-        observed = {qubit for terms in sums for qubit in measurements.observed_qubits(terms)}
-    qubits = sorted(parts.used | observed)
-    require_states(len(qubits))
-    wire_of = {qubit: wire for wire, qubit in enumerate(reversed(qubits))}
-    if isinstance(qnn, SamplerQNN):
-        sampled, columns = measurements.sampler_measurement(qnn, bits, wire_of)
-        measured = [sampled]
-    else:
-        measured, columns = [measurements.estimator_measurement(one, wire_of) for one in sums], None
-
+    symbols = _symbols(qnn, qnn._circuit)
+    parts = measurements.SplitCircuit(qnn._circuit)
+    qubits, measured, columns = measurements.declared(qnn, parts, family)
     unitary = parts.unitary(qubits)
+    names = [parameter.name for parameter in qnn.weight_params]
     try:
         found = Translation(unitary, symbols)
         gates, loads = tuple(found.gates), tuple(found.loads)
         circuit = Circuit(len(qubits), qnn.num_weights, gates, tuple(measured), loads)
-        model = CircuitModel(circuit, inputs, theta)
+        model = circuit_model(circuit, inputs, theta, names, family, math.prod(qnn.output_shape))
     except RecursionError:
         raise UnsupportedError(
             "An angle's formula, or a block, is nested hundreds deep. Split it over several gates."
         ) from None
     _check(model, inputs, unitary, list(symbols))
-    return TranslatedNetwork(model, inputs, columns, (*found.warnings, *_inexact_primitive(qnn)))
+    return TranslatedNetwork(model, inputs, columns, (*found.warnings, *inexact_primitive(qnn)))
 
 
 def _require_translatable(qnn: Any) -> None:
@@ -115,7 +128,8 @@ def _require_translatable(qnn: Any) -> None:
         raise InputError(
             f"A QuantumCircuit does not say what is measured, or which of its unbound parameters "
             f"({listed or 'it has none'}) are weights. Pass SamplerQNN(circuit=..., "
-            "input_params=..., weight_params=...) or an EstimatorQNN."
+            "input_params=..., weight_params=...) or an EstimatorQNN. For its state, with every "
+            'parameter a weight, pass family="quantum".'
         )
     if not isinstance(qnn, SamplerQNN | EstimatorQNN):
         raise InputError(
@@ -164,7 +178,7 @@ def _symbols(qnn: Any, circuit: Any) -> dict[Any, tuple[str, int]]:
     return {by_name[name]: leaf for name, leaf in zip(names, leaves, strict=True)}
 
 
-def _check(model: CircuitModel, inputs: Tensor | None, unitary: Any, parameters: list[Any]) -> None:
+def _check(model: Simulation, inputs: Tensor | None, unitary: Any, parameters: list[Any]) -> None:
     def reference(theta: Tensor, x: Tensor | None) -> np.ndarray:
         values = [*([] if x is None else x.tolist()), *theta.tolist()]
         bound = unitary.assign_parameters(dict(zip(parameters, values, strict=True)), strict=False)
@@ -186,7 +200,7 @@ def _check(model: CircuitModel, inputs: Tensor | None, unitary: Any, parameters:
         )
 
 
-def _inexact_primitive(qnn: Any) -> tuple[str, ...]:
+def inexact_primitive(qnn: Any) -> tuple[str, ...]:
     primitive = qnn.sampler if isinstance(qnn, SamplerQNN) else qnn.estimator
     exact = getattr(primitive, "_exact_mode", False)
     if exact or (isinstance(primitive, StatevectorEstimator) and not qnn.default_precision):

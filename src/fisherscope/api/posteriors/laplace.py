@@ -75,7 +75,7 @@ class Laplace(ConditionalPosterior):
     ) -> None:
         self._seed, self._origin = whole_number("seed", seed, least=0), Origin.of(X)
         self._engine_at = partial(prepare, model, family=family, params=params, device=device)
-        engine, adapted = self._engine_at(X), adapt(model, X)
+        engine, adapted = self._engine_at(X), adapt(model, X, family)
         unit = unit_family(engine.source.family)
         _check_size(engine, adapted)
         prior = _prior(prior_precision, adapted, engine)

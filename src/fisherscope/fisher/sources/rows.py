@@ -1,6 +1,6 @@
 """Jacobian rows from a model that differentiates itself."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from itertools import groupby
 from typing import Any
@@ -86,7 +86,8 @@ class RowSource(Source):
     def _divide(self, groups: dict[str, str]) -> None:
         """Make a `Parameter` of each run of entries that share an array and a group."""
         self.parameters = []
-        runs = groupby(self._names, key=lambda name: (name.partition("[")[0], groups.get(name)))
+        array_of = _grouping(self.model.names)
+        runs = groupby(self._names, key=lambda name: (array_of(name), groups.get(name)))
         for (array, group), members in runs:
             start, size = self.d if self.parameters else 0, len(list(members))
             self.parameters.append(Parameter(array, start, (size,), 8 * size, group))
@@ -164,3 +165,10 @@ class RowSource(Source):
         if self.chosen is not None and self.model.theta is not None:
             thetas = self.model.theta.expand(len(thetas), -1).index_copy(1, self.chosen, thetas)
         return thetas, batch.args[0] if batch.args else None
+
+
+def _grouping(names: Sequence[str]) -> Callable[[str], str]:
+    """Group names by array. A lone array of several axes holds layers, along its first axis."""
+    if "," in names[0] and names[0].partition("[")[0] == names[-1].partition("[")[0]:
+        return lambda name: name.partition(",")[0] + "]"
+    return lambda name: name.partition("[")[0]

@@ -1,0 +1,51 @@
+import numpy as np
+import pennylane as qml
+import pytest
+from qiskit import QuantumCircuit
+from qiskit.circuit import Parameter, ParameterVector
+
+import fisherscope as fs
+from fisherscope.api.prepare import prepare
+from tests.adapters.qiskit.networks import network
+
+TURNS, PHASE = ParameterVector("turn", 2), Parameter("φ")
+
+
+def three_qubits():
+    """Each weight turns a qubit of its own, with information 1, 4 and 9."""
+    circuit = QuantumCircuit(3)
+    circuit.ry(TURNS[0], 0)
+    circuit.ry(2 * TURNS[1], 1)
+    circuit.ry(3 * PHASE, 2)
+    return network(circuit, weight_params=[PHASE, *TURNS]), (np.array([0.3, 0.4, 0.5]),)
+
+
+@pytest.mark.parametrize(
+    ("params", "trace"),
+    [(None, 14), ("turn", 5), ("turn[1]", 4), (TURNS, 5), ([PHASE, TURNS[0]], 10), ("φ", 9)],
+)
+def test_qiskit_s_parameters_are_chosen_by_name_or_as_objects(params, trace):
+    assert fs.fisher_spectrum(*three_qubits(), params=params).mean_trace == pytest.approx(trace)
+
+
+@pytest.mark.parametrize("family", [None, "quantum"])
+def test_each_vector_of_parameters_is_a_layer(family):
+    layers = fs.fisher_spectrum(*three_qubits(), layers=True, family=family).layers(1e4).layers
+    assert [layer.name for layer in layers] == ["φ", "turn"]
+
+
+def test_a_qnode_s_weights_are_named_by_argument_and_a_lone_array_holds_the_layers():
+    @qml.qnode(qml.device("default.qubit"))
+    def circuit(weights, phi=0.2):
+        qml.BasicEntanglerLayers(weights, [0, 1])
+        qml.RX(phi, 0)
+        return qml.probs()
+
+    weights = np.arange(1.0, 7).reshape(3, 2)
+    both = prepare(circuit, {"weights": weights, "phi": 0.2}).source
+    assert list(both.names)[-2:] == ["weights[2, 1]", "phi"]
+    assert [one.layer for one in both.parameters] == ["weights", "phi"]
+    layers = fs.fisher_spectrum(circuit, (weights,), layers=True).layers(1e4).layers
+    assert [layer.name for layer in layers] == ["weights[0]", "weights[1]", "weights[2]"]
+    part = prepare(circuit, (weights,), params="weights[1]").fisher_matrices()
+    np.testing.assert_allclose(part, prepare(circuit, (weights,)).fisher_matrices()[:, 2:4, 2:4])
