@@ -174,3 +174,18 @@ def test_zero_rows_are_packed_away_before_a_large_decomposition(frugal, monkeypa
         ((reflection * planted) @ reflection).tril(), frugal=frugal
     )
     torch.testing.assert_close(found, planted.sort(descending=True)[0], atol=1e-13, rtol=0)
+
+
+def test_few_rows_of_long_sequences_give_the_gram_matrix_on_any_number_of_threads(monkeypatch):
+    monkeypatch.setattr(gram_side, "TILE_ENTRIES", 2**9)
+    net, sequences = mlp(12, 20, 1), normal(3, 9, 12)
+    net.register_forward_hook(lambda _, __, outputs: outputs.mean(dim=1))
+    expected = torch.linalg.eigvalsh(oracle(net, sequences, "gaussian"))[-3:].flip(0)
+    found = torch.get_num_threads()
+    try:
+        for threads in (1, 2):
+            torch.set_num_threads(threads)
+            spectra = prepare(net, sequences, family="gaussian").spectra()
+            torch.testing.assert_close(torch.from_numpy(spectra.eigenvalues[0]), expected)
+    finally:
+        torch.set_num_threads(found)

@@ -10,14 +10,16 @@ from torch import Tensor
 from fisherscope.execution import progress
 from fisherscope.execution.memory import require_memory
 from fisherscope.execution.runner import Sums, Totals
-from fisherscope.fisher.blocks import TILE_ENTRIES, Block, Dense, Lookup, Outer, stacked
+from fisherscope.execution.threads import one_to_a_core
+from fisherscope.fisher.blocks import TILE_ENTRIES, Block, Dense, Lookup, Outer, stacked, sum_of
 from fisherscope.fisher.exact.fisher_side import WRITE_COST, add_fisher
 from fisherscope.fisher.passes import Owner, Passes, numbered
 from fisherscope.fisher.sources.base import Piece, Source
-from fisherscope.numerics.symmetric import add_row_products, descending_eigenvalues
+from fisherscope.numerics.symmetric import add_row_products, descending_eigenvalues, row_products
 
 # Every row of a parameter is needed at once. Beyond this size, parameters take turns.
 _GROUP_BYTES = 3 * 2**30
+_FEW_ROWS, _CACHED_COLUMNS = 512, 4096
 
 
 def gram_sums(
@@ -115,9 +117,26 @@ def add_gram(lower: Tensor, blocks: Sequence[Block]) -> None:
             _add_by_id(lower, block)
         elif isinstance(block, Outer) and _by_position_is_cheaper(block):
             _add_by_position(lower, block)
+        elif lower.is_cpu and len(lower) <= _FEW_ROWS and block.size * len(lower) > TILE_ENTRIES:
+            _add_tile_to_a_core(lower, block)
         else:
             for _, values in block.tiles():
                 add_row_products(lower, values)
+
+
+def _add_tile_to_a_core(lower: Tensor, block: Block) -> None:
+    """Few rows make products too thin to share between cores, so each core takes whole tiles."""
+    height, width = block.shape
+    step = max(1, TILE_ENTRIES // (len(lower) * width))
+
+    def products(start: int) -> Tensor:
+        values = block.tile(slice(start, min(height, start + step))).reshape(1, len(lower), -1)
+        return sum_of(row_products(some.double()) for some in values.split(_CACHED_COLUMNS, 2))[0]
+
+    starts = range(0, height, step)
+    with one_to_a_core(len(starts)) as each:
+        for more in each(products, starts):
+            lower += more
 
 
 def _with_biases_merged(blocks: Sequence[Block]) -> list[Block]:
