@@ -124,6 +124,66 @@ def test_labels_that_resemble_numbers_or_dates_stay_labels(cells):
     assert table.rows_dropped == 0
 
 
+@pytest.mark.parametrize("truth_value", [False, True, np.False_])
+def test_one_truth_value_among_counts_costs_one_row(truth_value):
+    counts = [i % 6 for i in range(39)]
+    assert with_column([truth_value, *counts]).frame["x"].tolist() == counts
+    assert with_column([truth_value, 0, 1, 1]).frame["x"][:4].tolist() == [truth_value, 0, 1, 1]
+
+
+HUNDREDS = np.arange(1, 41) * 100.0
+
+
+@pytest.mark.parametrize(
+    ("spell", "values"),
+    [
+        (lambda x: f"{x / 1e3:g}k" if x >= 1e3 else f"{x:g}", HUNDREDS),
+        (lambda x: f"${x / 1e3:g}K" if x >= 3.9e3 else f"${x:g}", HUNDREDS),
+        (lambda x: f"{x / 1e6:g}M" if x >= 1e6 else f"{x / 1e3:g}K", HUNDREDS * 500),
+        (lambda x: f"{100 * x:g}%" if x > 0.05 else f"{x:g}", HUNDREDS / 1e4),
+        (lambda x: f"{100 * x:g}%" if x > 0.37 else f"{x:g}", HUNDREDS / 1e4),
+        (lambda x: f"{x:g}%" if x > 5 else f"{x:g}", HUNDREDS / 50),
+        (lambda x: f"{x:g} K" if x > 295 else f"{x:g}", 290 + HUNDREDS / 50),
+    ],
+)
+def test_a_suffix_on_some_cells_gives_one_scale_and_a_warning(spell, values):
+    table = with_column(list(map(spell, values)))
+    np.testing.assert_allclose(table.frame["x"], values, rtol=1e-14)
+    assert "write every cell in one unit" in table.warnings[0]
+
+
+def test_a_bare_number_far_from_those_with_a_unit_is_not_given_that_unit():
+    table = with_column(["850", *(f"{1 + i / 20:g} kg" for i in range(39))])
+    assert table.dropped[0].reason == "not a finite number in 'x': '850'"
+
+
+@pytest.mark.parametrize("mark", ["*", "**", " †", "[1]"])
+def test_footnote_marks_leave_numbers_numbers(mark):
+    values = truth()["price"].tolist()
+    table = with_column([f"{value}{mark * (i % 4 == 0)}" for i, value in enumerate(values)])
+    assert table.frame["x"].tolist() == values
+    assert "footnote marks" in table.notes[-1]
+
+
+@pytest.mark.parametrize("odd", ["<{}", "{} g"])
+def test_numbers_mixed_with_text_are_not_called_an_identifier(odd):
+    usual = "{} kg" if odd.endswith("g") else "{}"
+    cells = [(odd if i % 3 == 0 else usual).format(i + 0.5) for i in range(40)]
+    assert reasons(with_column(cells))["x"].startswith(f"numbers mixed with '{cells[0]}'")
+
+
+def test_a_declared_category_is_a_label_however_it_is_spelt():
+    frame = truth().assign(town=pd.Categorical(["NA", "EU", "null", None] * 10))
+    assert clean_table(frame, target="sold").frame["town"].tolist() == ["NA", "EU", "null"] * 10
+    assert clean_table(frame, target="sold", missing="NA").rows_used == 20
+
+
+def test_a_named_index_is_a_column_once_it_is_asked_for():
+    frame = truth().set_index("price")
+    assert "price" not in clean_table(frame, target="sold").frame
+    assert clean_table(frame, target="price").frame["price"].tolist() == frame.index.tolist()
+
+
 def test_infinities_are_dropped_and_named():
     table = with_column([np.inf, *np.linspace(0, 1, 39)])
     assert table.dropped[0].reason == "not a finite number in 'x': 'inf'"

@@ -130,6 +130,8 @@ def test_a_table_of_words_alone_is_read_with_or_without_a_header(path):
     expected = truth()[["town", "sold"]]
     assert_holds(cleaned(save_text(path, grid(expected))), expected)
     assert_holds(cleaned(save_text(path, grid(expected)[1:]), "column_2"), expected)
+    save_text(path, [["Exported:", "today"], [], *grid(expected)])
+    assert_holds(clean_table(read_table(path, target="sold"), target="sold"), expected)
 
 
 def test_aligned_columns_and_r_row_names_are_read(path):
@@ -226,6 +228,70 @@ def test_stray_quotation_marks_that_swallow_rows_are_noted(path):
     assert "Row 4 has a cell of 7 lines" in read_table(path).notes[0]
 
 
+@pytest.mark.parametrize("cell", ["1\x005", "1.\x00\x005", "-\x005", "10²", "120\n130"])
+def test_nothing_joins_the_digits_of_two_numbers(path, cell):
+    cells = grid(truth())
+    cells[5][2], cells[6][2] = cell, cells[6][2] + "\0\0"
+    assert_holds(cleaned(save_text(path, cells)), truth().drop(index=4))
+    frame = pd.DataFrame(cells[1:], columns=cells[0], dtype=object)
+    assert_holds(clean_table(frame, target="sold"), truth().drop(index=4))
+
+
+@pytest.mark.parametrize("first", [[f"P{i}" for i in range(40)], range(1, 41)])
+def test_a_header_one_name_short_is_never_shifted_in_silence(path, first):
+    numbers = truth()[["price", "change"]]
+    rows = [[name, *row] for name, row in zip(first, grid(numbers)[1:], strict=True)]
+    table = cleaned(save_text(path, [["price", "change"], *rows]), "price")
+    assert_holds(table, numbers)
+    assert "'price' names the second" in table.warnings[0]
+    with pytest.raises(FileError, match="Add the missing names"):
+        read_table(save_text(path, [["patient", "price"], *rows]))
+    with pytest.raises(FileError, match="Add the missing names"):
+        read_table(save_text(path, [["price"], *grid(numbers)[1:]]), target="price")
+    # The same file of R's, once a spreadsheet has padded its header.
+    padded = read_table(save_text(path, [["price", "change", ""], *rows]))
+    assert "move the header one cell to the right" in padded.warnings[0]
+
+
+def test_the_row_names_that_r_quotes_draw_no_warning(path):
+    numbers = truth()[["price", "change"]]
+    numbers.rename(index=str).to_csv(path, sep=" ", index_label=False, quoting=2)
+    table = cleaned(path, "price")
+    assert_holds(table, numbers)
+    assert table.warnings == ()
+    assert "row names" in table.notes[0]
+
+
+@pytest.mark.parametrize(("delimiter", "decimal", "pad"), [(";", ",", ","), (",", ".", ";")])
+@pytest.mark.parametrize("told", [False, True])
+def test_padding_by_an_editor_that_assumed_another_delimiter_is_ignored(
+    path, delimiter, decimal, pad, told
+):
+    header, *rows = map(delimiter.join, grid(truth(), decimal))
+    lines = [header, *(row + 2 * delimiter for row in rows)]
+    path.write_text("\n".join(line + pad * (3 - line.count(pad)) for line in lines), "utf-8")
+    flags = {"delimiter": delimiter, "header": 1} if told else {}
+    assert_holds(cleaned(path, **flags), truth())
+
+
+def test_a_refusal_advises_no_flag_that_was_given(path):
+    save_text(path, [["a", "b"], *([i % 3, 1.5, 2, 4] for i in range(9))])
+    with pytest.raises(FileError, match=r"ending in '4'.* pass --header.$"):
+        read_table(path, delimiter="comma", target="b")
+    with pytest.raises(FileError, match=r"decimal commas.$"):
+        read_table(path, delimiter="comma", header=1)
+
+
+def test_na_is_a_label_in_a_file_only_where_that_is_declared(path):
+    frame = truth().assign(town=["NA", "EU", "AS", "SA"] * 10, ward=["NA", 1, 2, 3, 2] * 8)
+    raw = read_table(save_text(path, grid(frame)))
+    table = clean_table(raw, target="sold", categorical="town,ward")
+    assert table.frame["town"].tolist() == frame["town"][frame["ward"] != "NA"].tolist()
+    undeclared = clean_table(raw, target="sold", drop="ward")
+    assert undeclared.rows_dropped == 10
+    assert "name the column with --categorical" in undeclared.warnings[-1]
+
+
 def test_a_long_cell_and_a_name_like_magic_bytes_are_ordinary_text(path):
     frame = truth().rename(columns={"town": "PAR1"})
     save_text(path, grid(frame.assign(remark=["x y " * 40_000] + [""] * 39)))
@@ -260,7 +326,7 @@ def test_utf16_is_noted_and_without_its_mark_needs_the_flag(path):
         (b"a,b\n", "no rows"),
         (np.random.default_rng(0).bytes(5000), "binary"),
         (bytes(5000), "binary"),
-        (gzip.compress(b"a,b\n1,2\n"), "compressed"),
+        (gzip.compress(gzip.compress(b"a,b\n1,2\n")), "compressed twice"),
         (b"<!DOCTYPE html><p>Not found", "HTML"),
         (b'a,b\n1,2\n3,"4\n5,6\n', "quotation mark"),
         (b"PK\x03\x04 cut short", "workbook"),

@@ -143,3 +143,11 @@ def test_a_sound_parquet_file_with_times_beyond_python_is_not_called_damaged(pat
     pq.write_table(pa.table({"laps": pa.ListArray.from_arrays([0, 1, 2], times)}), path)
     with pytest.raises(FileError, match=r"'laps'.*without that column"):
         read_table(path)
+
+
+@pytest.mark.parametrize(
+    "years", [pd.RangeIndex(1900, 1980, 2), pd.Index([*range(1901, 1940), 2000])]
+)
+def test_a_named_index_of_a_parquet_file_is_a_column_however_it_is_stored(tmp_path, years):
+    truth().set_axis(years.rename("year")).to_parquet(tmp_path / "t.parquet")
+    assert read_table(tmp_path / "t.parquet").frame["year"].tolist() == list(years)

@@ -20,6 +20,7 @@ from fisherscope.io.tables.parquet import is_parquet
 from fisherscope.io.tables.read import read_table
 from fisherscope.io.tables.records import RawTable
 from fisherscope.io.tables.workbook import WORKBOOK_STARTS
+from fisherscope.io.unpacking import unpacked
 
 _DELIMITED = (".csv", ".tsv", ".tab")
 _JSON = (".json", ".jsonl", ".ndjson")
@@ -34,8 +35,8 @@ def read_texts(
     require_file(path)
     if len(use) > 2:
         raise InputError("A tokenizer takes a text or a pair. Pass --variable at most twice.")
-    with failing_as(f"Cannot read {path}", "Check the file."):
-        table = _table(path, use, encoding)
+    with failing_as(f"Cannot read {path}", "Check the file."), unpacked(path) as source:
+        table = _table(path, source, use, encoding)
     notes += table.notes
     names = [table.find(name, "--variable") for name in use] or _default(path, list(table.frame))
     cells = [table.frame[name].to_numpy(object, na_value=None) for name in names]
@@ -48,16 +49,16 @@ def read_texts(
     return [list(compress(column, complete)) for column in columns]
 
 
-def _table(path: Path, use: Sequence[str], encoding: str | None) -> RawTable:
-    wanted, suffix = use[0] if use else _DEFAULT, path.suffix.lower()
+def _table(path: Path, source: Path, use: Sequence[str], encoding: str | None) -> RawTable:
+    wanted, suffix = use[0] if use else _DEFAULT, source.suffix.lower()
     header = 0 if re.fullmatch(r"column_\d+", wanted) else None
-    with path.open("rb") as file:
+    with source.open("rb") as file:
         start = file.read(8)
-    size = 12 * path.stat().st_size
+    size = 12 * source.stat().st_size
     require_memory(size, job=f"Reading {path}", remedy="Save a sample of the texts.")
     if suffix in _DELIMITED or is_parquet(start) or start.startswith(WORKBOOK_STARTS):
-        return read_table(path, encoding=encoding, header=header, target=wanted, content="texts")
-    data, note = as_utf8(path.read_bytes(), encoding)
+        return read_table(source, encoding=encoding, header=header, target=wanted, content="texts")
+    data, note = as_utf8(source.read_bytes(), encoding)
     if suffix in _JSON:
         frame = _json_frame(path, data.decode())
     elif use:

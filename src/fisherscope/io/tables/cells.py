@@ -17,13 +17,22 @@ MISSING = frozenset(
     | {".", "..", "...", "#n/a", "#na", "#n/a n/a", "#div/0!", "#value!", "#ref!", "#num!"}
     | {"#name?", "#null!", "missing", "(missing)", "(blank)", "not available"}
 )
+# Also North America, sodium or a name: labels, where a column is declared to hold those.
+MISSING_OR_CODE = frozenset({"na", "nat"})
 # Missing among numbers, but often a real label: pain is "none", a test is "-".
 MISSING_OR_LABEL = frozenset(
     {"none", "nil", "unknown", "-", "--", "---", "–", "—", "*", "nd", "n.d.", "not applicable"}
 )
 
+# NULs pad cells, but within a number they stand where something was lost, and stay in sight.
+NUL = "␀"
+NULS_IN_NUMBER = r"(?<=[\d.,eE+-])\x00+(?=[\d.,eE+-])"
+_STACKED = re.compile(r"(?<=\d)[\t\r\n]\s*(?=\d{3}(?!\d))")
+# A power or a footnote, which normalising would make one more digit.
+_RAISED_DIGIT = re.compile(r"[\d.,][⁰¹²³⁴-⁹₀-₉①-⑳]|[⁰¹²³⁴-⁹₀-₉①-⑳]\d")
 _INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\x00\u200b\u200e\u200f\u2060\ufeff]")
-_CURRENCY = "[$€£¥₹₩₽]"
+CURRENCIES = "$€£¥₹₩₽"
+_CURRENCY = f"[{CURRENCIES}]"
 _WRITTEN = re.compile(
     rf"(?P<sign>[+-]?) ?(?P<currency>{_CURRENCY}?) ?(?P<late_sign>-?)"
     r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?)(?P<exponent>[eE][+-]?\d+)?(?P<last_sign>-?)"
@@ -60,8 +69,11 @@ def text_of(cell: Any) -> str:
     elif cell is None or cell is pd.NA or cell is pd.NaT:
         return ""
     text = str(cell)
-    if not (text.isascii() and text.isprintable()):
-        text = unicodedata.normalize("NFC", _INVISIBLE.sub("", text))
+    if not text.isprintable():
+        # Two numbers on two lines of a cell must not read as one, such as 120 130.
+        text = _INVISIBLE.sub("", re.sub(NULS_IN_NUMBER, NUL, _STACKED.sub("; ", text)))
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text).strip(NUL)
     return " ".join(text.split())
 
 
@@ -117,6 +129,8 @@ def numeral(text: str) -> Numeral | None:
     if len(text) > 64:
         return None
     if not text.isascii():
+        if _RAISED_DIGIT.search(text):
+            return None
         text = unicodedata.normalize("NFKC", text).translate(_LOOKALIKES)
     bracketed = text.startswith("(") and text.endswith(")")
     parts = _WRITTEN.fullmatch(text[1:-1] if bracketed else text)

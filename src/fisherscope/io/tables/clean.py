@@ -16,6 +16,7 @@ from fisherscope.io.tables.cells import decimal_mark, text_of
 from fisherscope.io.tables.dates import parse_dates
 from fisherscope.io.tables.inference import typed_columns
 from fisherscope.io.tables.limits import MAX_LEVELS, check_shape
+from fisherscope.io.tables.missing_codes import suspected_codes
 from fisherscope.io.tables.names import matching_columns, unique_names
 from fisherscope.io.tables.records import CleanTable, Column, LeftOut, RawTable
 
@@ -50,7 +51,8 @@ def clean_table(
         >>> table.target, table.predictors, table.frame["Dose"].tolist(), table.rows_dropped
         ('Cured', ('Dose',), [1.5, 2.0, 3.0], 1)
     """
-    raw = _as_raw(table)
+    keep, use, categorical = _items(keep), _items(use), _items(categorical)
+    raw = _as_raw(table, [target, *keep, *use, *categorical])
     if decimal is not None:
         raw = replace(raw, decimal=decimal_mark(decimal))
     names = list(raw.frame.columns)
@@ -87,6 +89,7 @@ def clean_table(
     left_out = tuple(LeftOut(name, reasons[name]) for name in names if name in reasons)
     if len(usable) == 1:
         raise _no_predictors(target, left_out)
+    doubts = [text for c in usable.values() for text in (*c.warnings, *suspected_codes(c))]
     return CleanTable(
         frame=pd.DataFrame({name: column.at(rows) for name, column in usable.items()}),
         target=target,
@@ -96,11 +99,11 @@ def clean_table(
         dropped=dropped,
         left_out=left_out,
         notes=(*raw.notes, *(note for column in usable.values() for note in column.notes)),
-        warnings=(*warnings, *screening.suspected_codes(usable.values())),
+        warnings=(*raw.warnings, *warnings, *doubts),
     )
 
 
-def _as_raw(table: Any) -> RawTable:
+def _as_raw(table: Any, wanted: list[Any]) -> RawTable:
     if isinstance(table, RawTable):
         return table
     if not isinstance(table, pd.DataFrame):
@@ -112,7 +115,11 @@ def _as_raw(table: Any) -> RawTable:
     check_shape(*table.shape)
     notes: list[str] = []
     frame = table.copy(deep=False)
-    frame.columns = unique_names(table.columns, notes)
+    frame.columns = names = unique_names(table.columns, notes)
+    # A level of the index is a column if it is asked for by name.
+    for level, name in enumerate(map(text_of, table.index.names)):
+        if any(matching_columns(w, [name]) and not matching_columns(w, names) for w in wanted):
+            frame[name] = table.index.get_level_values(level)
     return RawTable(frame, tuple(notes))
 
 

@@ -1,8 +1,9 @@
 """CSV, TSV and their kin. The first rows settle the layout, and the rest is parsed in bulk."""
 
+import io
 import re
 from functools import partial
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,28 @@ from fisherscope.core.phrases import counted, quoted
 from fisherscope.execution.memory import require_memory
 from fisherscope.io.tables import limits
 from fisherscope.io.tables.body import named_columns, stray_rows
-from fisherscope.io.tables.cells import MISSING, is_number, numeral, shown_mark, text_of
-from fisherscope.io.tables.dialect import Dialect, as_utf8, find_dialect, with_quoting
+from fisherscope.io.tables.cells import (
+    MISSING,
+    MISSING_OR_CODE,
+    is_missing,
+    is_number,
+    numeral,
+    shown_mark,
+    text_of,
+)
+from fisherscope.io.tables.dialect import (
+    Dialect,
+    as_utf8,
+    find_dialect,
+    with_quoting,
+    without_padding,
+)
 from fisherscope.io.tables.header import HEAD_ROWS, Header, find_header
 from fisherscope.io.tables.records import Layout, RawTable
 
-_MISSING = sorted({spell(text) for text in MISSING for spell in (str, str.upper)} | {"NaN"})
+_MISSING = sorted(
+    {spell(text) for text in MISSING - MISSING_OR_CODE for spell in (str, str.upper)} | {"NaN"}
+)
 _NO_MARK = "\x01"
 _FENCED = re.compile(rb"(\s*)```\w*[,;\t]*(\n.*\n)```[,;\s]*", re.S)
 
@@ -36,6 +53,9 @@ def read_delimited(path: Path, saved: bytes, layout: Layout) -> RawTable:
     if content == "data":
         if data[:200].lstrip().lower().startswith((b"<!doctype", b"<html", b"<?xml", b'{"', b"[{")):
             raise FileError("The file is HTML, XML or JSON. Save it as CSV, TSV, XLSX or Parquet.")
+        if (unpadded := without_padding(data, dialect)) is not data:
+            notes.append("Skipped the commas or semicolons that pad the ends of the lines.")
+            data, dialect = unpadded, find_dialect(unpadded, layout.delimiter)
     elif b'"' in data and (plain := with_quoting(dialect, data)) != dialect:
         notes.append("Quotation marks are read as part of the texts, one row a line.")
         dialect = plain
@@ -56,12 +76,23 @@ def read_delimited(path: Path, saved: bytes, layout: Layout) -> RawTable:
             notes.append("Numbers are read with a decimal comma; --decimal changes that.")
         # With no sign of the mark yet, 1.234 and 1,234 stay text, for the whole table to settle.
         mark = decimal or ("." if dialect.delimiter == "," else _NO_MARK)
-        options = {"decimal": mark, "na_values": _MISSING}
+        options = {
+            "decimal": mark,
+            "na_values": _gaps(data, head[found.rows_above_data :], found.width),
+        }
     # Given a path, and whole lines to skip, newer versions of pandas parse on every core.
     is_whole = not any("\n" in cell for row in head[: found.rows_above_data] for cell in row)
     source = path.absolute() if is_whole and path.is_file() and data == saved else data
     parse = partial(dialect.frame, source, **options)
     frame = _data_rows(data, dialect, parse, found, layout, notes)
+    warnings: list[str] = []
+    if found.doubt:
+        # Quoted row names beside bare numbers are plainly R's.
+        line = next(islice(io.BytesIO(data), found.rows_above_data, None), b"")
+        is_from_r = (
+            found.cells and not found.cells[0] and re.match(rb'".*[,; \t][-\d.]+\b(?!")', line)
+        )
+        (notes if is_from_r else warnings).append(found.doubt)
     return RawTable(
         named_columns(frame, found, notes),
         tuple(notes),
@@ -69,7 +100,20 @@ def read_delimited(path: Path, saved: bytes, layout: Layout) -> RawTable:
         has_header=found.cells is not None,
         expects_comma=dialect.delimiter == ";",
         encoding_note=encoding_note,
+        warnings=tuple(warnings),
     )
+
+
+def _gaps(data: bytes, rows: list[list[str]], width: int) -> list[str] | dict[int, list[str]]:
+    """Return what the parser may take for a gap. Among words, NA is left for the cleaning."""
+    if b"NA" not in data:
+        return _MISSING
+    gaps = {j: [*_MISSING, "NA"] for j in range(width)}
+    for j, cells in enumerate(zip_longest(*rows[:40], fillvalue="")):
+        words = [c for c in map(str.strip, cells) if not is_missing(c) and not numeral(c)]
+        if len(words) > 1 and words[0].lower() not in ("true", "false"):
+            gaps[j] = _MISSING
+    return gaps
 
 
 def _refuse_split_names(head: list[list[str]], found: Header) -> None:
@@ -96,7 +140,6 @@ def _data_rows(
 ) -> pd.DataFrame:
     """Return the data, indexed by row number, with columns numbered from 0."""
     width, above = header.width, header.rows_above_data
-    flags = ", or pass --delimiter or --header" if layout.content == "data" else ""
     try:
         frame = parse(width, skiprows=above)
     except FileError:
@@ -116,7 +159,7 @@ def _data_rows(
             raise FileError(
                 f"Row {number:,} has more than the table's {width} cells: it goes on with "
                 f"{quoted(texts[0])}. Put quotation marks around any cell that holds "
-                f"{dialect.delimiter!r}{flags}."
+                f"{dialect.delimiter!r}.{layout.other_flags()}"
             )
     if frame[width - 1].isna().any():
         named = max((j + 1 for j, cell in enumerate(header.cells or []) if cell), default=width)

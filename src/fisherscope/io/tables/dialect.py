@@ -18,7 +18,7 @@ import pandas as pd
 from bs4 import UnicodeDammit
 
 from fisherscope.core.errors import FileError, InputError, failing_as
-from fisherscope.io.tables.cells import is_number
+from fisherscope.io.tables.cells import NUL, NULS_IN_NUMBER, is_number
 from fisherscope.io.tables.header import HEAD_ROWS, naming_row
 
 _NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "space": " "}
@@ -53,7 +53,9 @@ def as_utf8(data: bytes, encoding: str | None = None) -> tuple[bytes, str | None
     data = (data if encoding == "utf-8" else text.encode()).removeprefix(codecs.BOM_UTF8)
     if b"\r" in data:
         data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    return data.removesuffix(b"\x1a").replace(b"\0", b""), note
+    if b"\0" in data:
+        data = re.sub(NULS_IN_NUMBER.encode(), NUL.encode(), data).replace(b"\0", b"")
+    return data.removesuffix(b"\x1a"), note
 
 
 @dataclass(frozen=True)
@@ -189,6 +191,15 @@ def _score(head: list[list[str]]) -> tuple[float, float]:
     digits = [(sum(map(str.isalnum, cell)), is_number(cell)) for cell in cells]
     in_numbers = sum(size for size, number in digits if number)
     return len(even), round(in_numbers / max(1, sum(size for size, _ in digits)), 1)
+
+
+def without_padding(data: bytes, dialect: Dialect) -> bytes:
+    """Strip what an editor that assumed another delimiter added, to even out the lines."""
+    lines = [line.rstrip() for line in islice(io.BytesIO(data), HEAD_ROWS) if line.strip()]
+    for mark in {b",", b";"} - {dialect.delimiter.encode()}:
+        if len({line.count(mark) for line in lines}) == 1 and any(x.endswith(mark) for x in lines):
+            return b"\n".join([line.rstrip(mark) for line in data.split(b"\n")])
+    return data
 
 
 def with_quoting(dialect: Dialect, data: bytes) -> Dialect:

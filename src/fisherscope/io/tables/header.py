@@ -18,6 +18,9 @@ from fisherscope.io.tables.records import Layout
 HEAD_ROWS = 200
 _JUDGED_COLUMNS = 60
 _TITLES = 4
+_ROW_NAME = re.compile(
+    r"(?i:^|\b|_)(?i:id|name|patient|subject|participant|sample|index)$|[a-z]I[Dd]$"
+)
 _UNIT = re.compile(
     r"[(\[].*[)\]]|[%‰$€£-]|°\w?|[kcmµμnd]?[gmls][23²³]?(?:/\S+)?|\S+/[kcmd]?[gmlsh][23²³]?"
     r"|units?|[kmg]?(?:hz|pa|w|wh|j|v)|min|h|hours?|days?|years?|yrs?|lbs?|ft|in|pp[mb]|usd|eur"
@@ -30,11 +33,15 @@ Row = list[str]
 
 @dataclass(frozen=True)
 class Header:
-    """The cells that name the columns, None if there are none, and the rows above the data."""
+    """The cells that name the columns, None if there are none, and the rows above the data.
+
+    `doubt` says how the names may belong to other columns than they were given to.
+    """
 
     cells: Row | None
     rows_above_data: int
     width: int
+    doubt: str | None = None
 
 
 def find_header(head: Sequence[Sequence[Any]], layout: Layout, notes: list[str]) -> Header:
@@ -64,20 +71,45 @@ def find_header(head: Sequence[Sequence[Any]], layout: Layout, notes: list[str])
     if cells[0] == "#" and len(cells) == sample.width + 1:
         cells = cells[1:]
     cells = [cells[0].removeprefix("# "), *cells[1:]]
-    # R writes no name above its row names.
-    is_distinct = len({row[0] for row in sample.body}) == len(sample.body)
-    if len(cells) == sample.width - 1 == sample.extent - 1 and is_distinct:
-        cells = ["", *cells]
-    if len(cells) < sample.extent:
-        raise FileError(
-            f"Row {position + 1} names {counted(len(cells), 'column')}, and the rows below it have "
-            f"{sample.extent}. Put quotation marks around cells that hold the delimiter, such as "
-            "numbers with decimal commas, or pass --delimiter or --header."
-        )
+    cells, doubt = _lined_up(cells, sample, position + 1)
     below = [text_of(cell) for row in head[position + 1 : position + 2] for cell in row]
     if units := sample.holds_units(below):
         notes.append(f"Skipped row {position + 2}, which holds units.")
-    return Header(cells, position + 1 + units, max(sample.width, len(cells)))
+    return Header(cells, position + 1 + units, max(sample.width, len(cells)), doubt)
+
+
+def _lined_up(names: Row, sample: "_Sample", number: int) -> tuple[Row, str | None]:
+    """Return a name for each column. R writes none above its row names, so its header is short."""
+    first, *second = ([row[j] for row in sample.body] for j in range(min(2, sample.width)))
+    could_name_rows = len(set(first)) == len(first) and not _has_fractions(first)
+    # Under a name such as patient there are no measurements: the last name is the missing one.
+    if _ROW_NAME.search(names[0]) and second and _has_fractions(second[0]):
+        could_name_rows = False
+    if could_name_rows and sample.extent == sample.width == _extent(names) + 1:
+        if len(names) < sample.width:
+            return ["", *names], (
+                f"The header is one name short, so the first column is taken for R's row names, "
+                f"and {quoted(names[0])} names the second. If another name is missing, add it."
+            )
+        if names[0]:
+            return names, (
+                f"The header has no name for the last column. If the first holds R's row names, "
+                f"and not {quoted(names[0])}, move the header one cell to the right."
+            )
+    if len(names) < sample.extent:
+        widest = next(row for row in sample.body if _extent(row) == sample.extent)
+        raise FileError(
+            f"Row {number} names {counted(len(names), 'column')}, and the rows below it have "
+            f"{sample.extent}, ending in {quoted(widest[sample.extent - 1])}. Add the missing "
+            "names, or put quotation marks around cells that hold the delimiter, such as numbers "
+            f"with decimal commas.{sample.layout.other_flags()}"
+        )
+    return names, None
+
+
+def _has_fractions(cells: Row) -> bool:
+    numbers = [found for found in map(numeral, cells) if found and not found.unit]
+    return len(numbers) > len(cells) / 2 and any(found.value(".") % 1 for found in numbers)
 
 
 def _extent(row: Row) -> int:
@@ -112,6 +144,7 @@ class _Sample:
 
     def __init__(self, head: Sequence[Sequence[Any]], layout: Layout) -> None:
         self.rows, self.content = [list(map(text_of, row)) for row in head], layout.content
+        self.layout = layout
         if layout.header and not (self.rows and any(self.rows[0])):
             raise FileError(f"--header {layout.header} names an empty row. Rows count from 1.")
         filled = [row for row in self.rows if any(row)]
@@ -176,15 +209,21 @@ class _Sample:
             titles = [not (self._is_full(row) or any(map(is_number, row))) for row in self.rows]
             first = titles.index(min(titles))
             return (first, True) if self._names_draws(self.rows[first]) else (0, first > 0)
-        is_sought = named and self.content == "texts"
-        if is_sought and (position := naming_row(self.rows, str(target))) is not None:
-            return position, True
+        naming = naming_row(self.rows, target) if named and target else None
+        if naming is not None and self.content == "texts":
+            return naming, True
         if named and (position := self._worded_header()) is not None:
             return self._naming(target, position), True
         full = [i for i, row in enumerate(self.rows) if self._is_full(row)]
         fitting = [i for i in full if self.width - 1 <= len(self.rows[i]) <= self.width + 1]
         first = (fitting or full or [next(i for i, row in enumerate(self.rows) if any(row))])[0]
-        if named and self._names_columns(self.rows[first]):
+        is_header = named and self._names_columns(self.rows[first])
+        if naming is not None and not (is_header and matching_columns(target, self.rows[first])):
+            # The line that names the target is the header, however badly it fits the rows.
+            is_placed = naming == first - 1 or (naming in full and not self.valued)
+            if is_placed and not self._known_labels(self.rows[naming]):
+                return naming, True
+        if is_header:
             return first, True
         # Data rows with many gaps are not titles.
         while first and self._could_be_data(self.rows[first - 1]):

@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections import Counter
 from collections.abc import Collection
 
 import numpy as np
@@ -12,6 +11,7 @@ from fisherscope.core.errors import FileError
 from fisherscope.core.phrases import counted, first_few, listed, quoted
 from fisherscope.io.tables.cells import (
     MISSING,
+    MISSING_OR_CODE,
     MISSING_OR_LABEL,
     Numeral,
     folded,
@@ -22,11 +22,12 @@ from fisherscope.io.tables.cells import (
 )
 from fisherscope.io.tables.dates import is_date
 from fisherscope.io.tables.records import Column, RawTable
+from fisherscope.io.tables.units import FEW, on_one_scale
 
 _INFINITIES = frozenset({"inf", "+inf", "-inf", "infinity", "-infinity", "∞", "-∞"})
-# Up to this many distinct numbers beside a recurring word are levels, as in 0, 1, 2, "3+".
-_FEW = 10
+_GAP_LIKE = MISSING | MISSING_OR_LABEL
 _PROBES = 200
+_FOOTNOTE = re.compile(r"(?<=[\d%)]) ?(?:[*†‡§]{1,4}|\[\w{1,2}\]|[ᵃᵇᶜᵈᵉ])$")
 
 
 def typed_columns(
@@ -44,7 +45,7 @@ def typed_columns(
         elif series.dtype.kind == "c" or (cells := _Cells.of(series, codes)) is None:
             columns[name] = Column(name, "other", np.full(len(series), -1))
         elif name in categorical or isinstance(series.dtype, pd.CategoricalDtype):
-            columns[name] = cells.labels(name, MISSING, as_written=name in categorical)
+            columns[name] = cells.labels(name, cells.declared_gaps(series), as_written=not is_free)
             columns[name].declared = True
         else:
             texts[name] = cells
@@ -62,6 +63,7 @@ def typed_columns(
         else:
             columns[name] = cells.labels(name, gaps)
             if cells.words_among_numbers:
+                columns[name].stray_texts = cells.words_among_numbers
                 columns[name].notes.append(
                     f"{name!r} is read as labels, as it has {listed(cells.words_among_numbers)} "
                     "among its numbers; --missing makes those gaps."
@@ -88,6 +90,24 @@ def _finite(column: Column, missing: list[float]) -> Column:
     return column
 
 
+def _told_apart(series: pd.Series) -> pd.Series:
+    """Respell what hashing would merge: False with 0, and a text with its part before a NUL."""
+    if series.dtype != object and getattr(series.dtype, "storage", None) != "python":
+        return series
+    cells = series.tolist()
+    kinds = set(map(type, cells))
+    truths = kinds & {bool, np.bool_}
+    if truths and any(kind in (int, float) or issubclass(kind, np.number) for kind in kinds):
+        numbers = {c for c in cells if isinstance(c, int | float | np.number) and c == c}
+        # Beside nothing but 0 and 1, they are other spellings of those.
+        has_digits = any(type(c) not in truths and c in (0, 1) for c in cells if np.isscalar(c))
+        spell = int if has_digits and numbers <= {0, 1} else str
+        cells = [spell(cell) if type(cell) in truths else cell for cell in cells]
+    elif not any("\0" in cell for cell in cells if type(cell) is str):
+        return series
+    return pd.Series([text_of(c) if type(c) is str else c for c in cells], dtype=object)
+
+
 class _Cells:
     """A column's distinct cells. The last stands for no value, so that position -1 finds it."""
 
@@ -96,16 +116,17 @@ class _Cells:
         self.texts = [text_of(cell) for cell in self.cells]
         self.keys = ["" if (key := folded(text)) in codes else key for text in self.texts]
         self.counts = np.bincount(positions % len(self.cells), minlength=len(self.cells))
-        self.present = np.array([k not in MISSING and k not in MISSING_OR_LABEL for k in self.keys])
+        self.present = np.array([key not in _GAP_LIKE for key in self.keys])
         self.numerals: list[Numeral | None] = []
         self.unit = ""
+        self.assumption: str | None = None
         self.words_among_numbers: list[str] = []
         self.bulk: np.ndarray | None = None
 
     @classmethod
     def of(cls, series: pd.Series, codes: set[str]) -> "_Cells | None":
         try:
-            positions, cells = pd.factorize(series)
+            positions, cells = pd.factorize(_told_apart(series))
         except (TypeError, NotImplementedError):
             return None
         if series.dtype.kind == "m":
@@ -145,7 +166,12 @@ class _Cells:
             return Numeral(cell, cell, "") if math.isfinite(cell) else None
         if isinstance(cell, int) and abs(cell) > 2**53:
             return None
-        return numeral(self.texts[i]) if self.present[i] else None
+        text = self.texts[i]
+        if not self.present[i]:
+            return None
+        return numeral(text) or (
+            numeral(_FOOTNOTE.sub("", text)) if len(self.cells) > FEW else None
+        )
 
     def are_numbers(self) -> bool:
         """Return whether the cells are numbers, but for a few strays."""
@@ -153,34 +179,21 @@ class _Cells:
         if len(probes) > 50 and sum(self._numeral(i) is not None for i in probes) < len(probes) / 3:
             return False
         numerals = [self._numeral(i) if known else None for i, known in enumerate(self.present)]
-        self.numerals = self._in_one_unit(numerals)
+        self.numerals, self.unit, self.assumption = on_one_scale(
+            numerals, self.texts, self.counts * self.present
+        )
         is_number = np.array([n is not None for n in self.numerals])
         is_word = self.present & ~is_number & np.array([k not in _INFINITIES for k in self.keys])
         numbers, words = self.counts[is_number].sum(), self.counts[is_word].sum()
+        # "5 kg" beside "500 g" is no label or identifier either.
+        quantities = [bool(n and " " in t) for n, t in zip(numerals, self.texts, strict=True)]
+        if numbers > words or self.counts[quantities].sum() > words / 2 > FEW:
+            self.words_among_numbers = [self.texts[i] for i in np.flatnonzero(is_word)]
         if numbers <= words:
             return False
-        self.words_among_numbers = [self.texts[i] for i in np.flatnonzero(is_word)]
         if words <= max(1, min(2, numbers // 20), numbers // 50):
             return True
-        return is_number.sum() > _FEW and (words <= numbers / 9 or is_word.sum() <= 5)
-
-    def _in_one_unit(self, numerals: list[Numeral | None]) -> list[Numeral | None]:
-        """Keep the bare numbers and those in the column's unit. "5a" and "1st" are not numbers."""
-        units: Counter[str] = Counter()
-        for found, count in zip(numerals, self.counts, strict=True):
-            if found is not None and found.unit:
-                units[found.unit] += count
-        if not units:
-            return numerals
-        unit, count = units.most_common(1)[0]
-        texts = [t for t, n in zip(self.texts, numerals, strict=True) if n and n.unit == unit]
-        is_symbol = not any(letter.isalpha() for letter in unit)
-        is_usual = count > 0.9 * units.total() and count > self.counts[self.present].sum() / 2
-        if (is_symbol and unit != "%") or (
-            is_usual and (is_symbol or len(texts) > _FEW or (len(texts) > 1 and " " in texts[0]))
-        ):
-            self.unit = unit
-        return [n if n is not None and n.unit in ("", self.unit) else None for n in numerals]
+        return is_number.sum() > FEW and (words <= numbers / 9 or is_word.sum() <= 5)
 
     def numbers(self, name: str, decimal: str | None, expects_comma: bool) -> Column:
         """Return the numbers, under the column's own decimal mark or else the table's."""
@@ -202,6 +215,14 @@ class _Cells:
         elif (i := self._least_plain(mark or ".")) is not None:
             column.notes.append(
                 f"In {name!r}, {quoted(self.texts[i])} is read as {text_of(values[i])}."
+            )
+        if noted := [text for text, _ in written if _FOOTNOTE.search(text)]:
+            column.notes.append(
+                f"In {name!r}, footnote marks are ignored, as in {listed(noted, 2)}."
+            )
+        if self.assumption:
+            column.warnings.append(
+                f"In {name!r}, {self.assumption}. If that is wrong, write every cell in one unit."
             )
         if self.unit:
             column.notes.append(f"{name!r} is read as numbers, without the unit {self.unit!r}.")
@@ -227,6 +248,14 @@ class _Cells:
         dated = [i for i in probes if is_date(self.texts[i])]
         return self.counts[dated].sum() > 0.7 * self.counts[probes].sum()
 
+    def declared_gaps(self, series: pd.Series) -> Collection[str]:
+        """Return the spellings that are still gaps in a column which the user calls labels."""
+        if isinstance(series.dtype, pd.CategoricalDtype):
+            return {""}
+        # Among numbered groups, NA is what R writes for a gap.
+        is_numbered = all(self._numeral(i) for i in self._probes())
+        return MISSING if is_numbered else MISSING - MISSING_OR_CODE
+
     def labels(self, name: str, gaps: Collection[str], *, as_written: bool = False) -> Column:
         """Return labels in their commonest spellings, in an order that no spelling affects."""
         texts, keys = self.texts, self.texts if as_written else self.keys
@@ -248,9 +277,19 @@ class _Cells:
                 f"In {name!r}, letter case is ignored, which reads {first_few(pairs, 3)}; "
                 "--categorical keeps them apart."
             )
-        if unsure := [spelling[key] for key in sorted(MISSING_OR_LABEL & spelling.keys())]:
+        if unsure := [spelling[key] for key in order if folded(key) in _GAP_LIKE]:
             column.notes.append(
                 f"In {name!r}, {listed(unsure)} is read as a label; --missing makes it a gap."
+            )
+        lost = [
+            t
+            for t, key in zip(texts, self.keys, strict=True)
+            if key in MISSING_OR_CODE and key in gaps
+        ]
+        if lost and order and all(key.isalpha() and len(key) <= len(lost[0]) for key in order):
+            column.warnings.append(
+                f"In {name!r}, {quoted(lost[0])} is read as missing, but looks like the other "
+                "labels. If it is one, name the column with --categorical."
             )
         return column
 

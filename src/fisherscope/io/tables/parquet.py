@@ -33,6 +33,7 @@ def read_parquet(path: Path) -> RawTable:
             table = file.read()
         # Reading does not check that strings are UTF-8.
         table.validate(full=True)
+        table = _with_range_index(arrow, table)
         stored = [j for j, name in enumerate(table.column_names) if "__index_level_" not in name]
         table = table.select(stored)
         notes: list[str] = []
@@ -43,6 +44,17 @@ def read_parquet(path: Path) -> RawTable:
         raise FileError("The table has no rows of data. Pass a file with some.")
     frame.index = np.arange(1, len(frame) + 1)
     return RawTable(frame, tuple(notes))
+
+
+def _with_range_index(arrow: Any, table: Any) -> Any:
+    """pandas stores an evenly spaced index, such as years, as three numbers and no column."""
+    for index in (table.schema.pandas_metadata or {}).get("index_columns", []):
+        if isinstance(index, dict) and index.get("name") is not None:
+            values = range(index["start"], index["stop"], index["step"])
+            # Another tool may have kept the description, and only some of the rows.
+            if len(values) == len(table):
+                table = table.append_column(str(index["name"]), arrow.array(values, arrow.int64()))
+    return table
 
 
 def _convertible(arrow: Any, table: Any, notes: list[str]) -> Any:

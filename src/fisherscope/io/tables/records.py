@@ -31,6 +31,12 @@ class Layout:
         if self.header is not None:
             self.header = whole_number("--header", self.header, least=0)
 
+    def other_flags(self) -> str:
+        """Return advice on the flags that might line up the cells, and are not yet given."""
+        flags = [f"--{flag}" for flag in ("delimiter", "header") if getattr(self, flag) is None]
+        advice = f" If the layout was guessed wrongly, pass {' or '.join(flags)}."
+        return advice if flags and self.content == "data" else ""
+
 
 @dataclass(frozen=True, eq=False)
 class RawTable:
@@ -40,6 +46,7 @@ class RawTable:
         frame: Indexed by the row's number in the file, from 1. A column that holds anything but
             plain numbers is still text.
         notes: What was skipped or assumed, one sentence each.
+        warnings: Assumptions that would change the results if they were wrong.
         decimal: The file's decimal mark, if it was given or the file shows it.
         has_header: Whether a row of names was found; None for a source that names its columns.
         expects_comma: Whether the file is of a kind that often has decimal commas, so that 1.234
@@ -53,6 +60,7 @@ class RawTable:
     has_header: bool | None = None
     expects_comma: bool = False
     encoding_note: str | None = None
+    warnings: tuple[str, ...] = ()
 
     def find(self, wanted: Any, flag: str, hint: str | None = None) -> str:
         """Return the column that `wanted` means. An error says how the names may be misread."""
@@ -75,8 +83,10 @@ class Column:
             with -1 for none.
         levels: The distinct labels or dates, as text.
         strays: The rows that hold something unusable, as opposed to nothing.
-        stray_texts: What those rows hold.
+        stray_texts: What those rows hold or, for labels, the words that keep them from being
+            numbers.
         notes: What was retyped or merged. They matter only if the column is used.
+        warnings: Likewise, what was assumed and would change its values if it were wrong.
         declared: Whether the user gave it as categories.
         ambiguity: Why its numbers cannot be read without a flag.
     """
@@ -88,6 +98,7 @@ class Column:
     strays: np.ndarray | None = None
     stray_texts: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     declared: bool = False
     ambiguity: Exception | None = None
 

@@ -1,7 +1,7 @@
 """What a table loses: columns that make no predictor, and rows with gaps."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection
 
 import numpy as np
 
@@ -17,7 +17,6 @@ _FEW_LEVELS = 20
 CONSTANT = "constant: the same value in every row"
 # A column with fewer gaps than this share is worth the rows that it costs.
 _SPARSE = 0.2
-_USUAL_CODES = (-99999, -9999, -999, -99, 999, 9999, 99999)
 
 
 def words_of(name: str) -> str:
@@ -65,6 +64,11 @@ def _why_not_labels(column: Column, rows: int) -> str | None:
     sample = column.levels[:: max(1, distinct // 200)]
     wordy = sum(level.count(" ") + 1 for level in sample) >= 4 * len(sample)
     if distinct == rows > 2 or distinct > max(rows / 2, 8):
+        if column.stray_texts:
+            return (
+                f"numbers mixed with {listed(column.stray_texts)}: correct those cells, or make "
+                "them gaps with --missing"
+            )
         return f"{'free text' if wordy else 'an identifier'}: {shown}"
     if column.declared or distinct <= _FEW_LEVELS:
         return None
@@ -159,24 +163,3 @@ def complete_rows(
     if used < 2:
         raise InputError(f"Too few rows are complete: {account}")
     return complete, tuple(dropped), [f"The rows used may not be typical: {account}"]
-
-
-def suspected_codes(columns: Iterable[Column]) -> Iterator[str]:
-    """Yield a warning for each extreme such as -999 that lies far from the other values."""
-    for column in columns:
-        if column.kind != "number":
-            continue
-        for code in (np.nanmin(column.values), np.nanmax(column.values)):
-            if code not in _USUAL_CODES:
-                continue
-            others = column.values[(column.values != code) & ~column.absent()]
-            if len(others) and np.abs(others - code).min() > _clearance(others, code):
-                yield (
-                    f"{column.name!r} has {counted((column.values == code).sum(), 'value')} of "
-                    f"{code:g}, far from the rest. If that means missing, pass --missing={code:g}."
-                )
-
-
-def _clearance(others: np.ndarray, code: float) -> float:
-    # Among positive values, a negative code stands out however wide they spread.
-    return 0 if code < 0 <= others.min() else np.ptp(others)

@@ -74,7 +74,8 @@ def _read_sheet(book: Any, name: str, layout: Layout) -> RawTable:
     frame = frame.infer_objects()
     frame = frame[~stray_rows(frame, found, layout, notes)].infer_objects()
     frame = named_columns(frame, found, notes)
-    return RawTable(frame, tuple(notes), has_header=found.cells is not None)
+    warnings = (found.doubt,) if found.doubt else ()
+    return RawTable(frame, tuple(notes), has_header=found.cells is not None, warnings=warnings)
 
 
 def _fill_merged(cells: np.ndarray, ranges: list[Any], above: int, notes: list[str]) -> None:
