@@ -127,7 +127,7 @@ def _draws(path: Path, rows: int) -> Reading:
         posterior.to_netcdf(path, group="posterior", engine="h5netcdf")
 
     def netcdf(*arguments: Any) -> DrawnVariable:
-        return DrawnVariable(*netcdf_draws(*arguments), chained=True)
+        return DrawnVariable(*netcdf_draws(*arguments)[:2], chained=True)
 
     return lambda: read_draws([path], "p", None, netcdf=netcdf).values.sum(), block.sum() * repeats
 

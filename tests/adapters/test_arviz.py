@@ -65,3 +65,25 @@ def test_the_command_reads_netcdf_and_names_a_damaged_file(tmp_path, capsys):
     path.write_bytes(path.read_bytes()[:900])
     assert main(["estimate", str(path), "--variable", "p"]) == 1
     assert "fit.nc: It is damaged" in capsys.readouterr().err
+
+
+def test_divergences_among_the_draws_used_are_reported(tmp_path, capsys):
+    labels, flags = {"chain": [0, 1], "draw": range(20)}, np.zeros((2, 20), bool)
+    flags[0, :3] = flags[1, 15] = True
+    posterior = xr.Dataset({"theta": VARIABLES["theta"]}, labels)
+    statistics = xr.Dataset({"diverging": (("chain", "draw"), flags)}, labels)
+    for kept, count in ((posterior, 4), (posterior.sel(draw=slice(10, None)), 1)):
+        tree = xr.DataTree.from_dict({"posterior": kept, "sample_stats": statistics})
+        found = fs.delta_estimate(fs.Ensemble.from_arviz(tree, "theta"), 1)
+        assert f"{count} of its transitions diverged" in found.warnings[0]
+    tree.to_netcdf(tmp_path / "fit.nc", engine="h5netcdf")
+    assert main(["estimate", str(tmp_path / "fit.nc"), "--json"]) == 0
+    assert "1 of its transitions diverged" in json.loads(capsys.readouterr().out)["warnings"][0]
+
+
+def test_a_dimension_that_arviz_named_is_matched_by_its_length():
+    means = (("chain", "draw", "mu_dim_0", "mu_dim_1"), P)
+    spreads = (("chain", "draw", "sigma_dim_0"), np.tile([1.0, 2, 3], (2, 20, 1)))
+    data = xr.Dataset({"mu": means, "sigma": spreads})
+    found = fs.delta_estimate(fs.Ensemble.from_arviz(data, "mu", family="gaussian", sd="sigma"), 1)
+    np.testing.assert_allclose(found.variance, np.square([1, 2, 3]) + P.var((0, 1)))

@@ -109,7 +109,8 @@ def _number(text: str | None) -> float | None:
 
 
 def _netcdf(path: Path, variable: str | None, sd: str | None) -> DrawnVariable:
-    return DrawnVariable(*netcdf_draws(path, variable, sd), chained=True)
+    values, spread, warnings = netcdf_draws(path, variable, sd)
+    return DrawnVariable(values, spread, chained=True, warnings=warnings)
 
 
 def _axes(

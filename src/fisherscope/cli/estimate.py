@@ -20,7 +20,7 @@ def estimate(
     """Combine posterior draws into the δ-optimal prediction, and say what error remains.
 
     Args:
-        draws: A .npy, .npz, CSV, CmdStan CSV or ArviZ netCDF file, or one file a chain.
+        draws: A .npy, .npz, CSV, Stan CSV, JSON or ArviZ netCDF file, or one file a chain.
         delta: 1 gives the mean of the draws, and 0 their normalised geometric mean.
         variable: The variable that holds the predictions, if the file has several.
         family: What it holds. With outcomes on the last axis: probabilities (the default),

@@ -32,3 +32,9 @@ def first_few(items: Collection[object], most: int = 4, show: Callable[[object],
 def listed(values: Iterable[object], most: int = 4) -> str:
     """Return the first few values in quotes, and how many more there are."""
     return first_few(list(values), most, quoted)
+
+
+def diverged(transitions: int) -> tuple[str, ...]:
+    """Return the warning that a sampler's divergences call for, if it had any."""
+    warning = f"{transitions:,} of its transitions diverged, so the draws may be biased."
+    return (warning,) if transitions else ()

@@ -121,10 +121,11 @@ class Ensemble(Posterior):
             sd: For "gaussian": a number, or the name of another variable.
             group: The group that holds them.
         """
-        draws, sd = arviz_draws(data, variable, sd, group)
-        return cls(
-            draws, chain_axis=0, draw_axis=1, family=scalar_family(family, draws.ndim - 2), sd=sd
-        )
+        draws, sd, warnings = arviz_draws(data, variable, sd, group)
+        family = scalar_family(family, draws.ndim - 2)
+        ensemble = cls(draws, chain_axis=0, draw_axis=1, family=family, sd=sd)
+        ensemble._warnings += tuple(f"The ensemble: {warning}" for warning in warnings)
+        return ensemble
 
     def __repr__(self) -> str:
         weights = self._draws.weights

@@ -6,13 +6,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fisherscope.core.arguments import one_of
-from fisherscope.core.errors import FileError, InputError
+from fisherscope.core.errors import FileError
 from fisherscope.core.phrases import quoted
 from fisherscope.execution.memory import require_memory
 from fisherscope.io.draws.cmdstan import sampling_lines, stan_settings
-from fisherscope.io.draws.variables import DrawnVariable, column_grid, variables, with_axes_of
-from fisherscope.io.tables.cells import numeral, shown_mark
+from fisherscope.io.draws.variables import DrawnVariable, chosen_columns, from_columns
+from fisherscope.io.tables.cells import numeral, shown_mark, text_of
 from fisherscope.io.tables.delimited import mark_shown_by
 from fisherscope.io.tables.dialect import as_utf8, find_dialect
 from fisherscope.io.tables.header import find_header
@@ -20,9 +19,6 @@ from fisherscope.io.tables.records import Layout
 
 # A spreadsheet's #N/A, #DIV/0! or ### in the first column is a bad cell, not a comment.
 _COMMENT = re.compile(rb'[ \t"]*#(?!N/A|[A-Z][A-Z/0]*[!?]|#+"?[,;\t])')
-# As ArviZ, CmdStanPy and R's posterior package write them.
-_CHAIN_COLUMNS = ("chain", "chain__", ".chain")
-_DRAW_COLUMNS = ("draw", "draw__", ".draw", "iter__", ".iteration", "iteration")
 
 
 def read_csv(path: Path, variable: str | None, sd: str | None) -> DrawnVariable:
@@ -51,19 +47,16 @@ def read_csv(path: Path, variable: str | None, sd: str | None) -> DrawnVariable:
     header, lines = found.cells or [], list(rows)[found.rows_above_data :]
     if header and all(map(str.isdecimal, header)):
         warnings.append(f"Its first row, {', '.join(header[:3])}, is taken for a header.")
-    from_stan = header[:1] == ["lp__"] or bool(stan_settings(comments))
+    from_stan = header[:1] in (["lp__"], ["lp_approx__"], ["log_p__"]) or bool(
+        stan_settings(comments)
+    )
     if from_stan:
-        lines = sampling_lines(comments, lines, warnings)
+        first = head[found.rows_above_data] if len(head) > found.rows_above_data else []
+        lines = sampling_lines(comments, dict(zip(header, first, strict=False)), lines, warnings)
     if not lines:
         raise FileError("It has a header and no draws. Check that the sampler finished.")
-    if ".log_weight" in header:
-        raise FileError("Its draws are weighted by .log_weight. Resample them, and save them anew.")
 
-    grids = _chosen_columns(header, found.width, variable, sd, from_stan)
-    for column, title in enumerate(map(str.lower, header)):
-        if title in (*_CHAIN_COLUMNS, "divergent__"):
-            grids["chain" if title in _CHAIN_COLUMNS else "divergent"] = np.array(column)
-
+    grids = chosen_columns(header, found.width, variable, sd, from_stan)
     data = b"".join([rows.pop(number) for number in lines])
     for number, width in zip(lines, dialect.widths(data), strict=False):
         if width != found.width:
@@ -77,49 +70,15 @@ def read_csv(path: Path, variable: str | None, sd: str | None) -> DrawnVariable:
     options = {"usecols": wanted, "decimal": mark or ".", "na_filter": False, "low_memory": False}
     table = _numbers(dialect.frame(data, found.width, **options), lines, mark)
     read = {name: table[:, np.searchsorted(wanted, grid)] for name, grid in grids.items()}
-    if divergent := np.count_nonzero(read.get("divergent", ())):
-        warnings.append(f"{divergent} of its transitions diverged, so the draws may be biased.")
-
-    chained = from_stan or "chain" in read
-    if chained:
-        order = _chain_order(read.get("chain", np.zeros(len(lines))))
-        read = {name: values[order] for name, values in read.items()}
-    spread = with_axes_of(read["sd"], read["values"]) if "sd" in read else None
-    return DrawnVariable(read["values"], spread, chained, tuple(warnings))
-
-
-def _chosen_columns(
-    header: list[str], width: int, variable: str | None, sd: str | None, from_stan: bool
-) -> dict[str, np.ndarray]:
-    """Return the columns of the values and of their standard deviation, each in its shape."""
-    if not header:
-        if variable is not None or sd is not None:
-            raise InputError("Its columns have no names. Drop --variable, and give --sd a number.")
-        return {"values": np.arange(width).squeeze()}
-    labels = ("", "unnamed: 0", *_CHAIN_COLUMNS, *_DRAW_COLUMNS)
-    skipped = {i for i, t in enumerate(header) if t.lower() in labels or t.endswith("__")}
-    found = variables(header, skipped)
-
-    def grid(name: str) -> np.ndarray:
-        if name in header and name not in found:
-            return np.array(header.index(name))
-        return column_grid(name, found[one_of("variable", name, found)])
-
-    grids = {} if sd is None else {"sd": grid(sd)}
-    others = [name for name in found if name != sd]
-    if variable is not None or len(others) == 1:
-        return grids | {"values": grid(variable or others[0])}
-    if from_stan or not others or any(len(found[name]) > 1 for name in others):
-        raise InputError(
-            f"Name the predictions with --variable. Choose from: {', '.join(others) or 'nothing'}."
-        )
-    return grids | {"values": np.array([found[name][0][1] for name in others])}
+    if from_stan:
+        read.setdefault("chain", np.zeros(len(lines)))
+    return from_columns(read, warnings)
 
 
 def _numbers(frame: pd.DataFrame, lines: list[int], mark: str | None) -> np.ndarray:
     """Return the cells as floats, or name the first that is none."""
     for j in frame.select_dtypes(exclude="number"):
-        cells = [str(cell).strip() for cell in frame[j]]
+        cells = [text_of(cell) for cell in frame[j]]
         readings = [found if found and not found.unit else None for found in map(numeral, cells)]
         if (mark := mark or shown_mark(readings)) is None and any("," in cell for cell in cells):
             raise FileError(
@@ -134,13 +93,3 @@ def _numbers(frame: pd.DataFrame, lines: list[int], mark: str | None) -> np.ndar
                 "columns of numbers with --variable."
             )
     return frame.to_numpy(np.float64)
-
-
-def _chain_order(chains: np.ndarray) -> np.ndarray:
-    """Return the row of each draw, shape (chains, draws)."""
-    lengths = np.unique(chains, return_counts=True)[1]
-    if lengths.min() != lengths.max():
-        raise FileError(
-            f"Its chains have {lengths.min()} to {lengths.max()} draws. Cut them to one length."
-        )
-    return np.argsort(chains, kind="stable").reshape(len(lengths), -1)

@@ -1,5 +1,6 @@
 """Reading draws from files, whose kind is told by their content."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,12 +12,16 @@ from fisherscope.core.errors import FileError, InputError
 from fisherscope.execution.memory import require_memory
 from fisherscope.execution.progress import track
 from fisherscope.io.draws.delimited import read_csv
+from fisherscope.io.draws.json_draws import read_json
 from fisherscope.io.draws.variables import DrawnVariable, with_axes_of
 from fisherscope.io.npz import read_numpy
+from fisherscope.io.unpacking import unpacked
 
 Reader = Callable[[Path, str | None, str | None], DrawnVariable]
 
 _NUMPY = (b"\x93NUMPY", b"PK\x03\x04", b"PK\x05\x06")
+# After any byte-order mark. A first column called [1] or [mg] makes no JSON.
+_JSON = re.compile(rb'[\xef\xbb\xbf\xfe\xff\s]*(?:\{\s*["}]|\[\s*(?:[][{]|[-\d.e]+\s*,))')
 _PICKLES = tuple(bytes([0x80, protocol]) for protocol in range(2, 6))
 
 
@@ -26,7 +31,7 @@ def read_draws(
     """Return one variable. Several files are several chains.
 
     Args:
-        paths: .npy, .npz, CSV, CmdStan CSV or netCDF files.
+        paths: .npy, .npz, CSV, CmdStan CSV, JSON or netCDF files.
         variable: Its name, which may be left out if there is no choice.
         sd: The name of a second variable, for a standard deviation.
         netcdf: Reads an ArviZ file, which takes that framework's adapter.
@@ -59,12 +64,10 @@ def read_draws(
 
 def _read(path: Path, variable: str | None, sd: str | None, netcdf: Reader) -> DrawnVariable:
     try:
-        with path.open("rb") as file:
-            start = file.read(8)
-        if start.startswith(_PICKLES):
-            raise FileError("It is a pickle, which is never loaded. Save the draws with np.save.")
-        reader = _read_arrays if start.startswith(_NUMPY) else read_csv
-        draws = (netcdf if start.startswith(b"\x89HDF") else reader)(path, variable, sd)
+        if path.exists() and not path.is_file():
+            raise FileError("It is not a file. Check the path.")
+        with unpacked(path) as source:
+            draws = _reader(source, netcdf)(source, variable, sd)
         if any(a is not None and a.dtype.kind not in "biuf" for a in (draws.values, draws.sd)):
             raise FileError("It does not hold real numbers. Save an array of them.")
     except OSError as error:
@@ -72,6 +75,18 @@ def _read(path: Path, variable: str | None, sd: str | None, netcdf: Reader) -> D
     except (FileError, InputError) as error:
         raise type(error)(f"{path}: " + str(error).replace(f"{path} is", "It is", 1)) from None
     return replace(draws, warnings=tuple(f"{path}: {warning}" for warning in draws.warnings))
+
+
+def _reader(path: Path, netcdf: Reader) -> Reader:
+    with path.open("rb") as file:
+        start = file.read(256)
+    if start.startswith(_PICKLES):
+        raise FileError("It is a pickle, which is never loaded. Save the draws with np.save.")
+    if start.startswith(b"\x89HDF"):
+        return netcdf
+    if start.startswith(_NUMPY):
+        return _read_arrays
+    return read_json if _JSON.match(start.replace(b"\0", b"")) else read_csv
 
 
 def _read_arrays(path: Path, variable: str | None, sd: str | None) -> DrawnVariable:
