@@ -1,6 +1,7 @@
-"""Posteriors in closed form, for `delta_estimate`, `generalization_error`, `project` and `risk`."""
+"""Posteriors, for `delta_estimate`, `generalization_error`, `project` and `risk`."""
 
 from fisherscope.api.posteriors.laplace import Laplace
+from fisherscope.api.posteriors.sampled import Sampled
 from fisherscope.generalization.conjugate.dirichlet import Dirichlet
 from fisherscope.generalization.conjugate.gaussian import GaussianMean, NormalGamma
 from fisherscope.generalization.conjugate.poisson import GammaPoisson
@@ -13,4 +14,5 @@ __all__ = [
     "Laplace",
     "LinearRegression",
     "NormalGamma",
+    "Sampled",
 ]

@@ -1,13 +1,16 @@
 """What an adapter returns, and which adapter serves which framework."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from torch import nn
 
+from fisherscope.models.batch import Batch
 from fisherscope.models.curves.model import CurveModel
 from fisherscope.models.readout import Readout
 
@@ -43,6 +46,7 @@ class Adapted:
         readout: How to call a module and read its outputs, if not in the usual way.
         y: The targets that a fit holds for X, one row an input.
         knows_noise: Whether a Gaussian family's sd is known, and need not come from residuals.
+        freedom: The degrees of freedom of a noise that the fit estimated, and holds as known.
         derived: Quantities that a fit names, as functions of all its parameters.
         methods: Methods to replace while a module runs, such as "quantum_layer.forward".
     """
@@ -54,12 +58,31 @@ class Adapted:
     readout: Readout | None = None
     y: Any = None
     knows_noise: bool = False
+    freedom: float = math.inf
     derived: Mapping[str, Callable[[np.ndarray], float]] = field(default_factory=dict)
     methods: Mapping[str, Any] = field(default_factory=dict)
+    # Whether its fits have no penalty, so that a flat prior goes without saying.
+    unpenalised: ClassVar[bool] = False
 
     def arranged(self, values: Any, name: str) -> Any:
         """Return the user's "y" or "sd" with one row an input."""
         return values
+
+    def own_name(self, name: str) -> str:
+        """Return what the framework calls an entry of θ."""
+        return name
+
+    def varied(self, change: Callable[[np.ndarray], np.ndarray], inputs: Batch | None) -> Any:
+        """Return X for `Source.on_inputs` with `change` applied to each array, if it can be."""
+        if inputs is None or (inputs.args and inputs.kwargs):
+            return None
+
+        def changed(tensor: torch.Tensor) -> torch.Tensor:
+            values = tensor.double() if tensor.is_floating_point() else tensor
+            return torch.from_numpy(change(values.cpu().numpy())).to(tensor)
+
+        other = inputs.map(changed)
+        return other.kwargs or (other.args if len(other.args) > 1 else other.args[0])
 
     def take(self, X: Any, places: np.ndarray) -> Any:
         """Return some of the inputs that the user passed as X, in the same form."""
@@ -76,6 +99,8 @@ class Adapted:
 
 def adapt(model: Any, X: Any, family: Any = None) -> Adapted:
     """Translate another framework's model with its adapter's `adapt(model, X)`."""
+    if isinstance(model, Adapted):
+        return model
     # These wrappers change how a module runs, not what it computes, and would hide its class.
     while type(model).__name__ in _WRAPPERS:
         model = getattr(model, _WRAPPERS[type(model).__name__])

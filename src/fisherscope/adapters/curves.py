@@ -20,6 +20,7 @@ from fisherscope.models.curves.model import CurveModel
 @dataclass(frozen=True)
 class AdaptedCurve(Adapted):
     model: Curve
+    unpenalised = True
 
     def arranged(self, values: Any, name: str) -> Any:
         curve = self.model

@@ -1,5 +1,7 @@
 """What the scikit-learn and statsmodels adapters share: a fitted predictor, rebuilt in torch."""
 
+import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,13 +13,21 @@ from torch import Tensor, nn
 
 from fisherscope.adapters.adapted import Adapted
 from fisherscope.core.errors import FisherscopeError, InputError, UnsupportedError
+from fisherscope.core.phrases import listed, quoted
 from fisherscope.execution.memory import require_memory
 from fisherscope.models.function import linear_layer
+from fisherscope.numerics.real_arrays import finite_tensor
 
 UNIT_DISPERSION = (
     "The fit holds no dispersion, so it is taken as 1. That leaves the effective dimension as it "
-    "is, but scales the Fisher matrix, and so a Laplace posterior's covariance."
+    "is, but scales the Fisher matrix, and so a Laplace posterior's covariance. A posterior that "
+    "is given y estimates it."
 )
+CLASS_WEIGHTS = (
+    "The fit weighted its classes, but here every row counts once. A posterior that is given y "
+    "applies the weights."
+)
+NO_WEIGHTS = "The fit's weights belong to its own rows, so each row of X has weight 1."
 
 
 @dataclass(frozen=True)
@@ -28,10 +38,62 @@ class Fitted(Adapted):
         penalty: For each parameter, the precision of the Gaussian prior that the fit's penalty
             stands for, at unit noise and with X as the training rows. None if it is not Gaussian.
         knows_noise: False if the family is Gaussian and the fit holds no noise variance.
+        columns: The names of a linear model's features.
+        outputs: What each of several outputs stands for.
+        classes: A classifier's labels, in the order of its outputs.
+        covariance: The fit's own, if that is robust, and `covariance_name` its kind.
+        precisions: What divides each row's Gaussian noise variance, if not 1.
+        prediction_warnings: What a predicted distribution leaves out.
     """
 
     penalty: np.ndarray | None = None
     knows_noise: bool = True
+    columns: Sequence[str] = ()
+    outputs: Sequence[Any] = ()
+    classes: Sequence[Any] = ()
+    covariance: np.ndarray | None = None
+    covariance_name: str = ""
+    precisions: np.ndarray | None = None
+    prediction_warnings: tuple[str, ...] = ()
+
+    def weighted(self, sample_weight: Any, y: Any) -> "Fitted":
+        """Return the fit with any weights that its library does not keep."""
+        if sample_weight is not None:
+            raise InputError(
+                "A statsmodels result knows its own weights. Leave sample_weight= out."
+            )
+        return self
+
+    def own_name(self, name: str) -> str:
+        layer, output, *feature = map(int, re.findall(r"\d+", name))
+        if not self.columns:
+            place = ", ".join(map(str, [*feature, output]))
+            return f"{'coefs_' if feature else 'intercepts_'}[{layer}][{place}]"
+        column = self.columns[feature[0] if feature else -1]
+        return f"{column}[{self.outputs[output]}]" if len(self.outputs) > 1 else column
+
+    def arranged(self, values: Any, name: str) -> Any:
+        labels = np.asarray(values.cpu() if isinstance(values, Tensor) else values)
+        if name != "y" or not len(self.classes) or labels.shape[1:] not in ((), (1,)):
+            return values
+        places = {label: place for place, label in enumerate(self.classes)}
+        seen = labels.ravel().tolist()
+        if unknown := [label for label in seen if label not in places]:
+            raise InputError(
+                f"y holds {quoted(unknown[0])}, which the fit has not seen. Pass its own classes: "
+                f"{listed(self.classes)}."
+            )
+        return [places[label] for label in seen]
+
+
+def distinct(names: Sequence[Any]) -> list[str]:
+    """Return the names as text, with a number after any that has been used before."""
+    seen: Counter[str] = Counter()
+    found = []
+    for name in map(str, names):
+        found.append(f"{name}.{seen[name]}" if seen[name] else name)
+        seen[name] += 1
+    return found
 
 
 class Predictor(nn.Module):
@@ -65,6 +127,16 @@ class Predictor(nn.Module):
         if self.final is not None:
             x = self.final(x)
         return x if weight is None else torch.cat([x, weight[:, None]], dim=-1)
+
+
+def row_weights(given: Any, rows: int, *, positive: bool = False) -> np.ndarray:
+    weights = finite_tensor("sample_weight", given, positive=positive).detach().cpu().numpy()
+    if weights.shape not in ((), (rows,)) or weights.min() < 0 or not weights.any():
+        raise InputError(
+            f"sample_weight is not usable for {rows:,} rows. Pass one number for each, none "
+            "negative and not all 0."
+        )
+    return weights * np.ones(rows)
 
 
 def dense_design(rows: Any) -> Tensor:

@@ -2,6 +2,8 @@
 
 import copy
 from collections.abc import Callable
+from contextlib import suppress
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -15,15 +17,17 @@ from sklearn.pipeline import Pipeline
 from torch import Tensor
 
 from fisherscope.adapters.fitted import (
+    CLASS_WEIGHTS,
     UNIT_DISPERSION,
     Fitted,
     Predictor,
     check_predictions,
     dense_design,
+    distinct,
     rejections_explained,
     zeroed,
 )
-from fisherscope.adapters.sklearn_penalties import linear_penalty, network_penalty
+from fisherscope.adapters.sklearn_penalties import FittedEstimator, linear_penalty, network_penalty
 from fisherscope.core.errors import InputError, UnsupportedError
 from fisherscope.families import Bernoulli, Categorical, Family, Gaussian, Poisson
 from fisherscope.families.glm import PowerVariance
@@ -44,6 +48,10 @@ _NETWORK_FAMILIES: dict[str, Callable[[], Family]] = {
 # A threshold changes the decisions, and not the probabilities.
 _THRESHOLDS = (FixedThresholdClassifier, TunedThresholdClassifierCV)
 _TREES = ("Tree", "Forest", "GradientBoosting", "AdaBoost", "XGB", "LGBM")
+_NO_LIKELIHOOD = (
+    *("sklearn.svm", "sklearn.neighbors", "sklearn.cluster", "sklearn.isotonic"),
+    *(f"sklearn.linear_model._{name}" for name in ("ridge", "stochastic_gradient", "perceptron")),
+)
 # The predictor, its family, and the prior precisions that its penalty stands for.
 _Translation = tuple[Predictor, Family, np.ndarray | None]
 
@@ -74,7 +82,29 @@ def adapt(model: Any, X: Any) -> Fitted:
     check_predictions(ours, expected, name=f"the {name}", tolerance=1e-3 if single else 1e-7)
     knows_noise = not isinstance(family, Gaussian) or _noise(estimator) is not None
     warnings = _warnings(estimator, family, penalty)
-    return Fitted(predictor, design, family, warnings, penalty=penalty, knows_noise=knows_noise)
+    classes = np.asarray(getattr(estimator, "classes_", ())).tolist()
+    return FittedEstimator(
+        *(predictor, design, family, warnings),
+        knows_noise=knows_noise,
+        penalty=penalty,
+        columns=_columns(steps, estimator, design.shape[1]) if hasattr(estimator, "coef_") else (),
+        outputs=classes
+        if isinstance(family, Categorical)
+        else range(predictor(design[:1]).numel()),
+        classes=classes,
+        estimator=estimator,
+    )
+
+
+def _columns(steps: list[Any], estimator: Any, count: int) -> list[str]:
+    """Return the features' names, as far as the steps pass them on, and then the intercept's."""
+    names = getattr(estimator, "feature_names_in_", None)
+    if names is None:
+        with suppress(AttributeError, ValueError):
+            names = reduce(lambda given, step: step.get_feature_names_out(given), steps, None)
+    if names is None or len(names) != count:
+        names = [f"x{place}" for place in range(count)]
+    return distinct([*names, "intercept"])
 
 
 def _unwrapped(model: Any) -> tuple[list[Any], Any]:
@@ -114,10 +144,12 @@ def _translator(estimator: Any) -> Callable[[Any, int], _Translation]:
             f"A {name} is a tree model. Its predictions jump at its splits and have no derivatives "
             "in them, so it has no Fisher matrix. Use a linear, logistic, Poisson or MLP estimator."
         )
+    cause = "fisherscope has no translation of it"
+    if type(estimator).__module__.startswith(_NO_LIKELIHOOD):
+        cause = "the Fisher matrix needs a likelihood that is smooth in a fixed set of parameters"
     raise UnsupportedError(
-        f"A {name} is not supported: the Fisher matrix needs a likelihood that is smooth in a "
-        "fixed set of parameters. Use a linear, logistic, Poisson or MLP estimator, or write the "
-        "model as an fs.FunctionModel."
+        f"A {name} is not supported: {cause}. Use a linear, logistic, Poisson or MLP estimator, or "
+        "write its likelihood as an fs.FunctionModel."
     )
 
 
@@ -188,5 +220,5 @@ def _warnings(estimator: Any, family: Family, penalty: np.ndarray | None) -> tup
     if isinstance(family, PowerVariance):
         warnings.append(UNIT_DISPERSION)
     if getattr(estimator, "class_weight", None) is not None:
-        warnings.append("The fit weighted its classes, but here every row counts once.")
+        warnings.append(CLASS_WEIGHTS)
     return tuple(warnings)

@@ -1,14 +1,57 @@
-"""The Gaussian prior that each scikit-learn penalty stands for.
+"""A scikit-learn estimator's loss: its rows' weights, and the Gaussian prior of its penalty.
 
 Each precision a is in the scaling: Σ over rows of the log loss at unit noise + Σ a·θ²/2.
 """
 
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import torch
 from sklearn import linear_model as linear
 
+from fisherscope.adapters.fitted import CLASS_WEIGHTS, Fitted, row_weights
+from fisherscope.families import Gaussian
+from fisherscope.families.glm import Weighted
+from fisherscope.families.likelihoods import observed
+
 _MEAN_DEVIANCE = (linear.PoissonRegressor, linear.GammaRegressor, linear.TweedieRegressor)
+
+
+@dataclass(frozen=True)
+class FittedEstimator(Fitted):
+    estimator: Any = None
+
+    def weighted(self, sample_weight: Any, y: Any) -> Fitted:
+        by_class = y is not None and CLASS_WEIGHTS in self.warnings
+        if sample_weight is None and not by_class:
+            return self
+        weights = row_weights(1 if sample_weight is None else sample_weight, len(self.X))
+        if by_class:
+            weights = weights * self._class_weights(y, weights)
+        penalty = self.penalty
+        if penalty is not None and isinstance(self.estimator, _MEAN_DEVIANCE):
+            penalty = penalty * weights.mean()
+        return replace(
+            self,
+            X=(self.X, torch.zeros_like(self.X[:, 0]), torch.from_numpy(weights)),
+            family=Weighted(self.family),
+            warnings=tuple(w for w in self.warnings if w != CLASS_WEIGHTS or not by_class),
+            penalty=penalty,
+            precisions=np.where(weights > 0, weights, 1)
+            if isinstance(self.family, Gaussian)
+            else None,
+        )
+
+    def _class_weights(self, y: Any, weights: np.ndarray) -> np.ndarray:
+        labels = observed(self.family, self.model(self.X)[:, None], self.arranged(y, "y"))
+        places, given = labels[:, 0, 0].long().numpy(), self.estimator.class_weight
+        if given != "balanced":
+            return np.array([given.get(label, 1.0) for label in self.classes])[places]
+        # Stochastic gradient descent balances the rows, and the others their weights.
+        counted = None if isinstance(self.estimator, linear.SGDClassifier) else weights
+        totals = np.bincount(places, counted, len(self.classes))
+        return totals.sum() / len(totals) / np.where(totals > 0, totals, 1)[places]
 
 
 def linear_penalty(estimator: Any, shape: tuple[int, ...], rows: int) -> np.ndarray | None:

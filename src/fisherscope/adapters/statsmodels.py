@@ -13,21 +13,25 @@ from statsmodels.regression.linear_model import OLS, WLS
 from torch import Tensor
 
 from fisherscope.adapters.fitted import (
+    NO_WEIGHTS,
     UNIT_DISPERSION,
     Fitted,
     Predictor,
     check_predictions,
     dense_design,
+    distinct,
     rejections_explained,
     zeroed,
 )
 from fisherscope.adapters.statsmodels_links import INVERSE_SCALES, rescaling
 from fisherscope.core.errors import InputError, UnsupportedError
+from fisherscope.core.phrases import quoted
 from fisherscope.families import Bernoulli, Categorical, Family, Gaussian, Poisson
-from fisherscope.families.glm import NegativeBinomial, PowerVariance, Weighted
+from fisherscope.families.glm import NegativeBinomial, PowerVariance, Weighted, unit_family
 
 # By exact class: subclasses such as GEE and GLMGam have other likelihoods.
 _MODELS = (OLS, WLS, GLM, discrete.Logit, discrete.Probit, discrete.Poisson, discrete.MNLogit)
+_FIXED_SCALE = ("fixed scale", "fixed_scale")
 
 
 def adapt(results: Any, X: Any) -> Fitted:
@@ -76,7 +80,45 @@ def adapt(results: Any, X: Any) -> Fitted:
         offsets = np.zeros(len(design)) if offset is None else offset
         inputs = (design, torch.from_numpy(offsets), torch.from_numpy(weights))
     penalty = None if _is_regularized(results) else np.zeros(params.size)
-    return Fitted(predictor, inputs, family, warnings, penalty=penalty, knows_noise=knows_noise)
+    return Fitted(
+        *(predictor, inputs, family, warnings),
+        y=model.endog if own_rows else None,
+        knows_noise=knows_noise,
+        freedom=results.df_resid if _estimates_dispersion(results) else np.inf,
+        penalty=penalty,
+        columns=distinct(model.exog_names),
+        outputs=list(getattr(model, "_ynames_map", {}).values())[1:],
+        **_noise_model(results, unit_family(family), own_rows),
+    )
+
+
+def _noise_model(results: Any, family: Family, own_rows: bool) -> dict[str, Any]:
+    """Return the fields of `Fitted` that say how the fit's noise differs from its family's."""
+    model, fields = results.model, dict[str, Any]()
+    if (name := getattr(results, "cov_type", "nonrobust")) not in ("nonrobust", *_FIXED_SCALE):
+        fields |= {"covariance": np.array(results.cov_params()), "covariance_name": quoted(name)}
+    weights = getattr(model, "var_weights" if isinstance(model, GLM) else "weights", 1.0)
+    weights = np.broadcast_to(weights if own_rows else 1.0, len(model.exog))
+    if isinstance(family, Gaussian):
+        return fields | ({"precisions": np.where(weights > 0, weights, 1.0)} if own_rows else {})
+    single = "one trial" if isinstance(family, Bernoulli) else "a plain Poisson count"
+    left_out = {
+        f"dispersion of {_dispersion(results) or 1:.3g}": _dispersion(results) not in (1, None),
+        "variance weights": (weights != 1).any(),
+        "numbers of trials": own_rows and np.any(getattr(model, "n_trials", 1) != 1),
+    }
+    if names := [name for name, present in left_out.items() if present]:
+        fields["prediction_warnings"] = (
+            f"The parameters' covariance allows for the fit's {' and '.join(names)}, but each "
+            f"prediction is of {single}.",
+        )
+    return fields
+
+
+def _estimates_dispersion(results: Any) -> bool:
+    given = isinstance(getattr(results.model, "scaletype", None), float)
+    fixed = given or getattr(results, "cov_type", "") in _FIXED_SCALE
+    return not fixed and _dispersion(results) not in (1, None) and results.df_resid > 0
 
 
 def _checked_model(results: Any) -> Any:
@@ -117,6 +159,9 @@ def _is_regularized(results: Any) -> bool:
 def _dispersion(results: Any) -> float | None:
     with np.errstate(all="ignore"):
         scale = float(getattr(results, "scale", np.nan))
+    if getattr(results, "cov_type", "") in _FIXED_SCALE:
+        # Before statsmodels 0.15, `scale` is still the one that the residuals give.
+        scale = float(results.cov_kwds["scale"])
     return scale if 0 < scale < np.inf else None
 
 
@@ -190,11 +235,13 @@ def _weights(results: Any, family: Family, own_rows: bool) -> np.ndarray | float
 
 def _warnings(results: Any, own_rows: bool) -> tuple[str, ...]:
     model, warnings = results.model, []
-    if not own_rows and (_offset(model) is not None or (_row_weights(model) != 1).any()):
-        warnings.append(
-            "The fit's offsets, exposures or weights belong to its own rows, so each row of X has "
-            "offset 0 and weight 1. Pass X=None to use the fitted rows."
+    if not own_rows:
+        offsets = (
+            "The fit's offsets or exposures belong to its own rows, so each row of X has offset 0. "
+            "Pass X=None to use the fitted rows."
         )
+        warnings += [offsets] * (_offset(model) is not None)
+        warnings += [NO_WEIGHTS] * bool((_row_weights(model) != 1).any())
     elif isinstance(model, GLM):
         total = float(np.sum(model.freq_weights * model.n_trials))
         if total != len(model.exog):

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from statsmodels.genmod.families import links
 from torch import Tensor
@@ -28,6 +29,8 @@ def rescaling(link: Any, scale: str) -> Map | None:
             f"The link {type(link).__name__} is not supported. Write the model as an "
             "fs.FunctionModel."
         )
+    if name == "CDFLink":
+        return partial(_by_distribution, link.dbn, scale)
     identity = name == "Power" and link.power == 1
     if (name, scale) in (("Logit", "logit"), ("Log", "log")) or (identity and scale == "mean"):
         return None
@@ -37,9 +40,46 @@ def rescaling(link: Any, scale: str) -> Map | None:
 
 
 _KNOWN = (
-    *(links.Probit, links.Cauchy, links.CLogLog, links.LogLog, links.Logit),
+    *(links.Probit, links.Cauchy, links.CLogLog, links.LogLog, links.CDFLink, links.Logit),
     *(links.Log, links.LogC, links.Power, links.NegativeBinomial),
 )
+
+
+def _by_distribution(distribution: Any, scale: str, eta: Tensor) -> Tensor:
+    log_mean = _LogTail.apply(eta, distribution, False)[0]
+    if scale != "logit":
+        return log_mean if scale == "log" else log_mean.exp()
+    return log_mean - _LogTail.apply(eta, distribution, True)[0]
+
+
+class _LogTail(torch.autograd.Function):
+    """The log of the lower or upper tail of any scipy distribution, and its derivative."""
+
+    @staticmethod
+    def forward(eta: Tensor, distribution: Any, upper: bool) -> tuple[Tensor, Tensor]:
+        points = eta.detach().cpu().numpy()
+        with np.errstate(all="ignore"):
+            logs = distribution.logsf(points) if upper else distribution.logcdf(points)
+            slopes = np.exp(distribution.logpdf(points) - logs) * (-1 if upper else 1)
+        return eta.new_tensor(logs), eta.new_tensor(slopes)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: tuple[Tensor, Tensor]) -> None:
+        ctx.mark_non_differentiable(output[1])
+        ctx.save_for_backward(output[1])
+        ctx.save_for_forward(output[1])
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor, None, None]:
+        return upstream[0] * ctx.saved_tensors[0], None, None
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> tuple[Tensor, None]:
+        return tangents[0] * ctx.saved_tensors[0], None
+
+    @staticmethod
+    def vmap(info: Any, in_dims: Any, *arguments: Any) -> Any:
+        return _LogTail.apply(*arguments), (in_dims[0], in_dims[0])
 
 
 def _rescaled(link: str, constant: float, scale: str, eta: Tensor) -> Tensor:

@@ -26,6 +26,7 @@ from fisherscope.numerics.real_arrays import (
 CLOSED_FORMS = (
     "categorical, Bernoulli, normal, multivariate normal, Poisson, gamma, beta and Dirichlet"
 )
+_PREDICTIONS = "Pass a frozen categorical, Bernoulli, normal or Poisson distribution."
 _EXPORTED: dict[type, tuple[Any, str]] = {
     laws.NormalLaw: (td.Normal, "norm"),
     laws.StudentTLaw: (td.StudentT, "t"),
@@ -48,7 +49,7 @@ def is_distribution(value: Any) -> bool:
     )
 
 
-def converted(name: str, distribution: Any) -> Converted:
+def converted(name: str, distribution: Any, remedy: str = _PREDICTIONS) -> Converted:
     """Return a distribution object as a law, with its parameters checked."""
     placement: dict[str, np.ndarray]
     if isinstance(distribution, td.Distribution):
@@ -61,8 +62,7 @@ def converted(name: str, distribution: Any) -> Converted:
         (law, placement), origin = _from_scipy(name, distribution), Origin()
     if law is None:
         raise UnsupportedError(
-            f"{name} is a {title(distribution)}, which has no closed form here. Pass two frozen "
-            f"distributions of one of these kinds: {CLOSED_FORMS}."
+            f"{name} is a {title(distribution)}, which has no closed form here. {remedy}"
         )
     return Converted(checked(name, law.mapped(lambda t, _: as_float64(t))), origin, placement)
 

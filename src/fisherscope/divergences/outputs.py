@@ -6,7 +6,7 @@ from fisherscope.core.errors import InputError, UnsupportedError
 from fisherscope.divergences.finite import Finite, Form
 from fisherscope.divergences.laws import Law, NormalLaw, PoissonLaw
 from fisherscope.families import Family, Gaussian
-from fisherscope.families.glm import Weighted
+from fisherscope.families.glm import split_weights
 
 FINITE_FORMS = {
     "probabilities": Form.MEASURE,
@@ -22,8 +22,7 @@ USES_LAST_AXIS = ("probabilities", "log_probabilities", "categorical", "gaussian
 
 def family_law(family: Family, outputs: Tensor) -> Law:
     """Return the law of one observation at each of a model's outputs (..., k), unchecked."""
-    if isinstance(family, Weighted):
-        family, outputs = family.unit, outputs[..., :-1]
+    family, outputs, _ = split_weights(family, outputs)
     name, single = family.name, outputs.shape[-1] == 1
     if name == "Normal":
         return NormalLaw(*outputs.unbind(-1))

@@ -57,7 +57,7 @@ class NegativeBinomial(Family):
 
 
 class Weighted(Family):
-    """An output of another family, then the number of observations that its row stands for."""
+    """The outputs of another family, then the number of observations that its row stands for."""
 
     def __init__(self, unit: Family) -> None:
         self.unit = unit
@@ -67,12 +67,24 @@ class Weighted(Family):
         return f"weighted {self.unit.name}"
 
     def root(self, outputs: Tensor) -> Tensor:
-        root = self.unit.root(outputs[..., :1]) * outputs[..., 1:, None].detach().sqrt()
+        root = self.unit.root(outputs[..., :-1]) * outputs[..., -1:, None].detach().sqrt()
         return torch.nn.functional.pad(root, (0, 1))
 
     def log_likelihood(self, outputs: Tensor, y: Tensor) -> Tensor:
         """Return the unit's, as if each row had been seen as often as its weight says."""
-        return self.unit.log_likelihood(outputs[..., :1], y) * outputs[..., 1].detach()
+        return self.unit.log_likelihood(outputs[..., :-1], y) * outputs[..., -1].detach()
 
     def _outcomes(self, k: int) -> Outcomes:
-        return self.unit._outcomes(1)
+        return self.unit._outcomes(k - 1)
+
+
+def unit_family(family: Family) -> Family:
+    """Return the family of one observation, whatever weights the rows have."""
+    return family.unit if isinstance(family, Weighted) else family
+
+
+def split_weights(family: Family, outputs: Tensor) -> tuple[Family, Tensor, Tensor]:
+    """Return that family, its own outputs (..., k), and the weights (..., 1)."""
+    if isinstance(family, Weighted):
+        return family.unit, outputs[..., :-1], outputs[..., -1:].detach()
+    return family, outputs, outputs.new_ones(*outputs.shape[:-1], 1)

@@ -26,7 +26,7 @@ def observed(family: Family, outputs: Tensor, y: Any) -> Tensor:
         each = " or ".join(f"{positions * width:,}" for width in outcomes.widths or (1,))
         raise InputError(
             f"y has shape {tuple(values.shape)}, and the model predicts {each} value(s) at each of "
-            f"{inputs:,} input(s). Pass one row of y for each row of X."
+            f"{inputs:,} input(s). Pass one target for each, as one row of y for each row of X."
         )
     values = values.reshape(shape)
     if not values.isfinite().all():

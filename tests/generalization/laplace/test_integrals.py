@@ -10,9 +10,9 @@ from fisherscope.core.errors import InputError, UnsupportedError
 from fisherscope.generalization.conjugate.gaussian import UncertainMean
 from fisherscope.generalization.laplace import (
     logit_normal,
-    parameter_spread,
     poisson_lognormal,
 )
+from fisherscope.generalization.laplace.covariance import RootCovariance
 from fisherscope.generalization.posterior import least_error
 
 
@@ -151,21 +151,8 @@ def test_the_gaussian_closed_form_matches_its_integral(delta):
     assert errors[0] == pytest.approx((1 - mass**delta) / (delta * (1 - delta)), rel=1e-7)
 
 
-def test_the_covariance_is_the_inverse_precision_whatever_the_units():
-    rng = np.random.default_rng(0)
-    units = np.array([1e-8, 1, 1e8])
-    rows, jacobians = rng.normal(size=(9, 3)), rng.normal(size=(4, 2, 3))
-    root = parameter_spread.Spread.of((rows * units).T @ (rows * units), 2 * units**2).root
-    expected = jacobians @ np.linalg.inv(rows.T @ rows + 2 * np.eye(3)) @ jacobians.mT
-    np.testing.assert_allclose(
-        parameter_spread.output_covariances(jacobians * units, root), expected
-    )
-
-
 def test_estimates_that_do_not_exist_are_refused():
     one = np.ones(1)
-    with pytest.raises(UnsupportedError, match="improper"):
-        parameter_spread.Spread.of(np.ones((2, 2)), np.zeros(2)).pushed(np.eye(2)[None])
     with pytest.raises(InputError, match="above -1"):
         gaussian_mass_and_error(1, -1)
     with pytest.raises(UnsupportedError, match="infinite mean"):
@@ -176,5 +163,5 @@ def test_a_last_layers_centred_covariances_match_the_dense_product():
     rng = np.random.default_rng(0)
     jacobians = np.stack([np.kron(np.eye(6), row) for row in rng.normal(size=(4, 3))])
     root, slopes = rng.normal(size=(18, 18)), (np.eye(6) - 1 / 6) @ jacobians
-    found = parameter_spread.output_covariances(jacobians, root, centred=True)
+    found = RootCovariance(root, np.zeros(18), None).products(jacobians, centred=True)
     np.testing.assert_allclose(found, slopes @ root @ root.T @ slopes.mT)

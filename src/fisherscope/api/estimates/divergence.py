@@ -116,7 +116,8 @@ def _between_objects(p: Any, q: Any, delta: float, log: bool, shares: bool) -> A
     )
     if not (is_distribution(p) and is_distribution(q)):
         raise refusal
-    first, second = converted("p", p), converted("q", q)
+    remedy = f"Pass two frozen distributions of one of these kinds: {CLOSED_FORMS}."
+    first, second = converted("p", p, remedy), converted("q", q, remedy)
     origin = Origin.of(first.origin, second.origin)
     p, q = first.law.to(origin.device), second.law.to(origin.device)
     finite = isinstance(p, Finite) and isinstance(q, Finite)

@@ -127,6 +127,13 @@ class Ensemble(Posterior):
         ensemble._warnings += tuple(f"The ensemble: {warning}" for warning in warnings)
         return ensemble
 
+    @classmethod
+    def _of_chains(cls, law: Law) -> "Ensemble":
+        """Return the draws of a checked law, whose batch is (chains, draws, ...)."""
+        ensemble = cls.__new__(cls)
+        ensemble._draws = _law_posterior(law, (0, 1), None)
+        return ensemble
+
     def __repr__(self) -> str:
         weights = self._draws.weights
         chains = f", chains={weights.chains}" if weights.chains else ""

@@ -205,7 +205,7 @@ def test_what_the_posterior_cannot_know_is_asked_for():
         with pytest.raises(InputError, match=remedy):
             fs.posteriors.Laplace(*arguments, **options)
     with pytest.raises(TooLargeError, match="params="):
-        fs.posteriors.Laplace(network(3000), X[:2], **gaussian)
+        fs.posteriors.Laplace(network(3000), X[:4], **gaussian)
 
 
 @given(
