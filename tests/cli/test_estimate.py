@@ -258,6 +258,8 @@ def test_no_file_is_unpickled(run):
         ("a,b\n0.5,0.5\n0.5,oops\n", "Line 3 has 'oops'"),
         ("a,b\n#DIV/0!,0.5\n0.5,0.5\n", "Line 2 has '#DIV/0!'"),
         ("0.5,oops\n0.5,0.5\n", "Line 1 has 'oops'"),
+        (",0.5\n0.5,0.5\n", "Line 1 has an empty cell"),
+        ("a,b\n0.5,0.5\n0.2\x005,0.75\n", "Line 3 has '0.2␀5'"),
         ("a,b\n0.5,0.5\n\n0.5,nan\n", "Line 4 has NaN"),
         ("a,b\n0.5,0.5\n0.5\n", "Line 3 is cut off"),
         ("p,.log_weight\n0.5,-1\n0.2,-9\n", "weighted"),

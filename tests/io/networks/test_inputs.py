@@ -106,6 +106,11 @@ def test_a_corpus_that_does_not_quote_keeps_its_quotation_marks(tmp_path, texts)
     assert "part of the texts" in notes[0]
 
 
+def test_a_text_of_two_lines_with_one_comma_stays_whole(tmp_path):
+    (tmp_path / "t.csv").write_text('text,label\n"good, truly\nand more",1\nbad,0\n')
+    assert read_texts(tmp_path / "t.csv", (), None, []) == [["good, truly\nand more", "bad"]]
+
+
 def test_a_table_without_a_header_keeps_its_first_text(tmp_path):
     texts = ["this is one, in full", "short", "long " * 40_000 + "one"]
     (tmp_path / "t.csv").write_text("\n".join(texts))

@@ -53,8 +53,10 @@ def test_a_repeated_far_outlier_is_named_and_the_advice_removes_it(values, codes
         np.resize([3, 4, 5, 6, 8], 500),
         np.where(RATINGS > 2, 0, SKEWED + 100),
         RNG.poisson(2, 500) - 1,
+        np.where(RATINGS > 4, 1, HEAT / 400),
+        np.log(np.where(RATINGS > 4, 1e-3, HEAT)),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_tails_doses_and_true_zeros_are_no_codes(values):
     assert advised(pd.DataFrame({"x": values})) == []

@@ -126,6 +126,15 @@ def test_the_header_flag_overrules_the_guess(path):
         read_table(path, header=99)
 
 
+@pytest.mark.parametrize("names", ["Data: price change", "price change"])
+def test_numbers_below_a_page_of_prose_are_found(path, names):
+    numbers = truth()[["price", "change"]]
+    prose = ["Second run", *["The gauge was read once a day, at noon."] * 3, "", "By me", ""]
+    path.write_text("\n".join([*prose, names, numbers.to_string(index=False, header=False)]))
+    assert_holds(cleaned(path, "price"), numbers)
+    assert_holds(cleaned(path, "column_1", header=0), numbers)
+
+
 def test_a_table_of_words_alone_is_read_with_or_without_a_header(path):
     expected = truth()[["town", "sold"]]
     assert_holds(cleaned(save_text(path, grid(expected))), expected)

@@ -13,7 +13,7 @@ from fisherscope.io.draws.cmdstan import sampling_lines, stan_settings
 from fisherscope.io.draws.variables import DrawnVariable, chosen_columns, from_columns
 from fisherscope.io.tables.cells import numeral, shown_mark, text_of
 from fisherscope.io.tables.delimited import mark_shown_by
-from fisherscope.io.tables.dialect import as_utf8, find_dialect
+from fisherscope.io.tables.dialect import as_utf8, find_dialect, unfenced
 from fisherscope.io.tables.header import find_header
 from fisherscope.io.tables.records import Layout
 
@@ -23,7 +23,7 @@ _COMMENT = re.compile(rb'[ \t"]*#(?!N/A|[A-Z][A-Z/0]*[!?]|#+"?[,;\t])')
 
 def read_csv(path: Path, variable: str | None, sd: str | None) -> DrawnVariable:
     require_memory(8 * path.stat().st_size, job="Reading it", remedy="Save the draws as .npy.")
-    every = as_utf8(path.read_bytes())[0].split(b"\n")
+    every = unfenced(as_utf8(path.read_bytes())[0], []).split(b"\n")
     comments, rows, warnings = {}, {}, list[str]()
     for number, line in enumerate(every, 1):
         if _COMMENT.match(line):
@@ -63,7 +63,7 @@ def read_csv(path: Path, variable: str | None, sd: str | None) -> DrawnVariable:
             raise FileError(
                 f"Line {number} {'is cut off' if width < found.width else 'is too long'}: it has "
                 f"{width} values, and the first row has {found.width}. Keep one header and whole "
-                "rows, with nothing below."
+                "rows, with nothing above or below."
             )
     mark = mark_shown_by([row[:50] for row in head])
     wanted = sorted({int(column) for grid in grids.values() for column in grid.flat})

@@ -9,7 +9,7 @@ import numpy as np
 from fisherscope.core.errors import FileError, failing_as
 from fisherscope.execution.memory import require_memory
 from fisherscope.io.draws.variables import DrawnVariable, chosen_columns, from_columns
-from fisherscope.io.tables.dialect import as_utf8
+from fisherscope.io.tables.dialect import as_utf8, unfenced
 
 _LAYOUT = 'Write a list of chains, such as [{"theta[1]": [0.2, 0.3], "theta[2]": [0.8, 0.7]}].'
 
@@ -17,7 +17,7 @@ _LAYOUT = 'Write a list of chains, such as [{"theta[1]": [0.2, 0.3], "theta[2]":
 def read_json(path: Path, variable: str | None, sd: str | None) -> DrawnVariable:
     require_memory(12 * path.stat().st_size, job="Reading it", remedy="Save the draws as .npy.")
     with failing_as("It is not one JSON value, or is cut off", _LAYOUT):
-        content = json.loads(as_utf8(path.read_bytes())[0])
+        content = json.loads(unfenced(as_utf8(path.read_bytes())[0], []))
     parts = content if isinstance(content, list) else [content]
     if not parts or not all(isinstance(part, dict) for part in parts):
         chosen_columns([], 1, variable, sd, from_stan=False)  # Refuses a name, as there is none.

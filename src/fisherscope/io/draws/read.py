@@ -86,7 +86,8 @@ def _reader(path: Path, netcdf: Reader) -> Reader:
         return netcdf
     if start.startswith(_NUMPY):
         return _read_arrays
-    return read_json if _JSON.match(start.replace(b"\0", b"")) else read_csv
+    is_json = _JSON.match(start.replace(b"\0", b"")) or (path.suffix == ".json" and b"{" in start)
+    return read_json if is_json else read_csv
 
 
 def _read_arrays(path: Path, variable: str | None, sd: str | None) -> DrawnVariable:

@@ -14,7 +14,7 @@ from fisherscope.core.phrases import listed, quoted
 from fisherscope.execution.memory import require_memory
 from fisherscope.io.networks.reading import require_file
 from fisherscope.io.tables.cells import is_number
-from fisherscope.io.tables.dialect import as_utf8
+from fisherscope.io.tables.dialect import as_utf8, unfenced
 from fisherscope.io.tables.names import matching_columns
 from fisherscope.io.tables.parquet import is_parquet
 from fisherscope.io.tables.read import read_table
@@ -60,7 +60,7 @@ def _table(path: Path, source: Path, use: Sequence[str], encoding: str | None) -
         return read_table(source, encoding=encoding, header=header, target=wanted, content="texts")
     data, note = as_utf8(source.read_bytes(), encoding)
     if suffix in _JSON:
-        frame = _json_frame(path, data.decode())
+        frame = _json_frame(path, unfenced(data, []).decode())
     elif use:
         raise InputError(f"{path} is read as one text a line. Leave --variable out.")
     else:

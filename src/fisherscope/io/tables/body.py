@@ -8,7 +8,8 @@ import pandas as pd
 from fisherscope.core.errors import FileError
 from fisherscope.core.phrases import counted, quoted
 from fisherscope.io.tables.cells import folded, is_missing, is_number, numeral, text_of
-from fisherscope.io.tables.header import Header, are_values, is_value
+from fisherscope.io.tables.first_rows import are_values, is_value
+from fisherscope.io.tables.header import Header
 from fisherscope.io.tables.names import unique_names
 from fisherscope.io.tables.records import Layout
 
@@ -57,12 +58,13 @@ def stray_rows(frame: pd.DataFrame, header: Header, layout: Layout, notes: list[
     return stray
 
 
-def named_columns(frame: pd.DataFrame, header: Header, notes: list[str]) -> pd.DataFrame:
+def named_columns(
+    frame: pd.DataFrame, header: Header, layout: Layout, notes: list[str]
+) -> pd.DataFrame:
     """Return `frame` under its names, without the columns that have neither name nor values."""
     if frame.empty:
         raise FileError(
-            "The table has no rows of data. Pass a file with some or, if the wrong row was taken "
-            "for the header, pass --header."
+            f"The table has no rows. Pass a file with some.{layout.other_flags('header')}"
         )
     cells = [*(header.cells or []), *[""] * frame.shape[1]]
     used = [j for j in frame.columns if cells[j] or not _blank_in(frame[[j]]).all()]

@@ -28,6 +28,7 @@ from fisherscope.io.tables.dialect import (
     Dialect,
     as_utf8,
     find_dialect,
+    unfenced,
     with_quoting,
     without_padding,
 )
@@ -38,7 +39,6 @@ _MISSING = sorted(
     {spell(text) for text in MISSING - MISSING_OR_CODE for spell in (str, str.upper)} | {"NaN"}
 )
 _NO_MARK = "\x01"
-_FENCED = re.compile(rb"(\s*)```\w*[,;\t]*(\n.*\n)```[,;\s]*", re.S)
 
 
 def read_delimited(path: Path, saved: bytes, layout: Layout) -> RawTable:
@@ -46,9 +46,7 @@ def read_delimited(path: Path, saved: bytes, layout: Layout) -> RawTable:
     header, decimal, content = layout.header, layout.decimal, layout.content
     data, encoding_note = as_utf8(saved, layout.encoding)
     notes = [encoding_note] if encoding_note else []
-    if fenced := _FENCED.fullmatch(data):
-        notes.append("Skipped the Markdown fence around the table.")
-        data = fenced[1] + fenced[2]
+    data = unfenced(data, notes)
     dialect = find_dialect(data, layout.delimiter, layout.target if content == "texts" else None)
     if content == "data":
         if data[:200].lstrip().lower().startswith((b"<!doctype", b"<html", b"<?xml", b'{"', b"[{")):
@@ -94,7 +92,7 @@ def read_delimited(path: Path, saved: bytes, layout: Layout) -> RawTable:
         )
         (notes if is_from_r else warnings).append(found.doubt)
     return RawTable(
-        named_columns(frame, found, notes),
+        named_columns(frame, found, layout, notes),
         tuple(notes),
         decimal,
         has_header=found.cells is not None,
@@ -146,7 +144,7 @@ def _data_rows(
         widths = dialect.widths(data)[above:]
         limits.check_shape(len(widths), widths.max(initial=width))
         frame = parse(widths.max(initial=width), skiprows=above)
-    if layout.content == "data" and b'"' in data and data.count(b"\n", 0, -1) >= above + len(frame):
+    if width > 1 and b'"' in data and data.count(b"\n", 0, -1) >= above + len(frame):
         notes += _swallowed_rows(frame, header, dialect.delimiter)[:1]
     stray = stray_rows(frame, header, layout, notes)
     kept = np.flatnonzero(~stray)

@@ -19,7 +19,8 @@ from bs4 import UnicodeDammit
 
 from fisherscope.core.errors import FileError, InputError, failing_as
 from fisherscope.io.tables.cells import NUL, NULS_IN_NUMBER, is_number
-from fisherscope.io.tables.header import HEAD_ROWS, naming_row
+from fisherscope.io.tables.first_rows import naming_row
+from fisherscope.io.tables.header import HEAD_ROWS
 
 _NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "space": " "}
 _CONTROLS = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]")
@@ -45,7 +46,7 @@ def as_utf8(data: bytes, encoding: str | None = None) -> tuple[bytes, str | None
     else:
         with failing_as(f"The file cannot be read as {encoding}", "Pass the right --encoding."):
             text = data.decode(encoding)
-    if is_lossy or len(_CONTROLS.findall(text[: 2**16])) > min(len(text), 2**16) / 50:
+    if is_lossy or len(_CONTROLS.findall(text[: 2**16])) > 2 + min(len(text), 2**16) / 50:
         raise FileError(
             "The file is binary, or text in an unusual encoding. Save it as UTF-8, or pass an "
             "--encoding such as utf-16-le."
@@ -193,6 +194,14 @@ def _score(head: list[list[str]]) -> tuple[float, float]:
     return len(even), round(in_numbers / max(1, sum(size for size, _ in digits)), 1)
 
 
+def unfenced(data: bytes, notes: list[str]) -> bytes:
+    """Return what a Markdown fence around the whole file holds. Lines keep their numbers."""
+    if fenced := re.fullmatch(rb"(\s*)```\w*[,;\t]*(\n.*\n)```[,;\s]*", data, re.S):
+        notes.append("Skipped the Markdown fence around the table.")
+        return fenced[1] + fenced[2]
+    return data
+
+
 def without_padding(data: bytes, dialect: Dialect) -> bytes:
     """Strip what an editor that assumed another delimiter added, to even out the lines."""
     lines = [line.rstrip() for line in islice(io.BytesIO(data), HEAD_ROWS) if line.strip()]
@@ -208,8 +217,9 @@ def with_quoting(dialect: Dialect, data: bytes) -> Dialect:
         rows, fault = sum(1 for _ in dialect.rows(data, strict=True)), None
     except FileError as error:
         fault = error
-    # Two stray marks can pass for a quoted cell, which then swallows the rows between them.
-    if fault or (dialect.delimiter != _NO_DELIMITER and rows < data.count(b"\n")):
+    # Two stray marks can pass for a quoted cell, which then swallows the rows between them. With
+    # commas, a real text of two lines is the likelier cause.
+    if fault or (dialect.delimiter in "\t|" and rows < data.count(b"\n")):
         plain = replace(dialect, quoting=csv.QUOTE_NONE)
         is_quoted = re.match(rb'\s*"\w+"\s*(?:[\t,;|]|$)', data, re.M)
         if not is_quoted and len(set(plain.widths(data)) - {0}) == 1:

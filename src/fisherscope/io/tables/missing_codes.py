@@ -44,7 +44,7 @@ def _is_nines(value: float) -> bool:
     return _NINES.fullmatch(text_of(value)) is not None
 
 
-@np.errstate(over="ignore")
+@np.errstate(over="ignore", invalid="ignore")
 def _are_codes(levels: np.ndarray, counts: np.ndarray, first: int) -> bool:
     """Judge the `first` few of the distinct values, which are sorted from one end inwards."""
     codes, rest = levels[:first], levels[first:]
@@ -53,6 +53,10 @@ def _are_codes(levels: np.ndarray, counts: np.ndarray, first: int) -> bool:
         return False
     gap, span = abs(rest[0] - codes[-1]), abs(rest[-1] - rest[0])
     step = np.abs(np.diff(rest[: _NEIGHBOURS + 1])).mean() if len(rest) > 1 else 0
+    # A code is a round number, and several lie side by side. 1 is the true end of a proportion.
+    is_round = np.all(np.round(codes, 1) == codes) or np.abs(codes).min() > 1e9
+    if not (are_nines or (is_round and np.ptp(codes) < gap and codes[0] != 1)):
+        return False
     changes_sign = codes.max() < 0 <= rest.min()
     if are_nines:
         return bool(gap > span or changes_sign)

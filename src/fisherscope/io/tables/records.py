@@ -31,9 +31,11 @@ class Layout:
         if self.header is not None:
             self.header = whole_number("--header", self.header, least=0)
 
-    def other_flags(self) -> str:
+    def other_flags(self, *flags: str) -> str:
         """Return advice on the flags that might line up the cells, and are not yet given."""
-        flags = [f"--{flag}" for flag in ("delimiter", "header") if getattr(self, flag) is None]
+        flags = tuple(
+            f"--{f}" for f in flags or ("delimiter", "header") if getattr(self, f) is None
+        )
         advice = f" If the layout was guessed wrongly, pass {' or '.join(flags)}."
         return advice if flags and self.content == "data" else ""
 

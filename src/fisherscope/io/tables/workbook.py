@@ -18,7 +18,8 @@ from fisherscope.execution.memory import require_memory
 from fisherscope.io.tables import limits
 from fisherscope.io.tables.body import named_columns, stray_rows
 from fisherscope.io.tables.cells import text_of
-from fisherscope.io.tables.header import HEAD_ROWS, are_values, find_header
+from fisherscope.io.tables.first_rows import are_values
+from fisherscope.io.tables.header import HEAD_ROWS, find_header
 from fisherscope.io.tables.names import matching_columns
 from fisherscope.io.tables.records import Layout, RawTable
 
@@ -73,7 +74,7 @@ def _read_sheet(book: Any, name: str, layout: Layout) -> RawTable:
     frame = pd.DataFrame(cells, index=np.arange(len(cells)) + found.rows_above_data + 1)
     frame = frame.infer_objects()
     frame = frame[~stray_rows(frame, found, layout, notes)].infer_objects()
-    frame = named_columns(frame, found, notes)
+    frame = named_columns(frame, found, layout, notes)
     warnings = (found.doubt,) if found.doubt else ()
     return RawTable(frame, tuple(notes), has_header=found.cells is not None, warnings=warnings)
 
