@@ -104,7 +104,8 @@ def read_delimited(path: Path, saved: bytes, layout: Layout) -> RawTable:
 
 def _gaps(data: bytes, rows: list[list[str]], width: int) -> list[str] | dict[int, list[str]]:
     """Return what the parser may take for a gap. Among words, NA is left for the cleaning."""
-    if b"NA" not in data:
+    # One byte is found much faster than two.
+    if b"N" not in data or b"NA" not in data:
         return _MISSING
     gaps = {j: [*_MISSING, "NA"] for j in range(width)}
     for j, cells in enumerate(zip_longest(*rows[:40], fillvalue="")):

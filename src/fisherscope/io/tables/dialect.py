@@ -36,6 +36,15 @@ logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
 
 def as_utf8(data: bytes, encoding: str | None = None) -> tuple[bytes, str | None]:
     """Return `data` as plain UTF-8 with line feeds, and a note if another encoding was assumed."""
+    data, note = _decoded(data, encoding)
+    if b"\r" in data:
+        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if b"\0" in data:
+        data = re.sub(NULS_IN_NUMBER.encode(), NUL.encode(), data).replace(b"\0", b"")
+    return data.removesuffix(b"\x1a"), note
+
+
+def _decoded(data: bytes, encoding: str | None) -> tuple[bytes, str | None]:
     note, is_lossy = None, False
     if encoding is None:
         found = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
@@ -51,12 +60,7 @@ def as_utf8(data: bytes, encoding: str | None = None) -> tuple[bytes, str | None
             "The file is binary, or text in an unusual encoding. Save it as UTF-8, or pass an "
             "--encoding such as utf-16-le."
         )
-    data = (data if encoding == "utf-8" else text.encode()).removeprefix(codecs.BOM_UTF8)
-    if b"\r" in data:
-        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    if b"\0" in data:
-        data = re.sub(NULS_IN_NUMBER.encode(), NUL.encode(), data).replace(b"\0", b"")
-    return data.removesuffix(b"\x1a"), note
+    return (data if encoding == "utf-8" else text.encode()).removeprefix(codecs.BOM_UTF8), note
 
 
 @dataclass(frozen=True)

@@ -86,9 +86,9 @@ class FirstRows:
         self.valued = [j for j in judged if are_values(row[j] for row in self.body[-40:])]
         self.labels = {j: Counter[str]() for j in judged if j not in self.valued}
         # Distinct rows only, so that a repeated header does not pass for labels.
-        for row in {tuple(map(folded, row)) for row in even}:
+        for row in {"\n".join(row).lower(): row for row in even}.values():
             for j, counts in self.labels.items():
-                counts[row[j]] += 1
+                counts[folded(row[j])] += 1
 
     def _is_full(self, row: Row) -> bool:
         return sum(map(bool, row)) > self.usual_fill / 2 and not row[0].startswith("# ")

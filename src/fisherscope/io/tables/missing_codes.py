@@ -21,9 +21,12 @@ def suspected_codes(column: Column) -> list[str]:
         return []
     values = column.values
     extremes = np.nanmin(values), np.nanmax(values)
-    if not any(_is_nines(end) or np.count_nonzero(values == end) > 1 for end in extremes):
+    has_nines = any(map(_is_nines, extremes))
+    if not (has_nines or any(np.count_nonzero(values == end) > 1 for end in extremes)):
         return []
     levels, counts = np.unique(values[~column.absent()], return_counts=True)
+    if not (has_nines or _has_gap(levels) or _has_gap(levels[::-1])):
+        return []
     size, far = len(levels), list[int]()
     # Both ends at once, since a code at one widens the range that the other is judged by.
     for low, high in product(range(min(_MOST_CODES + 1, size)), repeat=2):
@@ -42,6 +45,13 @@ def suspected_codes(column: Column) -> list[str]:
 
 def _is_nines(value: float) -> bool:
     return _NINES.fullmatch(text_of(value)) is not None
+
+
+@np.errstate(over="ignore")
+def _has_gap(levels: np.ndarray) -> bool:
+    """Rule most columns out quickly: a code lies many steps from its neighbours."""
+    steps = np.abs(np.diff(levels[: _NEIGHBOURS + 1]))
+    return len(levels) < 2 * _NEIGHBOURS or steps[:_MOST_CODES].max() > steps[_MOST_CODES:].sum()
 
 
 @np.errstate(over="ignore", invalid="ignore")
