@@ -4,6 +4,7 @@ States have shape (2^qubits, ...), with the batch last, so that every pass moves
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from fisherscope.circuits.circuit import Fixed, require_states
 # Up to this size one product with the whole unitary beats several passes.
 _WHOLE_QUBITS = 5
 _BLOCK_QUBITS = 4
+_CACHED_QUBITS = 10
+_ROUNDING = 2 * np.finfo(float).eps
 _IN_BLOCK, _PERMUTATION, _ACROSS_BLOCKS = range(3)
 
 
@@ -25,12 +28,12 @@ class LocalUnitary:
         self._wires, self._qubits = wires, qubits
         self._adjacent = wires == tuple(range(wires[0], wires[0] + len(wires)))
         # A real matrix acts on real and imaginary parts alike, at half the cost.
-        self._matrix = torch.tensor(
+        self.matrix = torch.tensor(
             np.ascontiguousarray(matrix if matrix.imag.any() else matrix.real)
         )
 
     def apply(self, states: Tensor, *, transposed: bool = False) -> Tensor:
-        matrix = self._matrix.T if transposed else self._matrix
+        matrix = self.matrix.T if transposed else self.matrix
         if self._adjacent:
             return _product(matrix, states, 2 ** self._wires[0])
         front = tuple(range(len(self._wires)))
@@ -60,7 +63,7 @@ class Permutation:
         for gate in gates:
             origins = abs(gate.matrix).argmax(axis=1)
             factors = gate.matrix[np.arange(len(origins)), origins]
-            index = _by_reading(unmoved, gate.wires, qubits)
+            index = _by_reading(gate.wires, qubits)
             moved, scaled = np.empty_like(sources), np.empty_like(phases)
             moved[index] = sources[index[origins]]
             scaled[index] = factors[:, None] * phases[index[origins]]
@@ -82,10 +85,13 @@ class Permutation:
         return rows.view(states.shape)
 
 
-def _by_reading(indices: np.ndarray, wires: tuple[int, ...], qubits: int) -> np.ndarray:
-    """Arrange the basis states' `indices` with one row for each reading of `wires`."""
+def _by_reading(wires: tuple[int, ...], qubits: int) -> np.ndarray:
+    """Arrange the basis states' indices with one row for each reading of `wires`."""
     order = [*wires, *(wire for wire in range(qubits) if wire not in wires)]
-    return indices.reshape((2,) * qubits).transpose(order).reshape(2 ** len(wires), -1)
+    return np.arange(2**qubits).reshape((2,) * qubits).transpose(order).reshape(2 ** len(wires), -1)
+
+
+_small_readings = lru_cache(256)(_by_reading)
 
 
 def is_permutation(matrix: np.ndarray) -> bool:
@@ -95,13 +101,18 @@ def is_permutation(matrix: np.ndarray) -> bool:
 
 def unitary(gates: Sequence[Fixed], wires: tuple[int, ...]) -> np.ndarray:
     """Return the product of gates that act within `wires`."""
-    indices = np.arange(2 ** len(wires))
-    total = np.eye(len(indices), dtype=complex)
+    total = np.eye(2 ** len(wires), dtype=complex)
     for gate in gates:
-        index = _by_reading(indices, tuple(map(wires.index, gate.wires)), len(wires))
-        rows = total[index]
-        total[index] = (gate.matrix @ rows.reshape(len(rows), -1)).reshape(rows.shape)
+        multiply(total, gate.matrix, tuple(map(wires.index, gate.wires)))
     return total
+
+
+def multiply(columns: np.ndarray, matrix: np.ndarray, wires: tuple[int, ...]) -> None:
+    """Apply a matrix on `wires` to `columns` (2^qubits, ...), in place."""
+    qubits = len(columns).bit_length() - 1
+    index = (_small_readings if qubits <= _CACHED_QUBITS else _by_reading)(wires, qubits)
+    rows = columns[index]
+    columns[index] = (matrix @ rows.reshape(len(rows), -1)).reshape(rows.shape)
 
 
 class Constant:
@@ -117,6 +128,7 @@ class Constant:
             return _IN_BLOCK if len({block_of[w] for w in gate.wires}) == 1 else _ACROSS_BLOCKS
 
         self._passes: list[LocalUnitary | Permutation] = []
+        self._qubits = qubits
         for layer_kind, layer in layers(gates, kind, 3):
             if layer_kind == _PERMUTATION:
                 self._passes.append(Permutation(layer, qubits))
@@ -128,6 +140,30 @@ class Constant:
                         touched = [wire for gate in inside for wire in gate.wires]
                         wires = tuple(range(min(touched), max(touched) + 1))
                         self._passes.append(LocalUnitary(wires, unitary(inside, wires), qubits))
+
+    @cached_property
+    def real_form(self) -> tuple[Tensor, "Constant", Tensor] | None:
+        """Phases, a real matrix and phases, if applying those in turn is the same and costs half.
+
+        Every Clifford unitary has that form, and so the gates between two layers of Pauli
+        rotations usually do.
+        """
+        match self._passes:
+            case [LocalUnitary(matrix=whole)] if (
+                len(whole) == 2**self._qubits and whole.is_complex()
+            ):
+                matrix, places = whole.numpy(), np.arange(len(whole))
+            case _:
+                return None
+        present = abs(matrix) > _ROUNDING
+        signs = np.where(present, matrix, 1) / np.where(present, abs(matrix), 1)
+        before = signs[present.argmax(axis=0), places]
+        after = (signs / before)[places, present.argmax(axis=1)]
+        real = matrix / before / after[:, None]
+        if abs(real.imag).max() > _ROUNDING:
+            return None
+        core = Constant([Fixed(tuple(range(self._qubits)), real.real)], self._qubits)
+        return torch.from_numpy(before), core, torch.from_numpy(after)
 
     def apply(self, states: Tensor, *, transposed: bool = False) -> Tensor:
         """Return the unitary, or its transpose, times `states`, which are left unchanged."""

@@ -6,6 +6,7 @@ An expression is a float, `("weight", j)`, `("input", j)`, or `(operation, *oper
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -114,7 +115,7 @@ class Formulas:
         for position, expression in enumerate(expressions):
             forms.setdefault(_form(expression), []).append(position)
         self._trees = [_stacked([expressions[i] for i in group]) for group in forms.values()]
-        self._order = torch.tensor([i for group in forms.values() for i in group]).argsort()
+        self._order = torch.from_numpy(np.argsort([i for group in forms.values() for i in group]))
 
     def __call__(self, thetas: Tensor, inputs: Tensor) -> Tensor:
         """Evaluate at `thetas` (draws, d) and `inputs` (inputs, width).
@@ -122,8 +123,7 @@ class Formulas:
         Returns:
             Shape (expressions, draws, inputs), with 1 for an axis that nothing depends on.
         """
-        leaves = {"weight": thetas.T[:, :, None], "input": inputs.T[:, None, :]}
-        parts = [_evaluated(tree, leaves) for tree in self._trees]
+        parts = [_evaluated(tree, thetas, inputs) for tree in self._trees]
         if len(parts) == 1:
             return parts[0]
         shape = [max(part.shape[axis] for part in parts) for axis in (1, 2)]
@@ -139,16 +139,18 @@ def _form(node: Expression) -> Any:
 def _stacked(nodes: Sequence[Expression]) -> Any:
     """Return one tree with a tensor at each leaf, from expressions of the same form."""
     if isinstance(nodes[0], float):
-        return torch.tensor(nodes, dtype=torch.float64)[:, None, None]
+        return torch.from_numpy(np.array(nodes)[:, None, None])
     names, *operands = zip(*nodes, strict=True)
     if names[0] in _VARIABLES:
-        return names[0], torch.tensor(operands[0])
+        return names[0], torch.from_numpy(np.array(operands[0]))
     return (names[0], *map(_stacked, operands))
 
 
-def _evaluated(tree: Any, leaves: dict[str, Tensor]) -> Tensor:
+def _evaluated(tree: Any, thetas: Tensor, inputs: Tensor) -> Tensor:
     if isinstance(tree, Tensor):
         return tree
-    if tree[0] in _VARIABLES:
-        return leaves[tree[0]].index_select(0, tree[1])
-    return OPERATIONS[tree[0]](*[_evaluated(operand, leaves) for operand in tree[1:]])
+    if tree[0] == "weight":
+        return thetas.T.index_select(0, tree[1]).unsqueeze(2)
+    if tree[0] == "input":
+        return inputs.T.index_select(0, tree[1]).unsqueeze(1)
+    return OPERATIONS[tree[0]](*[_evaluated(operand, thetas, inputs) for operand in tree[1:]])

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 import torch
@@ -30,6 +30,7 @@ class RateTable:
 
     def __init__(self, gates: Sequence[Diagonal], qubits: int) -> None:
         self._gates, self._qubits = gates, qubits
+        self.reach = np.array([abs(gate.rates).max() for gate in gates])
         self._height = max(1, _TABLE_ENTRIES >> qubits)
         self._whole = self._rows(gates) if len(gates) <= self._height else None
 
@@ -49,6 +50,8 @@ class RateTable:
 
     def transposed_times(self, values: Tensor) -> Tensor:
         """Return the table's transpose times `values`, shape (gates, columns)."""
+        if self._whole is not None:
+            return self._whole.T @ values
         pairs = zip(self.pieces(), values.split(self._height), strict=True)
         return reduce(Tensor.add_, (piece.T @ part for piece, part in pairs))
 
@@ -64,16 +67,24 @@ class Phases:
     """
 
     def __init__(self, gates: Sequence[Diagonal], table: RateTable) -> None:
-        self.table = table
+        self.table, self.size = table, len(gates)
         self._angles = Formulas([gate.angle for gate in gates])
         links = [(i, *link) for i, gate in enumerate(gates) for link in slopes(gate.angle).items()]
-        self.gates = torch.tensor([link[0] for link in links], dtype=torch.int64)
-        self.weights = torch.tensor([link[1] for link in links], dtype=torch.int64)
-        self.reach = torch.tensor([float(abs(gates[link[0]].rates).max()) for link in links])
-        self._slopes = Formulas([link[2] for link in links])
-        self.size = len(gates)
+        indices = np.array([link[:2] for link in links], np.int64).reshape(-1, 2)
+        self.gates, self.weights = map(torch.from_numpy, indices.T.copy())
+        self.reach = table.reach[indices[:, 0]]
+        self._slopes = [link[2] for link in links]
+        self._constant: Tensor | None = None
         # Where each angle is one weight, there is no chain rule and nothing can be undefined.
-        self._plain = all(gate.angle[0] == "weight" for gate in gates)
+        self.plain = all(gate.angle[0] == "weight" for gate in gates)
+
+    def absorb(self, phases: Tensor) -> None:
+        """Also apply constant `phases`, shape (2^qubits,)."""
+        self._constant = phases[:, None] * (1 if self._constant is None else self._constant)
+
+    @cached_property
+    def _derivatives(self) -> Formulas:
+        return Formulas(self._slopes)
 
     def factors(self, thetas: Tensor, inputs: Tensor, *, checked: bool = True) -> Tensor:
         """Return the diagonal, shape (2^qubits, 1, draws or 1, inputs or 1)."""
@@ -82,20 +93,22 @@ class Phases:
             self._finite(angles, "angle")
         turns = self.table.transposed_times(-angles.flatten(1))
         # Several times faster than torch.polar, which is not vectorised.
-        return torch.complex(turns.cos(), turns.sin()).view(-1, 1, *angles.shape[1:])
+        factors = torch.complex(turns.cos(), turns.sin())
+        factors = factors if self._constant is None else factors * self._constant
+        return factors.view(-1, 1, *angles.shape[1:])
 
     def slopes(self, thetas: Tensor, inputs: Tensor) -> Tensor:
         """Return ∂angle/∂weight, shape (links, draws or 1, inputs or 1)."""
-        return self._finite(self._slopes(thetas, inputs), "derivative")
+        return self._finite(self._derivatives(thetas, inputs), "derivative")
 
     def chained(self, by_angle: Tensor, thetas: Tensor, inputs: Tensor) -> Tensor:
         """Turn derivatives (gates, vectors, draws, inputs) into those along each link."""
-        if self._plain:
+        if self.plain:
             return by_angle
         return by_angle.index_select(0, self.gates) * self.slopes(thetas, inputs)[:, None]
 
     def _finite(self, values: Tensor, what: str) -> Tensor:
-        if self._plain or values.isfinite().all():
+        if self.plain or values.isfinite().all():
             return values
         raise InputError(
             f"A gate's {what} is not a finite real number at some of these weights and inputs. "

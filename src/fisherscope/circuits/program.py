@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from fisherscope.circuits.circuit import Circuit, Fixed, Load, spread
-from fisherscope.circuits.constants import Constant, is_permutation, layers, unitary
+from fisherscope.circuits.constants import Constant, is_permutation, layers, multiply
 from fisherscope.circuits.expressions import Formulas, variables
 from fisherscope.circuits.phases import Diagonal, Phases, RateTable
 from fisherscope.core.errors import InputError
@@ -111,21 +111,23 @@ def _without_conjugations(gates: Iterable[Fixed | Diagonal]) -> list[Fixed | Dia
     """Rewrite CX, phase, CX and its like as the one diagonal gate that it is."""
     kept: list[Fixed | Diagonal] = []
     for gate in gates:
-        match kept[-2:], gate:
-            case [Fixed() as before, Diagonal() as inner], Fixed() if _undoes(gate, before):
+        match kept[-2:]:
+            case [Fixed() as before, Diagonal() as inner] if _undoes(gate, before):
                 wires = tuple(sorted({*gate.wires, *inner.wires}))
                 if len(wires) <= _WIDEST_DIAGONAL:
                     rates = spread(inner.rates, tuple(map(wires.index, inner.wires)), len(wires))
-                    origins = abs(unitary([gate], wires)).argmax(axis=1)
-                    kept[-2:] = [Diagonal(wires, rates.ravel()[origins], inner.angle)]
+                    moved = rates.flatten()
+                    multiply(moved, 1.0 * (gate.matrix != 0), tuple(map(wires.index, gate.wires)))
+                    kept[-2:] = [Diagonal(wires, moved, inner.angle)]
                     continue
         kept.append(gate)
     return kept
 
 
-def _undoes(gate: Fixed, before: Fixed) -> bool:
+def _undoes(gate: Any, before: Fixed) -> bool:
     return (
-        gate.wires == before.wires
+        isinstance(gate, Fixed)
+        and gate.wires == before.wires
         and is_permutation(gate.matrix)
         and np.array_equal(gate.matrix, before.matrix.conj().T)
     )
@@ -167,4 +169,10 @@ def _steps(gates: Sequence[Any], qubits: int, shared: dict[Any, Any]) -> list[St
         for gate in layer:
             groups[_depends_on(gate, "weight"), _depends_on(gate, "input")].append(gate)
         steps += [Phases(group, once(RateTable, group, "rates")) for group in groups.values()]
+    for place in range(1, len(steps) - 1):
+        match steps[place - 1 : place + 2]:
+            case Phases() as before, Constant(real_form=(first, core, last)), Phases() as after:
+                before.absorb(first)
+                after.absorb(last)
+                steps[place] = core
     return steps

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -105,14 +107,14 @@ class Simulation(RowModel):
     def _noise(self, inputs: Tensor) -> float:
         """Return the rounding of a state, times the most that one weight can move it."""
         theta = self._direction if self.theta is None else self.theta
-        speeds = torch.zeros(self.d, dtype=torch.float64)
+        speeds = np.zeros(self.d)
         for layer in self._program.layers:
-            try:
-                slopes = layer.slopes(theta[None], inputs).abs().amax(dim=(1, 2))
-            except InputError:
-                # The trial weights lie outside a formula's domain; the real ones need not.
-                slopes = torch.ones(len(layer.weights), dtype=torch.float64)
-            speeds.index_add_(0, layer.weights, slopes * layer.reach)
+            slopes: Any = 1.0
+            # The trial weights can lie outside a formula's domain, where the real ones do not.
+            with suppress(InputError):
+                if not layer.plain:
+                    slopes = layer.slopes(theta[None], inputs).abs().amax(dim=(1, 2)).numpy()
+            np.add.at(speeds, layer.weights.numpy(), slopes * layer.reach)
         rounding = torch.finfo(torch.float64).eps * math.sqrt(len(self.circuit.gates) + 1)
         return 4 * rounding * (float(speeds.max()) or 1.0)
 

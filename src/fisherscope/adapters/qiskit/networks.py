@@ -19,6 +19,7 @@ from fisherscope.adapters.adapted import Adapted, overrides, plain_module
 from fisherscope.adapters.qiskit import measurements
 from fisherscope.adapters.qiskit.gates import Translation
 from fisherscope.circuits.circuit import Circuit
+from fisherscope.circuits.constants import multiply
 from fisherscope.circuits.inputs import input_rows, real_tensor
 from fisherscope.circuits.simulation import Simulation
 from fisherscope.circuits.translation import circuit_family, circuit_model, same_state
@@ -26,6 +27,7 @@ from fisherscope.core.errors import InputError, UnsupportedError
 from fisherscope.families.names import QUANTUM
 
 _LIBRARY = "qiskit_machine_learning"
+_SMALL = 10
 _FORWARD = ("forward", "_forward", "_preprocess_forward", "_postprocess", "_forward_postprocess")
 
 
@@ -182,8 +184,7 @@ def _check(model: Simulation, inputs: Tensor | None, unitary: Any, parameters: l
     def reference(theta: Tensor, x: Tensor | None) -> np.ndarray:
         values = [*([] if x is None else x.tolist()), *theta.tolist()]
         bound = unitary.assign_parameters(dict(zip(parameters, values, strict=True)), strict=False)
-        with warnings.catch_warnings(action="ignore", category=SparseEfficiencyWarning):
-            return Statevector(bound).data
+        return _state_vector(bound)
 
     try:
         agrees = same_state(model, inputs, reference)
@@ -198,6 +199,19 @@ def _check(model: Simulation, inputs: Tensor | None, unitary: Any, parameters: l
             "differs from its definition. Transpile the circuit to standard gates first. Its gates "
             f"are: {', '.join(unitary.count_ops())}."
         )
+
+
+def _state_vector(circuit: Any) -> np.ndarray:
+    """Return the state from Qiskit's own matrices, in a fifth of `Statevector`'s time if small."""
+    instructions = list(circuit.data)
+    if circuit.num_qubits > _SMALL or not all(one.is_standard_gate() for one in instructions):
+        with warnings.catch_warnings(action="ignore", category=SparseEfficiencyWarning):
+            return Statevector(circuit).data
+    wire_of = {qubit: wire for wire, qubit in enumerate(reversed(circuit.qubits))}
+    state = np.eye(1, 2**circuit.num_qubits, dtype=complex)[0]
+    for one in instructions:
+        multiply(state, one.matrix, tuple([wire_of[qubit] for qubit in reversed(one.qubits)]))
+    return state
 
 
 def inexact_primitive(qnn: Any) -> tuple[str, ...]:
