@@ -7,7 +7,6 @@ from torch import Tensor
 
 from fisherscope.circuits.circuit import Circuit, Measurement, Observable, spread
 from fisherscope.circuits.constants import Constant
-from fisherscope.circuits.program import run
 from fisherscope.circuits.simulation import Simulation, flat_inputs
 from fisherscope.circuits.sweeps import adjoint_sweep, tangent_sweep
 from fisherscope.families import Gaussian
@@ -114,14 +113,14 @@ class CircuitMeans(Simulation):
         theta = torch.cat([one.flatten() for one in weights]).to("cpu", torch.float64)
         inputs = x.reshape(x.shape[:-1].numel(), x.shape[-1]).to("cpu", torch.float64)
         start = self._program.encode(inputs, checked=False)
-        states = run(self._program.body, start, theta[None], inputs, checked=False)
+        states = self._program.forward(start, theta[None], inputs, checked=False)
         return self._overlaps(states, states).reshape(*x.shape[:-1], -1).to(x.device)
 
     def outputs(self, thetas: Tensor, inputs: Tensor | None) -> Tensor:
         inputs = flat_inputs(inputs)
         means = thetas.new_empty(len(thetas), len(inputs), 1, self._width)
         for draws, batch, start in self._tiles(len(thetas), inputs):
-            states = run(self._program.body, start, thetas[draws], inputs[batch])
+            states = self._program.forward(start, thetas[draws], inputs[batch])
             means[draws, batch] = self._overlaps(states, states).mT
         return means
 

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from fisherscope.circuits.circuit import Circuit, require_outcomes
-from fisherscope.circuits.program import run
 from fisherscope.circuits.readout import (
     VANISHING,
     Detection,
@@ -66,7 +65,7 @@ class CircuitModel(Simulation):
         inputs = flat_inputs(inputs)
         found = [thetas.new_empty(len(thetas), len(inputs), one.outcomes) for one in self._readouts]
         for draws, batch, start in self._tiles(len(thetas), inputs):
-            states = run(self._program.body, start, thetas[draws], inputs[batch])
+            states = self._program.forward(start, thetas[draws], inputs[batch])
             for readout, table in zip(self._readouts, found, strict=True):
                 roots = readout.read(readout.basis.apply(states)).roots
                 table[draws, batch] = roots[:, 0].permute(1, 2, 0).square()

@@ -14,6 +14,8 @@ from fisherscope.core.errors import InputError
 
 # A larger table is made piece by piece on each use, so that it never outweighs the states.
 _TABLE_ENTRIES = 2**22
+# Up to this size, one product with every layer's rates costs less than a call for each.
+_JOINT_ENTRIES = 2**16
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,13 +76,13 @@ class Phases:
         self.gates, self.weights = map(torch.from_numpy, indices.T.copy())
         self.reach = table.reach[indices[:, 0]]
         self._slopes = [link[2] for link in links]
-        self._constant: Tensor | None = None
+        self.constant: Tensor | None = None
         # Where each angle is one weight, there is no chain rule and nothing can be undefined.
         self.plain = all(gate.angle[0] == "weight" for gate in gates)
 
     def absorb(self, phases: Tensor) -> None:
         """Also apply constant `phases`, shape (2^qubits,)."""
-        self._constant = phases[:, None] * (1 if self._constant is None else self._constant)
+        self.constant = phases[:, None] * (1 if self.constant is None else self.constant)
 
     @cached_property
     def _derivatives(self) -> Formulas:
@@ -94,7 +96,7 @@ class Phases:
         turns = self.table.transposed_times(-angles.flatten(1))
         # Several times faster than torch.polar, which is not vectorised.
         factors = torch.complex(turns.cos(), turns.sin())
-        factors = factors if self._constant is None else factors * self._constant
+        factors = factors if self.constant is None else factors * self.constant
         return factors.view(-1, 1, *angles.shape[1:])
 
     def slopes(self, thetas: Tensor, inputs: Tensor) -> Tensor:
@@ -115,3 +117,25 @@ class Phases:
             "Keep them where its formula is defined: inside (-1, 1) for arcsin and arccos, and "
             "above 0 for a logarithm or a root."
         )
+
+
+class PlainLayers:
+    """The layers whose angles are the weights themselves, if they are small enough to go as one."""
+
+    def __init__(self, layers: Sequence[Phases], d: int, qubits: int) -> None:
+        self._layers = [layer for layer in layers if layer.plain]
+        if len(self._layers) * d << qubits > _JOINT_ENTRIES:
+            self._layers = []
+        rates = np.zeros((len(self._layers), d, 2**qubits if self._layers else 0))
+        constants = np.ones((*rates.shape[::2], 1, 1, 1), complex)
+        for layer, rate, constant in zip(self._layers, rates, constants, strict=True):
+            np.subtract.at(rate, layer.weights.numpy(), torch.cat([*layer.table.pieces()]).numpy())
+            if layer.constant is not None:
+                constant[:, 0, 0] = layer.constant.numpy()
+        self._rates, self._constants = torch.from_numpy(rates).mT, torch.from_numpy(constants)
+
+    def factors(self, thetas: Tensor) -> dict[Phases, Tensor]:
+        """Return each layer's diagonal, shape (2^qubits, 1, draws, 1)."""
+        turns = (self._rates @ thetas.T)[:, :, None, :, None]
+        factors = torch.complex(turns.cos(), turns.sin()) * self._constants
+        return dict(zip(self._layers, factors.unbind(), strict=True))

@@ -5,7 +5,8 @@ around them, all that depends on a weight or an input is diagonal.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from torch import Tensor
 from fisherscope.circuits.circuit import Circuit, Fixed, Load, spread
 from fisherscope.circuits.constants import Constant, is_permutation, layers, multiply
 from fisherscope.circuits.expressions import Formulas, variables
-from fisherscope.circuits.phases import Diagonal, Phases, RateTable
+from fisherscope.circuits.phases import Diagonal, Phases, PlainLayers, RateTable
 from fisherscope.core.errors import InputError
 
 Step = Constant | Phases
@@ -40,25 +41,38 @@ class Program:
         self.body = _steps(body, self.qubits, shared)
         self.layers = [step for step in self.body if isinstance(step, Phases) and len(step.weights)]
         self.reuploads = any(_depends_on(gate, "input") for gate in body)
+        self._plain = PlainLayers(self.layers, self.d, self.qubits)
+
+    def factors(
+        self, thetas: Tensor, inputs: Tensor, *, checked: bool = True
+    ) -> Callable[[Phases], Tensor]:
+        """Return a function that gives each layer's diagonal, with the small ones made at once."""
+        known = self._plain.factors(thetas)
+        return lambda one: (
+            known[one] if one in known else one.factors(thetas, inputs, checked=checked)
+        )
+
+    def forward(
+        self, start: Tensor, thetas: Tensor, inputs: Tensor, *, checked: bool = True
+    ) -> Tensor:
+        """Return the final states. Unless `checked` no value is read, so vmap can follow."""
+        return run(self.body, start, self.factors(thetas, inputs, checked=checked))
 
     def encode(self, inputs: Tensor, *, checked: bool = True) -> Tensor:
         """Return the states before any weight acts, shape (2^qubits, 1, 1, inputs)."""
         states = _initial_states(self._loads, self.qubits, inputs)
         if checked and self._loads and not states.isfinite().all():
             raise InputError("An input that is loaded as amplitudes is all zero. Leave it out.")
-        states = run(self._encoding, states, inputs.new_zeros(1, self.d), inputs, checked=checked)
-        return states.expand(-1, -1, -1, len(inputs))
+        factors = partial(
+            Phases.factors, thetas=inputs.new_zeros(1, 0), inputs=inputs, checked=checked
+        )
+        return run(self._encoding, states, factors).expand(-1, -1, -1, len(inputs))
 
 
-def run(
-    steps: Iterable[Step], states: Tensor, thetas: Tensor, inputs: Tensor, *, checked: bool = True
-) -> Tensor:
-    """Return `states` after `steps`. Unless `checked` no value is read, so vmap can follow."""
+def run(steps: Iterable[Step], states: Tensor, factors: Callable[[Phases], Tensor]) -> Tensor:
+    """Return `states` after `steps`."""
     for step in steps:
-        if isinstance(step, Constant):
-            states = step.apply(states)
-        else:
-            states = states * step.factors(thetas, inputs, checked=checked)
+        states = step.apply(states) if isinstance(step, Constant) else states * factors(step)
     return states
 
 

@@ -53,8 +53,8 @@ class Detector:
 
     def read(self, states: Tensor) -> Detection:
         """Read states that are already in the measurement's basis."""
-        squares = torch.view_as_real(states).square()
-        roots = self._by_outcome(squares).sum(dim=-1).sqrt()
+        real, imaginary = states.real, states.imag
+        roots = self._by_outcome((real * real).addcmul_(imaginary, imaginary)).sqrt()
         inverses = torch.where(roots > 0, 1 / roots, 0)
         return Detection(roots, states.conj() * inverses.index_select(0, self._labels))
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from fisherscope.circuits.circuit import AMPLITUDE_BYTES, Circuit, Rotation, require_states
 from fisherscope.circuits.expressions import variables
-from fisherscope.circuits.program import Program, run
+from fisherscope.circuits.program import Program
 from fisherscope.core.errors import InputError
 from fisherscope.core.seeds import GENERIC_POINTS, generator
 from fisherscope.models.parameters import ScalarNames
@@ -121,7 +121,7 @@ class Simulation(RowModel):
     def states(self, thetas: Tensor, inputs: Tensor | None) -> Tensor:
         """Return the final states, up to a phase each, shape (2^qubits, 1, draws, inputs)."""
         inputs = flat_inputs(inputs)
-        states = run(self._program.body, self._program.encode(inputs), thetas, inputs)
+        states = self._program.forward(self._program.encode(inputs), thetas, inputs)
         return states.expand(-1, -1, len(thetas), len(inputs))
 
     def _tiles(self, draws: int, inputs: Tensor) -> Iterator[tuple[slice, slice, Tensor]]:

@@ -4,6 +4,7 @@ States have shape (2^qubits, vectors, draws, inputs), with 1 for an axis that ha
 """
 
 from collections.abc import Callable
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -32,16 +33,14 @@ def adjoint_sweep(
     # One allocation: the system would take back many small ones, and fault them in again.
     slots = start.new_empty(store * len(program.layers), *shape)
     kept_states = dict(zip(program.layers, slots, strict=False))
-    kept_factors: dict[Phases, Tensor] = {}
+    factors = program.factors(thetas, inputs)
+    factors = cache(factors) if store else factors
     states = start.expand(shape)
     for step in program.body:
         if isinstance(step, Constant):
             states = step.apply(states)
-            continue
-        factors = step.factors(thetas, inputs)
-        states = torch.mul(states, factors, out=kept_states.get(step))
-        if store:
-            kept_factors[step] = factors
+        else:
+            states = torch.mul(states, factors(step), out=kept_states.get(step))
 
     duals = covectors(states)
     result = thetas.new_zeros(program.d, *duals.shape[1:])
@@ -63,7 +62,7 @@ def adjoint_sweep(
             result.index_add_(0, step.weights, step.chained(by_angle, thetas, inputs))
             if step is program.layers[0]:
                 break
-        duals = duals.mul_(kept_factors[step] if store else step.factors(thetas, inputs))
+        duals = duals.mul_(factors(step))
     return result
 
 
@@ -84,8 +83,9 @@ def tangent_sweep(
     by_basis = not program.reuploads and 2 * size < len(inputs)
     states = torch.eye(size, dtype=start.dtype)[:, None, None] if by_basis else start
     place: dict[int, int] = {}
+    factors = program.factors(thetas, inputs)
     for step in program.body:
-        states = run([step], states, thetas, inputs)
+        states = run([step], states, factors)
         if isinstance(step, Phases) and len(step.weights):
             slots = [place.setdefault(weight, len(place) + 1) for weight in step.weights.tolist()]
             added = _new_tangents(step, states[:, :1], step.slopes(thetas, inputs))
@@ -105,8 +105,9 @@ def directional_sweep(
 ) -> Tensor:
     """Return the derivative of ψ along one `direction` (d,), shape (2^qubits, 1, draws, inputs)."""
     states = torch.cat([start, torch.zeros_like(start)], dim=1)
+    factors = program.factors(thetas, inputs)
     for step in program.body:
-        states = run([step], states, thetas, inputs)
+        states = run([step], states, factors)
         if isinstance(step, Phases) and len(step.weights):
             links = step.slopes(thetas, inputs) * direction[step.weights, None, None]
             speeds = links.new_zeros(step.size, *links.shape[1:]).index_add_(0, step.gates, links)
