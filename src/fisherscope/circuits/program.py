@@ -131,7 +131,9 @@ def _without_conjugations(gates: Iterable[Fixed | Diagonal]) -> list[Fixed | Dia
                 if len(wires) <= _WIDEST_DIAGONAL:
                     rates = spread(inner.rates, tuple(map(wires.index, inner.wires)), len(wires))
                     moved = rates.flatten()
-                    multiply(moved, 1.0 * (gate.matrix != 0), tuple(map(wires.index, gate.wires)))
+                    multiply(
+                        moved, 1.0 * (before.matrix.T != 0), tuple(map(wires.index, gate.wires))
+                    )
                     kept[-2:] = [Diagonal(wires, moved, inner.angle)]
                     continue
         kept.append(gate)

@@ -40,8 +40,8 @@ class Simulation(RowModel):
         adjoint: Whether the rows can be found by adjoint sweeps, where those are fewer.
     """
 
-    # These stay out of fingerprints. All but the names follow from the circuit, and are large.
-    __slots__ = ("_direction", "_encodings", "_program", "names")
+    # These are large and follow from the circuit, so they stay out of pickles.
+    __slots__ = ("_direction", "_encodings", "_program")
     # Whether a step can be undone, in place of storing the states before it.
     _unitary = True
 
@@ -97,11 +97,10 @@ class Simulation(RowModel):
         self._direction = torch.from_numpy(generator(GENERIC_POINTS).uniform(0.25, 0.75, self.d))
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"names": self.names}
+        return vars(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        for name, value in state.items():
-            setattr(self, name, value)
+        vars(self).update(state)
         self._compile()
 
     def _noise(self, inputs: Tensor) -> float:

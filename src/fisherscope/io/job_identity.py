@@ -5,6 +5,7 @@ the job's domain. Those are compared as numbers, since another machine rounds th
 """
 
 import hashlib
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -19,6 +20,7 @@ from fisherscope.domains.ball import Ball
 from fisherscope.domains.box import Box, BoxRegion
 from fisherscope.domains.draws import Draws
 from fisherscope.execution.runner import Sums
+from fisherscope.families.names import QUANTUM
 from fisherscope.fisher.engine import Engine
 
 MODEL, OUTPUTS = "model, parameters, data or family", "model's outputs"
@@ -103,14 +105,21 @@ def _sketch(engine: Engine, theta: Tensor) -> list[float]:
     weights, seen = torch.from_numpy(_normals(_PERIOD, 2)), 0
     sums = torch.zeros(3, dtype=torch.float64)
     with suppress(FisherscopeError), np.errstate(all="ignore"):
-        for batch in engine.source.output_batches(theta):
+        for outputs in _behaviour(engine, theta):
             # Without asinh, a logit that is masked by -1e9 would hide all the others.
-            values = batch.outputs.flatten().nan_to_num(0, 0, 0).asinh()
+            values = outputs.flatten().nan_to_num(0, 0, 0).asinh()
             margins, seen = (seen % _PERIOD, -(seen + len(values)) % _PERIOD), seen + len(values)
             folded = torch.nn.functional.pad(values, margins).view(-1, _PERIOD).sum(dim=0)
             sums += torch.cat([values.square().sum()[None], weights @ folded])
         return [float(sums[0].sqrt()), *sums[1:].tolist()]
     return []
+
+
+def _behaviour(engine: Engine, theta: Tensor) -> Iterable[Tensor]:
+    """Return the outputs in batches. A quantum state has none, and is known by its matrix."""
+    if engine.source.family is QUANTUM:
+        return engine.fisher_matrices(theta[None])
+    return (batch.outputs for batch in engine.source.output_batches(theta))
 
 
 def _domain_bytes(domain: Any, d: int) -> bytes:

@@ -62,12 +62,16 @@ def test_an_engine_survives_pickling_and_use_with_its_fingerprint(function):
     assert prepare(node(function), X).fingerprint() == fingerprint
 
 
-@pytest.mark.parametrize("function", [translated, branching])
-def test_qnodes_of_one_name_have_their_own_fingerprints(function):
-    first, second = (
-        prepare(node(lambda x, w, scale=scale: function(x, scale * w)), X) for scale in (1, 2)
-    )
-    assert first.fingerprint() != second.fingerprint()
+@pytest.mark.parametrize("family", [None, "quantum"])
+def test_the_checkpoint_of_an_edited_qnode_is_refused(family, tmp_path):
+    def trace(scale):
+        qnode = node(lambda x, w: translated(x, scale * w))
+        options = {"domain": fs.Draws([[0.2], [0.7]]), "family": family, "checkpoint": tmp_path}
+        return fs.fisher_spectrum(qnode, X, **options).mean_trace
+
+    assert trace(1) == trace(1) == pytest.approx(4)
+    with pytest.raises(fs.FisherscopeError, match="another job"):
+        trace(2)
 
 
 @pytest.mark.parametrize("function", [translated, branching])

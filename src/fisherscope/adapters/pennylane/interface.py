@@ -3,7 +3,6 @@
 import itertools
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -37,7 +36,7 @@ class Interface(RowModel):
 
     def __init__(self, call: Call, tape: Any, inputs: Tensor | None, theta: Tensor | None) -> None:
         self._call, self.d, self.theta = call, call.d, theta
-        self.warnings = []
+        self.warnings, self.names = [], call.names
         everywhere = any(not process.wires for process in tape.measurements)
         self._wires = list(tape.wires + ((call.qnode.device.wires or []) if everywhere else []))
         self._mixed = call.qnode.device.name == "default.mixed" or is_noisy([tape])
@@ -53,10 +52,6 @@ class Interface(RowModel):
         require_memory(self.bytes_per_pair, job=job, remedy="Use fewer qubits, or measure fewer.")
         self.noise = 4 * torch.finfo(torch.float64).eps * math.sqrt(depth)
         self._route = self._fastest_route(_first(inputs))
-
-    @property
-    def names(self) -> Sequence[str]:  # type: ignore[override]
-        return self._call.names
 
     @abstractmethod
     def _declare(self, tape: Any, x: Tensor) -> tuple[int, int]:
@@ -118,8 +113,6 @@ class Interface(RowModel):
         steps = torch.tensor([0, _STEP, -_STEP], dtype=torch.float64)
         thetas = trial + steps[:, None] * direction
         gradients, values = self._derivatives(thetas, x, _SLOWEST)
-        # A fingerprint cannot see inside the QNode, so it knows it by what it computes.
-        self._behaviour = gradients[0].round(decimals=8) + 0.0
         slope = gradients[0] @ direction
         gap = (slope - (values[1] - values[2]) / (2 * _STEP)).abs().max()
         # Single-precision arithmetic in the QNode alone leaves a gap of some 1e-4.

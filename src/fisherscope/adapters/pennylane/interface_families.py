@@ -29,9 +29,6 @@ _BATCH_OF_ANGLES = (
 class InterfaceModel(Interface, OutcomeModel):
     """The probabilities of the declared measurements' outcomes."""
 
-    # PennyLane's objects differ from run to run, so they stay out of fingerprints.
-    __slots__ = ("_declared",)
-
     def _declare(self, tape: Any, x: Tensor) -> tuple[int, int]:
         self._declared = tape.measurements
         wire_of = {label: wire for wire, label in enumerate(self._wires)}
