@@ -49,3 +49,26 @@ def test_a_qnode_s_weights_are_named_by_argument_and_a_lone_array_holds_the_laye
     assert [layer.name for layer in layers] == ["weights[0]", "weights[1]", "weights[2]"]
     part = prepare(circuit, (weights,), params="weights[1]").fisher_matrices()
     np.testing.assert_allclose(part, prepare(circuit, (weights,)).fisher_matrices()[:, 2:4, 2:4])
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+def test_weights_that_were_passed_with_the_inputs_serve_new_inputs_too(by_name):
+    @qml.qnode(qml.device("default.qubit"))
+    def circuit(w, x):
+        qml.RY(w[0] * x, 0)
+        return qml.expval(qml.Z(0))
+
+    x, w = np.array([0.5, 1.0, 1.5]), np.array([0.7])
+    arguments = {"x": x, "w": w} if by_name else (w, x)
+    family = fs.families.Gaussian(sd=0.1)
+    posterior = fs.posteriors.Laplace(circuit, arguments, family=family, prior_precision=1)
+    estimate = fs.delta_estimate(posterior.predict(np.array([2.0])), delta=1)
+    assert np.ravel(estimate.mean) == pytest.approx(np.cos(1.4))
+
+
+def test_a_sampler_s_classes_keep_their_numbers_when_some_cannot_occur():
+    circuit = QuantumCircuit(1)
+    circuit.ry(PHASE, 0)
+    qnn = network(circuit, interpret=lambda reading: 3 - 2 * reading, output_shape=5)
+    found = prepare(qnn, (np.array([0.8]),)).source.outputs()
+    np.testing.assert_allclose(found.ravel(), qnn.forward(None, [0.8]).ravel(), atol=1e-9)

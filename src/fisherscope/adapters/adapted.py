@@ -84,6 +84,10 @@ class Adapted:
         other = inputs.map(changed)
         return other.kwargs or (other.args if len(other.args) > 1 else other.args[0])
 
+    def completed(self, X: Any) -> Any:
+        """Return new inputs together with whatever else the user's X held."""
+        return X
+
     def take(self, X: Any, places: np.ndarray) -> Any:
         """Return some of the inputs that the user passed as X, in the same form."""
         if isinstance(X, Mapping):
@@ -95,6 +99,34 @@ class Adapted:
         if isinstance(X, list):
             return [X[place] for place in places]
         return X[places] if getattr(X, "shape", ()) else X
+
+
+@dataclass(frozen=True)
+class AdaptedCircuit(Adapted):
+    """A circuit, whose X can be all its arguments: weights and settings as well as inputs.
+
+    Attributes:
+        arguments: The X that the user passed.
+        input_keys: The positions in it, or the names, of the inputs.
+    """
+
+    arguments: Any = None
+    input_keys: tuple[int | str, ...] = ()
+
+    def completed(self, X: Any) -> Any:
+        if isinstance(X, tuple | Mapping) or len(self.input_keys) != 1:
+            return X
+        return self._with_inputs(self.arguments, lambda _: X)
+
+    def take(self, X: Any, places: np.ndarray) -> Any:
+        return self._with_inputs(X, lambda inputs: Adapted.take(self, inputs, places))
+
+    def _with_inputs(self, X: Any, change: Callable[[Any], Any]) -> Any:
+        if isinstance(X, Mapping):
+            return {key: change(one) if key in self.input_keys else one for key, one in X.items()}
+        if isinstance(X, tuple):
+            return tuple(self._with_inputs(dict(enumerate(X)), change).values())
+        return change(X)
 
 
 def adapt(model: Any, X: Any, family: Any = None) -> Adapted:

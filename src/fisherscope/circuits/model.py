@@ -25,10 +25,15 @@ ZERO_PROBABILITY = (
 
 
 class CircuitModel(Simulation):
-    """The rows of F = Σ over experiments and outcomes of ∂p ∂pᵀ / p."""
+    """The rows of F = Σ over experiments and outcomes of ∂p ∂pᵀ / p.
+
+    Attributes:
+        classes: If the framework has classes that no reading gives: each outcome's, and how many.
+    """
 
     __slots__ = ("_readouts",)
     family = Probabilities()
+    classes: tuple[Tensor, int] | None = None
 
     def __init__(
         self,
@@ -52,13 +57,21 @@ class CircuitModel(Simulation):
         return result
 
     def outputs(self, thetas: Tensor, inputs: Tensor | None) -> Tensor:
-        return by_experiment(self.probabilities(thetas, inputs))
+        return self._by_class(self.probabilities(thetas, inputs))
 
     def jacobians(self, thetas: Tensor, inputs: Tensor | None) -> tuple[Tensor, Tensor]:
         tables = self.probabilities(thetas, inputs)
         rows = self.rows(thetas, inputs).split([table.shape[2] - 1 for table in tables], dim=2)
         gradients = [probability_gradients(p.sqrt(), r) for p, r in zip(tables, rows, strict=True)]
-        return by_experiment(tables), by_experiment(gradients)
+        return self._by_class(tables), self._by_class(gradients)
+
+    def _by_class(self, tables: list[Tensor]) -> Tensor:
+        found = by_experiment(tables)
+        if self.classes is None:
+            return found
+        places, count = self.classes
+        whole = found.new_zeros(*found.shape[:3], count, *found.shape[4:])
+        return whole.index_copy_(3, places, found)
 
     def probabilities(self, thetas: Tensor, inputs: Tensor | None) -> list[Tensor]:
         """Return each experiment's distribution, shape (draws, inputs, outcomes)."""

@@ -16,7 +16,7 @@ from fisherscope.circuits.circuit import Circuit
 from fisherscope.circuits.noise import LEAST_PROBABILITY
 from fisherscope.circuits.simulation import Simulation, flat_inputs
 from fisherscope.circuits.sweeps import tangent_sweep
-from fisherscope.core.errors import FisherscopeError, UnsupportedError
+from fisherscope.core.errors import FisherscopeError
 from fisherscope.families.names import QUANTUM
 
 # An eigenvalue below the first that grows by the second, over a step of the third, is vanishing.
@@ -25,13 +25,6 @@ RANK_CHANGES = (
     "The density matrix loses rank at some of these weights and inputs, but not nearby. The "
     "quantum Fisher information can jump there: this is its value at the point, not its limit."
 )
-
-
-def refuse_outputs() -> NoReturn:
-    raise UnsupportedError(
-        'family="quantum" describes the state and no measurement, so it has no predictions and no '
-        'likelihood. Leave family= out for the outcomes\' probabilities, or pass "gaussian".'
-    )
 
 
 def pure_rows(states: Tensor, tangents: Tensor) -> Tensor:
@@ -100,7 +93,7 @@ class PureState(Simulation):
         return 2 * amplitudes - 2
 
     def jacobians(self, thetas: Tensor, inputs: Tensor | None) -> NoReturn:
-        refuse_outputs()
+        QUANTUM.refuse_outputs()
 
     def rows(self, thetas: Tensor, inputs: Tensor | None) -> Tensor:
         inputs = flat_inputs(inputs)

@@ -18,6 +18,7 @@ from fisherscope.families import (
     Probabilities,
 )
 from fisherscope.families.base import check_outputs
+from fisherscope.families.names import QUANTUM
 from fisherscope.fisher.engine import Engine
 
 _LOG_TWO_PI = math.log(2 * math.pi)
@@ -141,6 +142,8 @@ class CodeLength:
 
     def _from_outputs(self, thetas: Tensor) -> Tensor:
         family = self._engine.source.family
+        if family is QUANTUM:
+            QUANTUM.refuse_outputs()
         if not isinstance(family, Gaussian | GaussianLogVariance | Poisson):
             raise UnsupportedError(
                 "This model gives a Fisher matrix but no likelihood: its family is a custom, "

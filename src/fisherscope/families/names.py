@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 from torch import Tensor
 
 from fisherscope.core.arguments import one_of
-from fisherscope.core.errors import InputError
+from fisherscope.core.errors import InputError, UnsupportedError
 from fisherscope.families.base import Family
 from fisherscope.families.continuous import Gaussian, GaussianLogVariance
 from fisherscope.families.discrete import Bernoulli, Categorical, Poisson, Probabilities
@@ -32,6 +32,15 @@ class Quantum(Family):
         raise InputError(
             'family="quantum" needs a state, and this model gives outputs. Pass a Qiskit circuit '
             "or QNN, or a PennyLane QNode; for a hybrid network, pass its quantum layer alone."
+        )
+
+    def log_likelihood(self, outputs: Tensor, y: Tensor) -> NoReturn:
+        self.refuse_outputs()
+
+    def refuse_outputs(self) -> NoReturn:
+        raise UnsupportedError(
+            'family="quantum" describes the state and no measurement, so it has no predictions and '
+            'no likelihood. Leave family= out for the outcomes\' probabilities, or pass "gaussian".'
         )
 
 

@@ -137,7 +137,7 @@ class InterfaceState(Interface):
         return torch.view_as_real(torch.as_tensor(state).to(torch.complex128)).flatten()
 
     def jacobians(self, thetas: Tensor, inputs: Tensor | None) -> NoReturn:
-        states.refuse_outputs()
+        QUANTUM.refuse_outputs()
 
     def _states(self, thetas: Tensor, inputs: Tensor | None) -> tuple[Tensor, Tensor]:
         values, slopes = self._differentiated(thetas, inputs)

@@ -1,5 +1,6 @@
 """A QNode as a circuit's model where it can be translated, and as an interface's where not."""
 
+import inspect
 import warnings
 from typing import Any
 
@@ -8,7 +9,7 @@ import pennylane as qml
 import torch
 from torch import Tensor
 
-from fisherscope.adapters.adapted import Adapted, overrides, plain_module
+from fisherscope.adapters.adapted import Adapted, AdaptedCircuit, overrides, plain_module
 from fisherscope.adapters.pennylane import transforms
 from fisherscope.adapters.pennylane.arguments import Call, batch_at, read_call, working_call
 from fisherscope.adapters.pennylane.gates import gates, mean, measurement
@@ -75,7 +76,10 @@ def adapt(model: Any, X: Any, family: Any = None) -> Adapted:
     ]
     if any(len(one.wires) < len(tape.wires) for one in reduced):
         notes.append(_WHOLE_STATE)
-    return Adapted(rows, inputs, warnings=tuple(notes))
+    order = list(inspect.signature(call.qnode.func).parameters)
+    by_position = isinstance(X, tuple)
+    keys = tuple(order.index(name) if by_position else name for name in call.inputs)
+    return AdaptedCircuit(rows, inputs, warnings=tuple(notes), arguments=X, input_keys=keys)
 
 
 def device_name(qnode: Any) -> str:

@@ -2,11 +2,13 @@
 
 import math
 import warnings
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from qiskit import QuantumCircuit
 from qiskit.exceptions import QiskitError
 from qiskit.primitives import StatevectorEstimator
@@ -15,12 +17,13 @@ from qiskit_machine_learning.neural_networks import EstimatorQNN, SamplerQNN
 from scipy.sparse import SparseEfficiencyWarning
 from torch import Tensor, nn
 
-from fisherscope.adapters.adapted import Adapted, overrides, plain_module
+from fisherscope.adapters.adapted import Adapted, AdaptedCircuit, overrides, plain_module
 from fisherscope.adapters.qiskit import measurements
 from fisherscope.adapters.qiskit.gates import Translation
 from fisherscope.circuits.circuit import Circuit
 from fisherscope.circuits.constants import multiply
 from fisherscope.circuits.inputs import input_rows, real_tensor
+from fisherscope.circuits.model import CircuitModel
 from fisherscope.circuits.simulation import Simulation
 from fisherscope.circuits.translation import circuit_family, circuit_model, same_state
 from fisherscope.core.errors import InputError, UnsupportedError
@@ -54,11 +57,14 @@ def adapt(model: Any, X: Any, family: Any = None) -> Adapted:
         return plain_module(model, X)
     if isinstance(model, QuantumCircuit) and circuit_family(family) is QUANTUM:
         qnn = _all_weights(model, X)
-    theta = _held_weights(model)
+    inputs, theta = X, _held_weights(model)
     if theta is None and is_plain(qnn):
-        X, theta = _arguments(qnn, X)
-    network = translate(qnn, X, theta, family)
-    return Adapted(network.model, network.inputs, warnings=network.warnings)
+        inputs, theta = _arguments(qnn, X)
+    found = translate(qnn, inputs, theta, family)
+    keys = [key for key in X if key != "labels"] if isinstance(X, Mapping) else [0]
+    return AdaptedCircuit(
+        found.model, found.inputs, warnings=found.warnings, arguments=X, input_keys=tuple(keys)
+    )
 
 
 def _all_weights(circuit: Any, X: Any) -> Any:
@@ -109,17 +115,19 @@ def translate(
     parts = measurements.SplitCircuit(qnn._circuit)
     qubits, measured, columns = measurements.declared(qnn, parts, family)
     unitary = parts.unitary(qubits)
-    names = [parameter.name for parameter in qnn.weight_params]
+    names, width = [one.name for one in qnn.weight_params], math.prod(qnn.output_shape)
     try:
         found = Translation(unitary, symbols)
         gates, loads = tuple(found.gates), tuple(found.loads)
         circuit = Circuit(len(qubits), qnn.num_weights, gates, tuple(measured), loads)
-        model = circuit_model(circuit, inputs, theta, names, family, math.prod(qnn.output_shape))
+        model = circuit_model(circuit, inputs, theta, names, family, width)
     except RecursionError:
         raise UnsupportedError(
             "An angle's formula, or a block, is nested hundreds deep. Split it over several gates."
         ) from None
     _check(model, inputs, unitary, list(symbols))
+    if isinstance(model, CircuitModel) and columns is not None and len(columns) < width:
+        model.classes = torch.from_numpy(columns), width
     return TranslatedNetwork(model, inputs, columns, (*found.warnings, *inexact_primitive(qnn)))
 
 

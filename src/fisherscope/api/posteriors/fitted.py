@@ -45,17 +45,19 @@ class Binding:
     Attributes:
         mean: Its parameters when the posterior was made.
         weighted: If the user weighted its rows, the estimator with those weights.
+        completed: Adds to new inputs what else the model takes, such as a circuit's weights.
     """
 
     adapt: Callable[[Any], Adapted]
     prepare: Callable[[Adapted], Engine]
     mean: Tensor
     weighted: Fitted | None
+    completed: Callable[[Any], Any]
 
     def at(self, X: Any, sample_weight: Any) -> tuple[Source, np.ndarray, list[str]]:
         """Return the model at X, what divides each input's noise variance, and warnings."""
         check_ordered(X)
-        adapted = self.adapt(X)
+        adapted = self.adapt(self.completed(X))
         source = self.prepare(adapted).source
         if not torch.equal(source.current(), self.mean):
             raise InputError("The model has changed since its posterior was made. Make it again.")
@@ -106,7 +108,7 @@ class Fit:
             )
         engine = bind(adapted)
         self.adapted, self.source, self._X = adapted, engine.source, X
-        self.binding = Binding(at, bind, engine.current(), weighted)
+        self.binding = Binding(at, bind, engine.current(), weighted, adapted.completed)
         self.y, self.relative = adapted.y if y is None else y, prior_precision is None
         self._noise_given = isinstance(family, Gaussian)
         prior, information = _prior(prior_precision, adapted, self.source), Information(engine)
