@@ -45,6 +45,7 @@ nav:
       - description-length.md
   - In depth:
       - table-files.md
+      - large-networks.md
       - fitted-models.md
       - integrals.md
       - architecture.md

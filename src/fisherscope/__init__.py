@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from fisherscope.api.dimensions.dimension import compare as compare
     from fisherscope.api.dimensions.dimension import effective_dimension as effective_dimension
     from fisherscope.api.dimensions.dimension import fisher_spectrum as fisher_spectrum
+    from fisherscope.api.dimensions.operator import fisher_operator as fisher_operator
     from fisherscope.api.dimensions.spectrum import load as load
     from fisherscope.api.dimensions.tracker import Tracker as Tracker
     from fisherscope.api.estimates.divergence import delta_coordinates as delta_coordinates
@@ -48,6 +49,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "effective_dimension": "api.dimensions.dimension",
     "fisher_spectrum": "api.dimensions.dimension",
+    "fisher_operator": "api.dimensions.operator",
     "compare": "api.dimensions.dimension",
     "load": "api.dimensions.spectrum",
     "Tracker": "api.dimensions.tracker",

@@ -189,10 +189,11 @@ def test_a_large_vocabulary_is_exact_for_few_parameters():
 def test_a_large_vocabulary_samples_labels_and_says_so():
     model = gpt2(vocab_size=1100)
     right, left = (
-        fs.effective_dimension(model, tokens(side, 6), n=1e4) for side in ("right", "left")
+        fs.effective_dimension(model, tokens(side, 6), n=1e4, max_rank=100)
+        for side in ("right", "left")
     )
     assert (right.kind, right.upper) == ("estimate", np.inf)
-    assert any("biased low" in warning for warning in right.warnings)
+    assert any("only a lower bound" in warning for warning in right.warnings)
     assert left.value == pytest.approx(right.value, rel=1e-10)
 
 

@@ -9,10 +9,13 @@ import numpy as np
 import pytest
 import torch
 from distributed import Client, LocalCluster
+from torch.utils.data import DataLoader
 
 import fisherscope as fs
 from fisherscope.execution import progress
 from fisherscope.execution.cluster import ClusterRunner
+from fisherscope.fisher.large import products
+from fisherscope.fisher.sources.autograd.tapes import RecordedBatch
 from tests.dimension.known_integrals import ordered_product, rates_by_autograd
 from tests.dimension.small_models import inputs, network
 
@@ -60,6 +63,20 @@ def parcels(dask_worker):
 def test_two_workers_give_the_local_result_and_are_left_clean(job, client):
     assert_same(job(client=client), job())
     assert not any(client.run(parcels).values())
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_the_passes_of_quadrature_are_spread_over_the_workers(streamed, client, monkeypatch):
+    monkeypatch.setattr(products, "_SMALL_BYTES", 0)
+    monkeypatch.setattr(products, "_PART_INPUTS", 10)
+    monkeypatch.setattr("fisherscope.models.inputs._JOIN_INPUTS", 10)
+    monkeypatch.setattr("fisherscope.models.inputs._KEEP_BYTES", 0 if streamed else 2**26)
+    net, X = network(8, 8, 3), DataLoader(inputs(20, 8), batch_size=10)
+    options = {"n": 100, "family": "categorical", "max_rank": 2, "tolerance": 0.4}
+    local = fs.effective_dimension(net, X, **options)
+    monkeypatch.setattr(RecordedBatch, "add_product", None)  # In this process alone.
+    assert_same(fs.effective_dimension(net, X, client=client, **options), local)
+    assert local.kind == "interval"
 
 
 def test_one_worker_with_several_threads_gives_the_local_result(tmp_path):

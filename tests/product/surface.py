@@ -66,6 +66,8 @@ def results():
         spectrum,
         spectrum.effective_dimension(100),
         spectrum.layers(100),
+        (operator := fs.fisher_operator(net, X, family="categorical")),
+        operator.eigenpairs(1),
         fs.compare({"a": net}, X, **options),
         fs.Tracker(net, X, **options),
         fs.exact_complexity(coin, n=2, **chance),
@@ -104,7 +106,7 @@ def describe():
     for kind, record in records(made).items():
         if kind not in exported().values():
             python |= _class(kind.__name__, kind, record)
-    for result in made:
+    for result in (each for each in made if hasattr(each, "to_dict")):
         fields |= _paths(type(result).__name__, result.to_dict())
     for command, output in _outputs().items():
         fields |= _paths(f"fisherscope {command} --json", output)

@@ -112,15 +112,20 @@ def _few_draws(n: float, reading: Reading, sample: Sample, setting: Setting) -> 
 def _wide_bracket(n: float, reading: Reading, sample: Sample, setting: Setting) -> str | None:
     if sample.spectra.ceilings is None or not 2 * reading.lower < reading.upper < math.inf:
         return None
+    remedy = (
+        " To narrow it, call effective_dimension at the current parameters with tolerance=, raise "
+        f"max_rank (now {setting.max_rank:,}; {min(setting.d, setting.rows):,} is exact), use "
+        "fewer inputs, or select fewer parameters with params=."
+    )
     return (
         f"the bracket from {reading.lower:,.1f} to {reading.upper:,.1f} is wider than a factor of "
-        f"two, so it is uninformative. To narrow it, raise max_rank (now {setting.max_rank:,}; "
-        f"{min(setting.d, setting.rows):,} is exact), pass tolerance= at the current parameters, "
-        "use fewer inputs, or select fewer parameters with params=."
+        f"two, so it is uninformative.{'' if reading.shortfall else remedy}"
     )
 
 
 def _missed_tolerance(n: float, reading: Reading, sample: Sample, setting: Setting) -> str | None:
+    if reading.narrowed:
+        return reading.shortfall
     tolerance, reached = setting.tolerance, reading.relative_half_width
     if tolerance is None or reached <= tolerance:
         return None

@@ -101,7 +101,13 @@ def measure(engine: Engine, request: Request, runner: Runner) -> tuple[Sample, S
         kappas = request.scale.resolutions(request.sizes(engine))
         tolerance = effort.integral_tolerance
         sample, evaluations = integrate(engine, domain, kappas, request.method, effort, runner)
-    return sample, Setting(
+    return sample, setting_of(engine, request, tolerance, evaluations)
+
+
+def setting_of(
+    engine: Engine, request: Request, tolerance: float | None, evaluations: int
+) -> Setting:
+    return Setting(
         d=int(engine.d),
         inputs=int(engine.inputs) if engine.source.has_inputs else 0,
         observations=int(engine.observations),
@@ -109,7 +115,7 @@ def measure(engine: Engine, request: Request, runner: Runner) -> tuple[Sample, S
         max_rank=int(engine.max_rank),
         family=engine.family_name,
         sampled=bool(engine.sampled),
-        domain="current parameters" if domain is None else repr(domain),
+        domain="current parameters" if request.domain is None else repr(request.domain),
         seed=engine.seed,
         scale=request.scale.name,
         gamma=request.scale.gamma,

@@ -1,50 +1,73 @@
-"""Guaranteed bounds at the current parameters, narrowed to a 95% interval."""
+"""The dimension at the current parameters from log-determinants, with no whole spectrum."""
 
 import math
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fisherscope.dimension.measure import Request
-from fisherscope.dimension.reading import Reading
-from fisherscope.execution.runner import Runner, Scoped
+from fisherscope.core.spectra import POINT, Sample, Setting, Spectra
+from fisherscope.dimension.measure import Request, measure, setting_of
+from fisherscope.dimension.reading import Reader, Reading
+from fisherscope.execution.runner import Runner
 from fisherscope.fisher.engine import Engine
-from fisherscope.fisher.large import quadrature
+from fisherscope.fisher.large.anytime import LogDets
+from fisherscope.fisher.large.bracket import LogDet, factorised, layer_spectra
+from fisherscope.fisher.passes import Passes
 
-# What to aim for when only a time is given: more than any run reaches.
-_FINEST = 1e-4
+Answer = tuple[Sample, Setting, list[Reading]]
 
 
-def narrow(
-    engine: Engine, request: Request, readings: Sequence[Reading], mean_trace: float, runner: Runner
-) -> list[Reading]:
-    """Run Lanczos quadrature for each bound that misses the tolerance, if one or a time was given.
+def narrowed(engine: Engine, request: Request, runner: Runner) -> Answer:
+    """Work from cheap to costly, until each value is within the tolerance."""
+    kappas, effort = request.scale.resolutions(request.sizes(engine)), request.effort
+    dets = LogDets(
+        engine, tolerance=effort.tolerance, seconds=effort.seconds, runner=runner, normalised=True
+    )
+    found, spectra = dets.at(kappas), dets.spectra
+    if request.layers and not engine.sampled:
+        layers = layer_spectra(Passes(engine, None, runner), engine.max_rank)
+        spectra = replace(spectra, layers=layers)
+    sample, setting, readings = _answer(engine, request, spectra, kappas, found)
+    if request.layers and engine.sampled:
+        # A layer's whole spectrum can be had from sampled labels alone.
+        sample, setting = measure(engine, request, runner)
+    return sample, setting, [replace(r, shortfall=dets.shortfall(r.resolution)) for r in readings]
 
-    The readings share the time evenly, and time that one leaves passes to the rest.
-    """
-    tolerance, seconds = request.effort.tolerance, request.effort.seconds
-    if not (tolerance or seconds) or request.domain is not None or engine.sampled:
-        return list(readings)
-    aim = tolerance or _FINEST
-    results = list(readings)
-    wide = [i for i, reading in enumerate(readings) if reading.relative_half_width > aim]
-    start = time.monotonic()
-    for position, index in enumerate(wide):
-        reading, share = readings[index], None
-        if seconds is not None:
-            share = (seconds - (time.monotonic() - start)) / (len(wide) - position)
-            if share <= 0:
-                break
-        nats = math.log(reading.resolution)
-        interval = quadrature.log_det_interval(
-            engine,
-            reading.resolution * engine.d / mean_trace,
-            guaranteed=(reading.lower * nats, reading.upper * nats),
-            tolerance=aim,
-            seconds=share,
-            seed=engine.seed,
-            runner=Scoped(runner, f"log det at {reading.resolution!r} to {aim!r}"),
+
+def values_alone(engine: Engine, request: Request, runner: Runner) -> Answer:
+    """Take a Cholesky factor for each n in place of the eigenvalues."""
+    kappas = request.scale.resolutions(request.sizes(engine))
+    bracket = factorised(Passes(engine, None, runner), kappas)
+    found = [bracket.at(bracket.scale(kappa)) for kappa in kappas]
+    return _answer(engine, request, bracket.spectra(), kappas, found)
+
+
+def _answer(
+    engine: Engine,
+    request: Request,
+    spectra: Spectra,
+    kappas: Sequence[float],
+    found: Sequence[LogDet],
+) -> Answer:
+    sample = Sample.even(POINT, spectra)
+    setting = setting_of(engine, request, request.effort.tolerance, evaluations=1)
+    if engine.sampled:
+        setting = replace(setting, sampled=False, rows=engine.source.unsampled().rows)
+    reader, readings = Reader(sample, setting.d, setting.rows), []
+    for kappa, log_det in zip(kappas, found, strict=True):
+        reading = replace(reader.read(kappa), narrowed=True)
+        readings.append(
+            reading if spectra.ceilings is None else _updated(reading, log_det, setting)
         )
-        value, lower, upper = (x / nats for x in (interval.value, interval.lower, interval.upper))
-        results[index] = replace(reading, kind="interval", value=value, lower=lower, upper=upper)
-    return results
+    return sample, setting, readings
+
+
+def _updated(reading: Reading, found: LogDet, setting: Setting) -> Reading:
+    value, lower, upper = (nats / math.log(reading.resolution) for nats in found[:3])
+    reading = replace(reading, kind=found.kind, value=value, lower=lower, upper=upper)
+    # No eigenvalue of κF̂ exceeds κd, and each adds to this count at least in that proportion.
+    least = found.lower / (1 + math.log1p(reading.resolution * setting.d))
+    if found.resolved is None:
+        return replace(reading, determined=max(reading.determined, least))
+    # Each resolved direction is determined by a half or more, and the others make up for the rest.
+    count = float(found.resolved)
+    return replace(reading, resolved=count, determined=count, noise_allowance=0, lower_counts=False)

@@ -28,6 +28,8 @@ class Reading:
         noise_allowance: The most that eigenvalues under the noise floor could add.
         integration_error: The half-width that is due to the integral alone.
         lower_counts: Whether `resolved` and `determined` are only lower bounds.
+        narrowed: Whether it comes from the model itself, and not from the spectra alone.
+        shortfall: Why that missed the tolerance, if it did.
     """
 
     resolution: float
@@ -41,6 +43,8 @@ class Reading:
     noise_allowance: float
     integration_error: float
     lower_counts: bool
+    narrowed: bool = False
+    shortfall: str = ""
 
     @property
     def relative_half_width(self) -> float:

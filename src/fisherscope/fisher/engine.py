@@ -1,6 +1,7 @@
 """F(θ), the mean over observations of the outputs' Fisher matrix, by the route that fits."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -27,6 +28,11 @@ from fisherscope.numerics.symmetric import mirrored
 
 # The largest matrix side to decompose. It is fixed, so that free memory never changes a result.
 MAX_RANK = 10_000
+_SAMPLED = (
+    "The vocabulary is too large for a whole spectrum, so this one has one sampled label a token. "
+    "What is read from it is only a lower bound, and can be 40 times too low. effective_dimension "
+    "gives an interval at the current parameters, with the default max_rank or a tolerance."
+)
 
 
 class Engine:
@@ -88,7 +94,8 @@ class Engine:
                 found.append(exact_spectrum(passes, layers=layers))
             else:
                 found.append(bounded_spectrum(passes, self.max_rank, layers=layers))
-        return joined(found)
+        spectra = joined(found)
+        return replace(spectra, warnings=(*spectra.warnings, _SAMPLED)) if self.sampled else spectra
 
     def matrices(self, thetas: Tensor | None = None) -> Tensor:
         """Return matrices with the non-zero eigenvalues of F, shape (draws, side, side)."""

@@ -32,10 +32,13 @@ class _Local:
 
 @dataclass(frozen=True)
 class Passes:
+    """`span` thins `over_rows` to the inputs in part of [0, 1), where they are spread evenly."""
+
     owner: Owner
     theta: Tensor | None
     runner: Runner
     name: str = ""
+    span: tuple[float, float] | None = None
 
     @classmethod
     def local(cls, source: Source, theta: Tensor | None) -> "Passes":
@@ -51,7 +54,7 @@ class Passes:
     def over_rows(self, stage: str, accumulate: Accumulate) -> Totals:
         """Return what `accumulate` adds up over every piece, with the pieces' notes."""
         with progress.task(stage.capitalize(), self.source.rows) as advance:
-            job = partial(_over_part, accumulate, self.theta)
+            job = partial(_over_part, accumulate, self.theta, self.span)
             return self.total(stage, job, _parts(self.source, advance))
 
 
@@ -73,7 +76,7 @@ class _Part:
 
     def __getstate__(self) -> dict[str, Any]:
         # Workers hold stored inputs already, so they need only be told which.
-        sent = list(map(_trimmed, self.pieces)) if self.streamed and self.pieces else None
+        sent = list(map(trimmed, self.pieces)) if self.streamed and self.pieces else None
         return vars(self) | {"pieces": sent}
 
 
@@ -96,13 +99,29 @@ def _grouped(pieces: Iterator[Piece]) -> Iterator[list[Piece]]:
         yield group
 
 
-def _trimmed(piece: Piece) -> Piece:
+def trimmed(piece: Piece) -> Piece:
+    """Return the piece with its own inputs alone, so that the rest of its batch can go."""
     return replace(piece, whole=piece.batch, members=torch.arange(len(piece.members)))
 
 
-def _over_part(accumulate: Accumulate, theta: Tensor | None, owner: Owner, part: _Part) -> Sums:
+def _within(span: tuple[float, float], piece: Piece) -> Piece:
+    # Multiples of the golden ratio follow no period that the data may have.
+    places = piece.whole.index[piece.members].double() * (5**0.5 - 1) / 2 % 1
+    inside = (span[0] <= places) & (places < span[1])
+    return replace(piece, members=piece.members[inside], rows=piece.rows[inside])
+
+
+def _over_part(
+    accumulate: Accumulate,
+    theta: Tensor | None,
+    span: tuple[float, float] | None,
+    owner: Owner,
+    part: _Part,
+) -> Sums:
     source = owner.source
     pieces = part.pieces or list(islice(numbered(source), part.first, part.first + part.count))
+    if span is not None:
+        pieces = [piece for piece in map(partial(_within, span), pieces) if len(piece.members)]
     sums = Totals()
     with source.linearizer(theta) as linearize:
         for piece in progress.track(pieces, "Batches", len(pieces)):

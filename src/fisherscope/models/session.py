@@ -35,6 +35,7 @@ class TorchModel:
         derivative_error: The measured relative error of its derivatives.
         floats_only: Whether integer inputs are to be read as real numbers.
         methods: What replaces methods such as "layer.forward" in a session. Each takes the layer.
+        held: Copies to use in place of the module's tensors, by module number and name.
     """
 
     def __init__(self, module: nn.Module, *, params: Any = None, device: Any = None) -> None:
@@ -56,6 +57,24 @@ class TorchModel:
         self.derivative_error = 0.0
         self._default_dtype = torch.get_default_dtype()
         self.methods: Mapping[str, Callable[..., Any]] = {}
+        self.held: dict[tuple[int, str], Tensor] = {}
+
+    def hold_weights(self, *, wide: bool = False) -> None:
+        """Run on copies of every parameter and buffer from now on; if `wide`, in float64."""
+        if wide:
+            self.dtype, self.widened = torch.float64, True
+        with unborrowed():
+            tensors = {
+                (number, name): tensor
+                for number, part in enumerate(self.module.modules())
+                for name, tensor in (*part._parameters.items(), *part._buffers.items())
+                if tensor is not None
+            }
+        copies = {
+            key: t.detach().to(self.dtype if wide and t.is_floating_point() else t.dtype, copy=True)
+            for key, t in {id(tensor): tensor for tensor in tensors.values()}.items()
+        }
+        self.held = {place: copies[id(tensor)] for place, tensor in tensors.items()}
 
     def parameters(self) -> list[Tensor]:
         with unborrowed():
@@ -109,15 +128,14 @@ class Session:
         own = set(map(id, selected)) if writable else ()
         self._slots: dict[int, list[tuple[dict[str, Any], str]]] = {}
         self._standins: dict[int, Tensor] = {}
-        for part in parts:
+        for number, part in enumerate(parts):
             renormalises = getattr(part, "max_norm", None) is not None
             for table, copy in ((part._parameters, small or renormalises), (part._buffers, True)):
                 for name, tensor in table.items():
                     if tensor is not None:
                         self._slots.setdefault(id(tensor), []).append((table, name))
-                        self._standins[id(tensor)] = self._standin(
-                            tensor, copy or id(tensor) in own
-                        )
+                        value = model.held.get((number, name), tensor)
+                        self._standins[id(tensor)] = self._standin(value, copy or id(tensor) in own)
         if theta is not None:
             for index, value in self.unflattened(theta.detach()).items():
                 self._standins[id(selected[index])] = value.clone()

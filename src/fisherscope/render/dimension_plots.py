@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from fisherscope.core.phrases import number
 from fisherscope.render.figures import COLOURS, GUIDE, colour, from_zero, literal, panels
 
-_MOST_THRESHOLDS = 4
+_MOST_THRESHOLDS, _MOST_SHARES = 4, 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +80,26 @@ def spectrum(
     figure, (axes,) = panels()
     _draw_spectrum(axes, eigenvalues, weights, colour(0))
     _finish_spectrum(axes, thresholds, bounded)
+    return figure
+
+
+def eigenpairs(values: np.ndarray, shares: Mapping[str, np.ndarray]) -> Figure:
+    """Draw eigenvalues, and each parameter's share of their vectors. Small ones are pooled."""
+    figure, (left, right) = panels(2)
+    ranks, bottom = np.arange(1, len(values) + 1), np.zeros(len(values))
+    left.plot(ranks, values, ".-", color=colour(0))
+    left.set(xlabel="rank", ylabel="eigenvalue of the Fisher matrix")
+    from_zero(left)
+    names = sorted(shares, key=lambda name: -shares[name].sum())
+    for index, name in enumerate(names[:_MOST_SHARES]):
+        right.bar(ranks, shares[name], bottom=bottom, color=colour(index), label=literal(name))
+        bottom = bottom + shares[name]
+    if len(names) > _MOST_SHARES:
+        right.bar(ranks, 1 - bottom, bottom=bottom, color=GUIDE, label="the rest")
+    right.set(xlabel="rank", ylabel="share of the eigenvector")
+    figure.legend(loc="outside right upper", fontsize="small", frameon=False)
+    for axes in (left, right):
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     return figure
 
 

@@ -1,5 +1,7 @@
-"""Progress bars on standard error, when that is a terminal."""
+"""Progress bars on standard error if that is a terminal, and else one notice of a long job."""
 
+import logging
+import math
 import sys
 import time
 from collections.abc import Iterator
@@ -9,15 +11,61 @@ from fisherscope.execution import progress
 
 # Quick jobs should not flash a bar.
 _QUIET_SECONDS = 0.5
+# A job that will take longer than the first says so. A task's pace is judged after the second.
+_LONG_SECONDS, _SETTLED_SECONDS = 60.0, 5.0
 
 
 @contextmanager
 def showing_progress() -> Iterator[None]:
     """Show the tasks opened inside this block. Also a decorator: `@showing_progress()`."""
-    if progress.display.get() is not None or not (sys.stderr and sys.stderr.isatty()):
+    if progress.display.get() is not None:
         yield
         return
+    with _bars() if sys.stderr and sys.stderr.isatty() else _notice() as show:
+        token = progress.display.set(show)
+        try:
+            yield
+        finally:
+            progress.display.reset(token)
 
+
+@contextmanager
+def _notice() -> Iterator[progress.Display]:
+    opened, said = time.monotonic(), False
+
+    def listen(label: str, seconds: float) -> None:
+        nonlocal said
+        seconds += time.monotonic() - opened
+        if seconds > _LONG_SECONDS and not said:
+            said = True
+            logging.getLogger("fisherscope").warning(
+                "fisherscope will take a few minutes or more (%s: roughly %d min). Where a call "
+                "takes seconds=, that caps the time, and checkpoint= lets it resume.",
+                label,
+                math.ceil(seconds / 60),
+            )
+
+    @contextmanager
+    def watch(label: str | progress.Status, total: float | None) -> Iterator[progress.Advance]:
+        start, done = time.monotonic(), 0.0
+
+        def advance(amount: float) -> None:
+            nonlocal done
+            done, taken = done + amount, time.monotonic() - start
+            paced = total and done and taken > _SETTLED_SECONDS
+            listen(str(label), taken * (total / done - 1) if total and paced else 0.0)
+
+        yield advance
+
+    token = progress.listener.set(listen)
+    try:
+        yield watch
+    finally:
+        progress.listener.reset(token)
+
+
+@contextmanager
+def _bars() -> Iterator[progress.Display]:
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
@@ -36,11 +84,11 @@ def showing_progress() -> Iterator[None]:
             bars.start()
 
     @contextmanager
-    def bar(label: str, total: float | None) -> Iterator[progress.Advance]:
-        task = bars.add_task(label, total=total)
+    def bar(label: str | progress.Status, total: float | None) -> Iterator[progress.Advance]:
+        task = bars.add_task(str(label), total=total)
 
         def advance(amount: float) -> None:
-            bars.advance(task, amount)
+            bars.update(task, advance=amount, description=str(label))
             start_if_slow()
 
         start_if_slow()
@@ -49,10 +97,8 @@ def showing_progress() -> Iterator[None]:
         finally:
             bars.remove_task(task)
 
-    token = progress.display.set(bar)
     try:
-        yield
+        yield bar
     finally:
-        progress.display.reset(token)
         if bars.live.is_started:
             bars.stop()

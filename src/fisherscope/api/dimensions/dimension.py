@@ -11,7 +11,8 @@ from fisherscope.api.dimensions.dimension_result import Comparison, EffectiveDim
 from fisherscope.api.dimensions.spectrum import Spectrum
 from fisherscope.api.prepare import prepare
 from fisherscope.api.verb import running, verb
-from fisherscope.core.arguments import one_of
+from fisherscope.core.arguments import one_of, switch
+from fisherscope.core.errors import InputError
 from fisherscope.dimension.effort import Effort
 from fisherscope.dimension.formula import Scale
 from fisherscope.dimension.measure import Request, measure
@@ -38,6 +39,7 @@ def effective_dimension(
     gamma: float = 1.0,
     params: Any = None,
     layers: Any = False,
+    spectrum: bool = True,
     max_rank: int = MAX_RANK,
     device: Any = None,
     seed: int = 0,
@@ -67,16 +69,20 @@ def effective_dimension(
         layers: True to keep each module's own spectrum too, for the result's `layers()`. To group
             parameters, a dict from each group's name to a selection like `params`, or a function
             from a parameter's name to its group's. One with no group stays with its module.
-        max_rank: The largest matrix side to decompose, 10,000 by default. Beyond it the result is
-            a pair of bounds.
+        spectrum: False finds the exact value at one or two n from Cholesky factors, in about a
+            third of the time. The result's `spectrum` then holds only loose bounds. It has no
+            effect with a domain.
+        max_rank: The largest matrix side to decompose, 10,000 by default. Beyond it the value is
+            found to within `tolerance`. A smaller one with no tolerance gives guaranteed bounds.
         device: Where to compute. By default, where the model is.
         seed: Of every random choice.
         tolerance: The relative half-width to aim for. An integral aims for 0.01 unless `budget`
-            or `seconds` is given alone. Bounds at the current parameters narrow to an interval.
+            or `seconds` is given alone. Beyond `max_rank` the default is 0.05, within a limit
+            of work.
         method: For a `Box` or `Ball`: "auto", "quadrature", "sobol", "smc" or "plain".
         budget: The most Fisher matrices that an integral may form.
-        seconds: The most time to spend on an integral, or on narrowing bounds. The result then
-            depends on the machine's speed.
+        seconds: When to return what an integral, or a model beyond `max_rank`, has reached. The
+            result then depends on the machine's speed.
         checkpoint: A folder in which finished work is kept, so that the same call resumes.
         client: A `dask.distributed.Client`, over whose workers the work is spread.
 
@@ -91,7 +97,9 @@ def effective_dimension(
         >>> result.kind, round(result.value, 3), result.resolved
         ('exact', 5.006, 5.0)
     """
-    effort = Effort(tolerance, budget, seconds)
+    effort, eigenvalues = Effort(tolerance, budget, seconds), switch("spectrum", spectrum)
+    if layers is not False and not eigenvalues:
+        raise InputError("layers= needs the layers' spectra. Leave spectrum=False out.")
     request = Request(n, Scale(scale, gamma), effort, domain, method, layers)
     engine = prepare(
         model, X, family=family, params=params, device=device, max_rank=max_rank, seed=seed
@@ -100,19 +108,27 @@ def effective_dimension(
         engine.source.regroup(layers)
     sizes = request.sizes(engine)
     with running(checkpoint, client, engine, domain, layers) as runner:
-        spectrum, readings = answer(engine, request, runner)
-    return build_result(spectrum, sizes, request.scale, readings)
+        found, readings = answer(engine, request, runner, eigenvalues=eigenvalues)
+    return build_result(found, sizes, request.scale, readings)
 
 
-def answer(engine: Engine, request: Request, runner: Runner) -> tuple[Spectrum, list[Reading]]:
-    """Return the spectrum, and the dimension at each n. Bounds are narrowed if that was asked."""
-    sizes, spectrum = request.sizes(engine), Spectrum(*measure(engine, request, runner))
-    readings = spectrum._readings(sizes, request.scale)
-    if readings[0].kind == "bounds":
-        from fisherscope.dimension.narrowing import narrow
+def answer(
+    engine: Engine, request: Request, runner: Runner, *, eigenvalues: bool = True
+) -> tuple[Spectrum, list[Reading]]:
+    """Return the spectrum, and the dimension at each n, narrowed where the spectrum is bounds."""
+    sizes, effort = request.sizes(engine), request.effort
+    fits = engine.side <= engine.max_rank and not engine.sampled
+    # Most calls need none of this, nor the parts of SciPy that it loads.
+    if request.domain is None and not (fits and eigenvalues):
+        from fisherscope.dimension import narrowing
+        from fisherscope.fisher.large.anytime import narrows
 
-        readings = narrow(engine, request, readings, spectrum.mean_trace, runner)
-    return spectrum, readings
+        if fits or narrows(engine, effort.tolerance, effort.seconds):
+            find = narrowing.values_alone if fits else narrowing.narrowed
+            sample, setting, readings = find(engine, request, runner)
+            return Spectrum(sample, setting), readings
+    spectrum = Spectrum(*measure(engine, request, runner))
+    return spectrum, spectrum._readings(sizes, request.scale)
 
 
 OPTIONS = list(inspect.signature(effective_dimension).parameters)[2:]

@@ -170,7 +170,7 @@ def build_result(
     """Return the result for one reading at each of `sizes`."""
     sample, setting = spectrum._sample, spectrum._setting
     said = cautions(sizes.ravel().tolist(), readings, sample, setting)
-    if setting.sampled:
+    if setting.sampled and not readings[0].narrowed:
         readings = [replace(each, kind="estimate", lower=0.0, upper=np.inf) for each in readings]
 
     def column(name: str) -> Any:

@@ -31,6 +31,11 @@ def decomposed(lower: Tensor, noise: Tensor, engine: str, warnings: list[str]) -
     return above_noise_floor(descending_eigenvalues(lower), traces, noise, engine, warnings)
 
 
+def noise_floors(noise: Tensor, largest: Tensor, side: int) -> Tensor:
+    """Return the size under which an eigenvalue could be the rows' rounding, or the solver's."""
+    return noise + max(8, math.sqrt(side)) * torch.finfo(torch.float64).eps * largest
+
+
 def above_noise_floor(
     eigenvalues: Tensor,
     traces: Tensor,
@@ -41,8 +46,7 @@ def above_noise_floor(
 ) -> Spectra:
     """Return spectra with zeros in place of the eigenvalues that rounding could have made."""
     eigenvalues, traces, noise = eigenvalues.cpu(), traces.cpu(), noise.cpu()
-    solver = max(8, math.sqrt(eigenvalues.shape[-1])) * torch.finfo(torch.float64).eps
-    floors = noise + solver * eigenvalues[:, 0].abs()
+    floors = noise_floors(noise, eigenvalues[:, 0].abs(), eigenvalues.shape[-1])
     real = noise < _ONLY_NOISE * traces
     eigenvalues = torch.where(real[:, None] & (eigenvalues > floors[:, None]), eigenvalues, 0)
     return Spectra(

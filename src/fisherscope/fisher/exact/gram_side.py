@@ -13,7 +13,7 @@ from fisherscope.execution.runner import Sums, Totals
 from fisherscope.execution.threads import one_to_a_core
 from fisherscope.fisher.blocks import TILE_ENTRIES, Block, Dense, Lookup, Outer, stacked, sum_of
 from fisherscope.fisher.exact.fisher_side import WRITE_COST, add_fisher
-from fisherscope.fisher.passes import Owner, Passes, numbered
+from fisherscope.fisher.passes import Owner, Passes, numbered, trimmed
 from fisherscope.fisher.sources.base import Piece, Source
 from fisherscope.numerics.symmetric import add_row_products, descending_eigenvalues, row_products
 
@@ -65,7 +65,8 @@ def _chosen_pieces(source: Source, chosen: Tensor | None) -> Iterator[Piece]:
         if chosen is None:
             yield piece
         elif len(inside := chosen[(chosen >= start) & (chosen < stop)]):
-            yield from (piece.only(some - start) for some in inside.split(len(piece.members)))
+            for some in inside.split(len(piece.members)):
+                yield trimmed(piece.only(some - start))
 
 
 def _over_group(

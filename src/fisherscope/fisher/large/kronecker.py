@@ -38,8 +38,8 @@ class Diagonals:
     notes: Notes
 
 
-def diagonals(passes: Passes, max_rank: int) -> Diagonals:
-    """Take two passes: one for the basis, and one for the diagonals."""
+def kronecker_basis(passes: Passes, max_rank: int) -> Basis:
+    """Take one pass. A thinned one is after speed, and does not turn biases."""
     source = passes.source
     largest = min(max_rank, _LARGEST_ROTATION)
     rotated_sides = [side for p in source.parameters for side in p.shape if side <= largest]
@@ -49,7 +49,7 @@ def diagonals(passes: Passes, max_rank: int) -> Diagonals:
         remedy="Choose fewer parameters with params=, or lower max_rank.",
         device=source.device,
     )
-    moments = passes.over_rows("basis", partial(_accumulate_moments, largest))
+    moments = passes.over_rows("basis", partial(_accumulate_moments, largest, passes.span is None))
 
     def eigenvectors(key: str) -> Tensor | None:
         if key not in moments:
@@ -57,9 +57,13 @@ def diagonals(passes: Passes, max_rank: int) -> Diagonals:
         require_finite(moments[key])
         return torch.linalg.eigh(moments.pop(key).to(source.device))[1]
 
-    basis = [
-        (eigenvectors(f"0:{i}"), eigenvectors(f"1:{i}")) for i in range(len(source.parameters))
-    ]
+    return [(eigenvectors(f"0:{i}"), eigenvectors(f"1:{i}")) for i in range(len(source.parameters))]
+
+
+def diagonals(passes: Passes, basis: Basis | None = None) -> Diagonals:
+    """Take one pass. With no basis, the parameters keep their own coordinates."""
+    source = passes.source
+    basis = basis or [(None, None)] * len(source.parameters)
     sums = passes.over_rows("diagonal", partial(_accumulate_squares, basis))
     starts = sorted(int(key[5:]) for key in sums if key.startswith("rows:"))
     rows = torch.cat([sums.pop(f"rows:{start}") for start in starts]).to(source.device)
@@ -93,9 +97,11 @@ def _factors(block: Block, axis: int) -> Tensor | None:
     return (a * g.norm(dim=3).norm(dim=1)[..., None]).flatten(0, 1).T
 
 
-def _accumulate_moments(largest: int, source: Source, jacobian: Jacobian, sums: Sums) -> None:
+def _accumulate_moments(
+    largest: int, biases: bool, source: Source, jacobian: Jacobian, sums: Sums
+) -> None:
     for index, block in jacobian.blocks.items():
-        for axis, side in enumerate(block.shape):
+        for axis, side in enumerate(block.shape if biases or min(block.shape) > 1 else ()):
             if 1 < side <= largest and (factors := _factors(block, axis)) is not None:
                 add_row_products(
                     zeros_in(sums, f"{axis}:{index}", source, side, side), factors.double()

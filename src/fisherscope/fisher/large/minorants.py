@@ -45,10 +45,11 @@ def nystrom_factor(passes: Passes, diagonal: Diagonals, rank: int) -> Tensor:
     return (vectors[:, kept] * values[kept].rsqrt()).T @ products
 
 
-def nystrom(passes: Passes, diagonal: Diagonals, rank: int) -> tuple[Tensor, Tensor]:
+def nystrom(
+    passes: Passes, diagonal: Diagonals, rank: int, factor: Tensor
+) -> tuple[Tensor, Tensor]:
     """Nyström's approximation; then Fischer's inequality on what it leaves of F."""
     source = passes.source
-    factor = nystrom_factor(passes, diagonal, rank)
     left, order = (diagonal.columns - factor.square().sum(dim=0)).sort(descending=True)
     groups = order[: min(_COLUMN_BLOCKS * rank, source.d - len(factor))].split(rank)
     sums = passes.over_rows("remainder", partial(_accumulate_groups, diagonal.basis, groups))
@@ -97,6 +98,17 @@ def _accumulate_groups(
         add_row_products(lower, _columns(source, blocks, jacobian.piece.rows.numel(), group))
 
 
+def gram_of(passes: Passes, diagonal: Diagonals, rows: Tensor, start: int = 0) -> Tensor:
+    """Return the lower triangle of the Gram matrix of some rows, over the observations."""
+    chosen = rows.sort()[0]
+    lower = gram_sums(passes, chosen=chosen.cpu(), stage=f"rows from {start}")["matrix"]
+    lower = lower.to(diagonal.rows).div_(passes.source.observations)
+    missed = (lower.diagonal() - diagonal.rows[chosen]).abs().sum()
+    if passes.source.streamed and missed > 1e-2 * lower.trace():
+        raise InputError("The DataLoader's order changes between passes. Turn off shuffling.")
+    return lower
+
+
 def kept_rows(passes: Passes, diagonal: Diagonals, rank: int) -> tuple[Tensor, Tensor]:
     """The Gram matrix of the longest rows; then Fischer's inequality on the others."""
     lengths, order = diagonal.rows.sort(descending=True, stable=True)
@@ -104,12 +116,7 @@ def kept_rows(passes: Passes, diagonal: Diagonals, rank: int) -> tuple[Tensor, T
     starts = range(0, live if live <= _ROW_BLOCKS * rank else rank, rank)
     found = []
     for start in starts:
-        chosen = order[start : min(live, start + rank)].sort()[0]
-        lower = gram_sums(passes, chosen=chosen.cpu(), stage=f"rows from {start}")["matrix"]
-        lower = lower.to(lengths).div_(passes.source.observations)
-        missed = (lower.diagonal() - diagonal.rows[chosen]).abs().sum()
-        if passes.source.streamed and missed > 1e-2 * lower.trace():
-            raise InputError("The DataLoader's order changes between passes. Turn off shuffling.")
+        lower = gram_of(passes, diagonal, order[start : min(live, start + rank)], start)
         found.append(descending_eigenvalues(lower, frugal=True))
         del lower
     return found[0], torch.cat([*found[1:], lengths[starts[-1] + rank :]])

@@ -1,122 +1,177 @@
 """A 95% interval for log det(I + cF) from products with F alone.
 
-With CCᵀ close to A = I + cF, log det A = log det CCᵀ + tr log(C⁻¹AC⁻ᵀ). Random sign probes estimate
-the trace, and Lanczos quadrature brackets what they would give.
+Random sign probes z estimate tr log M by zᵀ log(M) z, and Lanczos quadrature brackets what each
+would give. The same run bounds their variance. That is small beside a large log-determinant, so
+the products go to the steps of one probe, and further probes are added only where they must be.
 """
 
 import math
-import time
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from fisherscope.core.errors import UnsupportedError
 from fisherscope.core.seeds import SIGN_PROBES, generator
-from fisherscope.execution import progress
 from fisherscope.execution.memory import require_memory
-from fisherscope.execution.runner import Runner
-from fisherscope.fisher.blocks.base import DENSE_ENTRIES
-from fisherscope.fisher.engine import Engine
-from fisherscope.fisher.large.preconditioner import Preconditioned
-from fisherscope.fisher.large.products import kept_products, streamed_products
-from fisherscope.fisher.passes import Passes
-from fisherscope.numerics.lanczos import Lanczos
+from fisherscope.fisher.large.products import Products
+from fisherscope.numerics.lanczos import Floor, Lanczos, Projection, Rules, log_rules
 from fisherscope.numerics.monte_carlo import student_factor
 
-# A Jacobian smaller than this is kept between steps.
-_KEEP_BYTES = 2**29
-# Where the quadrature gives up, if no time limit ends it first.
-_MOST_STEPS, _MOST_PROBES = 2000, 256
+MOST_STEPS, MOST_PROBES = 2000, 256
+_PROBES_AT_ONCE = 32
+# For the Lanczos vectors. It is fixed, so that free memory never changes a result.
+_BASIS_BYTES = 2**28
+# A variance that rests on fewer eigenvalues than this, over all probes, could be far off.
+_LEAST_FREEDOM = 50
 
 
-class LogDetInterval(NamedTuple):
-    """`value` is the middle of the interval; `products` counts the products of F with a vector."""
+class View(NamedTuple):
+    """log det(I + cF) = known + tr log(offset·I + scale·M), for the matrix M that is probed.
 
-    value: float
-    lower: float
-    upper: float
-    products: int
-
-
-def log_det_interval(
-    engine: Engine,
-    scale: float,
-    *,
-    guaranteed: tuple[float, float],
-    tolerance: float,
-    seconds: float | None = None,
-    seed: int = 0,
-    runner: Runner | None = None,
-) -> LogDetInterval:
-    """Narrow the `guaranteed` bounds on log det(I + scale·F) at the current parameters.
-
-    It stops once the relative half-width is within `tolerance`, or `seconds` have passed.
+    `doubt` is the relative 95% half-width of c itself, where that rests on a sampled trace.
     """
-    if not isinstance(engine, Engine):
-        raise UnsupportedError("This engine gives no products with F. Leave tolerance= out.")
-    deadline = math.inf if seconds is None else time.monotonic() + seconds
-    interval = LogDetInterval(sum(guaranteed) / 2, *guaranteed, 0)
 
-    def narrow_enough() -> bool:
-        return interval.upper - interval.lower <= 2 * tolerance * interval.value
-
-    if narrow_enough():
-        return interval
-    source = engine.source
-    keep = 2 * source.rows * sum(p.row_bytes for p in source.parameters) <= _KEEP_BYTES
-    # Where products are dear, more steps buy more than more probes do.
-    width = 8 if keep else 4
-    require_memory(
-        8 * (8 * width * source.d + 3 * min(engine.max_rank * source.d, DENSE_ENTRIES)),
-        job="The quadrature",
-        remedy="Leave tolerance= out, or choose fewer parameters with params=.",
-        device=source.device,
-    )
-    passes = Passes(engine, None, runner or Runner(), f"scale {scale!r}: ")
-    fisher = kept_products(passes) if keep else streamed_products(passes)
-    matrix = Preconditioned(passes, fisher, scale, engine.max_rank)
-    lowers, uppers, products, steps = np.empty(0), np.empty(0), 0, _MOST_STEPS
-    with progress.task("Quadrature") as advance:
-        for batch in range(_MOST_PROBES // width):
-            random = generator(seed, SIGN_PROBES, batch)
-            signs = random.integers(2, size=(width, source.d), dtype=np.int8)
-            probes = torch.from_numpy(2 * signs - 1).to(matrix.floor)
-            lanczos = Lanczos(matrix.multiply, probes, matrix.floor)
-            check = 4 if batch == 0 else steps
-            while True:
-                lanczos.step()
-                advance(1)
-                products += width
-                late = time.monotonic() > deadline
-                if lanczos.steps < check and not late:
-                    continue
-                if batch and lanczos.steps < steps:  # Too rough to join the earlier probes.
-                    return interval._replace(products=products)
-                lower, upper = (matrix.known + bound for bound in lanczos.log_bounds())
-                ends = _ends(np.append(lowers, lower), np.append(uppers, upper), guaranteed)
-                interval = LogDetInterval(sum(ends) / 2, *ends, products)
-                if late or narrow_enough():
-                    return interval
-                if batch or (upper - lower).mean() <= tolerance * interval.value / 2:
-                    break
-                if lanczos.steps >= _MOST_STEPS:
-                    return interval
-                check = min(_MOST_STEPS, math.ceil(1.1 * lanczos.steps))
-            lowers, uppers, steps = (
-                np.append(lowers, lower),
-                np.append(uppers, upper),
-                lanczos.steps,
-            )
-    return interval
+    known: float = 0.0
+    offset: float = 0.0
+    scale: float = 1.0
+    doubt: float = 0.0
 
 
-def _ends(
-    lowers: np.ndarray, uppers: np.ndarray, guaranteed: tuple[float, float]
-) -> tuple[float, float]:
-    """Widen each rule's mean by Student's t, and intersect with what is guaranteed."""
-    reach = student_factor(len(lowers)) / math.sqrt(len(lowers))
-    lower = max(guaranteed[0], float(lowers.mean() - reach * lowers.std(ddof=1)))
-    upper = min(guaranteed[1], float(uppers.mean() + reach * uppers.std(ddof=1)))
-    # An empty intersection shows that these probes were among the unlucky 5%.
-    return (lower, upper) if lower <= upper else guaranteed
+@dataclass(frozen=True)
+class Estimate:
+    """The interval is `middle` ± (`gap` + `reach`).
+
+    Attributes:
+        gap: Half the distance between the two rules, which more steps close.
+        reach: The sampling error at 95%, which more probes reduce.
+        freedom: The degrees of freedom of its estimate.
+        latest_gap: That of the probes that can still take steps.
+        stalled: Whether the products' rounding keeps those from closing it.
+    """
+
+    middle: float
+    gap: float
+    reach: float
+    freedom: float
+    latest_gap: float
+    stalled: bool
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        return self.middle - self.gap - self.reach, self.middle + self.gap + self.reach
+
+    @property
+    def trusted(self) -> bool:
+        return self.freedom >= _LEAST_FREEDOM
+
+
+class Quadrature:
+    """Probes of one matrix, taken further on request. An interrupted request can be repeated.
+
+    Args:
+        multiply: Applies M to vectors (probes, d).
+        floor: Of the matrix whose logarithm is taken.
+    """
+
+    def __init__(
+        self, multiply: Callable[[Tensor], Tensor], floor: Floor, fisher: Products, seed: int
+    ) -> None:
+        self._multiply, self._floor, self._fisher, self._seed = multiply, floor, fisher, seed
+        self._vector_bytes = floor.d * fisher.dtype.itemsize
+        require_memory(
+            80 * floor.d + min(_BASIS_BYTES, 100 * self._vector_bytes),
+            job="The quadrature",
+            remedy="Choose fewer parameters with params=, or pass a smaller max_rank for bounds.",
+            device=fisher.source.device,
+        )
+        self._finished: list[Projection] = []
+        self._rules: dict[View, list[Rules]] = {}
+        self.latest: list[Projection] = []
+        self._lanczos, self._goal = self._started(1), 4
+
+    @property
+    def probes(self) -> int:
+        return len(self._finished) + len(self.latest)
+
+    @property
+    def steps(self) -> int:
+        return self._lanczos.steps
+
+    def estimate(self, view: View) -> Estimate | None:
+        """Return what the probes say so far, or None if they say nothing yet."""
+
+        def rules_of(projection: Projection) -> Rules:
+            return log_rules(projection.affine(view.offset, view.scale), self._floor)
+
+        finished = self._rules.setdefault(view, [])
+        finished += map(rules_of, self._finished[len(finished) :])
+        latest = list(map(rules_of, self.latest))
+        if not (found := finished + latest):
+            return None
+        # Probes that were stopped early, for an easier c, would only blur the later ones.
+        lengths = [len(p.matrix) if p.onward else math.inf for p in self._finished + self.latest]
+        found = [r for r, own in zip(found, lengths, strict=True) if 2 * own >= self.steps] or found
+        unfinished = [r for r, p in zip(latest, self.latest, strict=True) if p.onward]
+        count = len(found)
+        lower = float(np.mean([rules.lowers for rules in found], axis=0).max())
+        upper, variance, freedom, slope = np.mean(
+            [(rules.upper, rules.variance, rules.freedom, rules.slope) for rules in found], axis=0
+        )
+        if math.isinf(lower):
+            lower = self._floor.d * math.log(self._floor.least)
+        reach = student_factor(1 + max(1, int(count * freedom))) * math.sqrt(variance / count)
+        return Estimate(
+            middle=view.known + (lower + upper) / 2,
+            gap=(upper - lower) / 2,
+            reach=math.hypot(reach, view.doubt * slope),
+            freedom=count * freedom if variance > 1e-12 * self._floor.d else math.inf,
+            latest_gap=float(np.mean([rules.width for rules in latest or found])) / 2,
+            stalled=any(1.25 * rules.steps < self.steps for rules in unfinished),
+        )
+
+    def needs(self, estimate: Estimate, aim: float) -> tuple[float, float]:
+        """Return about how many steps and probes in all would bring the half-width to `aim`."""
+        gap = _gap_wanted(estimate, aim)
+        # The gap falls about as the square of the steps.
+        steps = self.steps * math.sqrt(max(1, estimate.latest_gap / gap))
+        room = max(aim - min(estimate.gap, gap), aim / 2)
+        ratio = max((estimate.reach / room) ** 2, _LEAST_FREEDOM / estimate.freedom)
+        return steps, max(self.probes, math.ceil(self.probes * ratio - 1e-9))
+
+    def advance(self, estimate: Estimate | None, aim: float) -> bool:
+        """Take more steps or probes, for a half-width of `aim`. Return whether any were of use."""
+        if estimate is not None and self.latest and self.steps >= self._goal:
+            spent = self._lanczos.exhausted or estimate.stalled or self.steps >= MOST_STEPS
+            if estimate.latest_gap > _gap_wanted(estimate, aim) and not spent:
+                self._goal = min(MOST_STEPS, math.ceil(1.08 * self.steps))
+            elif self.probes >= MOST_PROBES or (spent and estimate.latest_gap > aim):
+                return False
+            else:
+                wanted = math.ceil(self.needs(estimate, aim)[1]) - self.probes
+                fit = _BASIS_BYTES // (self._vector_bytes * self.steps)
+                count = min(
+                    wanted, 3 * self.probes, _PROBES_AT_ONCE, fit, MOST_PROBES - self.probes
+                )
+                self._finished, self.latest = self._finished + self.latest, []
+                del self._lanczos  # Before the next basis is made.
+                self._lanczos = self._started(max(1, count))
+        while self.steps < self._goal and not self._lanczos.exhausted:
+            self._lanczos.step()
+        self._goal, self.latest = self.steps, self._lanczos.projections()
+        return True
+
+    def _started(self, count: int) -> Lanczos:
+        numbers, d = range(self.probes, self.probes + count), self._floor.d
+        streams = (generator(self._seed, SIGN_PROBES, number) for number in numbers)
+        bits = np.stack([stream.integers(2, size=d, dtype=np.int8) for stream in streams])
+        signs = torch.from_numpy(2 * bits - 1).to(self._fisher.source.device, torch.float64)
+        kept = min(MOST_STEPS, _BASIS_BYTES // (count * self._vector_bytes))
+        return Lanczos(self._multiply, signs, kept, self._fisher.dtype)
+
+
+def _gap_wanted(estimate: Estimate, aim: float) -> float:
+    """What the sampling error leaves of the aim; but steps are wasted on a gap far below that."""
+    return max(aim - estimate.reach, aim / 4, estimate.reach / 8)

@@ -212,6 +212,57 @@ class Source(ABC):
         """Return a way to treat many draws such as `thetas` at once, if there is one."""
         return None
 
+    def tapes(self, *, wide: bool = False) -> "Tapes | None":
+        """Return a way to multiply by F that needs no rows, if any. If `wide`, in float64."""
+        return None
+
+    def unsampled(self) -> "Source":
+        """Return the same source with all its rows, however many they are."""
+        return self
+
+    def hold_weights(self) -> None:  # noqa: B027
+        """Copy whatever training could change besides θ, and use the copies from now on."""
+
+    def forward_operations(self) -> float:
+        """Return about how many float32 operations the outputs at all the inputs take."""
+        return 100.0 * self.inputs * self.d
+
+
+class Tape(ABC):
+    """One batch's recorded passes. Its J is exact, even where the source's rows are sampled.
+
+    Attributes:
+        size: The bytes that keeping it takes.
+        warnings: What the result should say.
+    """
+
+    size: int
+    warnings: list[str]
+
+    @abstractmethod
+    def add_product(self, total: Tensor, vector: Tensor) -> None:
+        """Add JᵀJ·vector to `total`. Both are float64, shape (d,)."""
+
+    @abstractmethod
+    def add_score(self, total: Tensor, streams: Sequence[np.random.Generator]) -> None:
+        """Add a random vector with covariance JᵀJ, given a stream for each input."""
+
+
+@dataclass(frozen=True)
+class Tapes:
+    """Products with F from the model's own passes.
+
+    Attributes:
+        batches: Yields the inputs, in batches whose tapes fit in memory.
+        opened: Opens the model at θ, to record tapes or to use them.
+        batched: Whether a batch may hold more than one input.
+    """
+
+    batches: Callable[[], Iterator[Batch]]
+    opened: Callable[[Tensor | None], AbstractContextManager[Callable[[Batch], Tape]]]
+    batched: bool
+    dtype: torch.dtype
+
 
 @dataclass(frozen=True)
 class DrawBatches:

@@ -24,6 +24,7 @@ from fisherscope.fisher.sources.autograd.draws import MappedDraws
 from fisherscope.fisher.sources.autograd.linearize import Linearization, linearized_as_if_alone
 from fisherscope.fisher.sources.autograd.measurement import OutputMap
 from fisherscope.fisher.sources.autograd.plan import cut, planned, surveyed
+from fisherscope.fisher.sources.autograd.tapes import recording, twice_differentiable
 from fisherscope.fisher.sources.base import (
     DrawBatches,
     Jacobian,
@@ -32,6 +33,7 @@ from fisherscope.fisher.sources.base import (
     Parameter,
     Piece,
     Source,
+    Tapes,
 )
 from fisherscope.models.batch import Batch, joined
 from fisherscope.models.channels import CHANNELS, CHANNELS_MOVED
@@ -45,6 +47,10 @@ from fisherscope.numerics.partition import even_share
 _BATCHED_PARAMETERS, _BATCHED_ROWS = 1024, 64
 # The most pairs of a draw and an input in one forward pass, and the most that they may make.
 _FORWARD_PAIRS, _FORWARD_BYTES = 2**15, 2**29
+# A tape's forward pass makes this much, or as much as the weights that it reads.
+_TAPE_BYTES = 2**25
+# Writing one byte of a temporary array takes about as long as this many operations.
+_BYTE_OPERATIONS = 6
 
 
 class ModuleSource(Source):
@@ -85,13 +91,16 @@ class ModuleSource(Source):
         self._survey = survey = surveyed(
             model, readout, map(readout.prepared, inputs), first, sample
         )
-        self._plan = plan = planned(
+        self._planned = partial(
+            planned,
             survey,
             d=model.d,
             per_position=self.measurement.root(first.outputs[:1, :1], sample).rows,
             max_rank=max_rank,
+        )
+        self._plan = plan = self._planned(
             may_sample=readout.counts_positions,
-            has_columns=partial(inspection.twice_differentiable, model, self.measurement, sample),
+            has_columns=partial(twice_differentiable, model, self.measurement, sample),
         )
         traces = survey.traces.values()
         require_memory(
@@ -118,10 +127,6 @@ class ModuleSource(Source):
         self.warnings += [*inspection.doubts(model, first), *survey.warnings]
         if plan.sampled:
             self.measurement = replace(self.measurement, label_seed=seed)
-            self.warnings.append(
-                f"The vocabulary of {first.outputs.shape[2]:,} tokens is too large for the exact "
-                "expectation, so one label a token was sampled. This is biased low."
-            )
         self._routes = ["columns" if plan.by_columns else "layer-wise"] * len(self.parameters)
         pass_bytes = max(trace.forward_bytes for trace in traces)
         self._forward_size = max(1, min(_FORWARD_PAIRS, _FORWARD_BYTES // max(1, pass_bytes)))
@@ -258,6 +263,39 @@ class ModuleSource(Source):
             )
             self._may_batch_draws = self._draw_batches is not None or not conclusive
         return self._draw_batches
+
+    def tapes(self, *, wide: bool = False) -> Tapes | None:
+        model = self.model
+        if wide:
+            model = copy.copy(model)
+            model.hold_weights(wide=True)
+        if not twice_differentiable(model, self.measurement, next(self.batches(2))):
+            return None
+        each = max(1, *(trace.forward_bytes for trace in self._survey.traces.values()))
+        batches = partial(self.batches, max(1, max(_TAPE_BYTES, model.bytes) // each))
+        opened = partial(recording, model, self.measurement)
+        return Tapes(batches, opened, not self.one_at_a_time, model.dtype)
+
+    def unsampled(self) -> Source:
+        if not self.sampled:
+            return self
+        exact = copy.copy(self)
+        exact._plan = self._planned(may_sample=False, has_columns=lambda: False)
+        exact.measurement, exact.sampled = replace(self.measurement, label_seed=None), False
+        exact.rows = self._survey.positions * exact._plan.per_position
+        return exact
+
+    def hold_weights(self) -> None:
+        self.model.hold_weights()
+
+    def forward_operations(self) -> float:
+        from torch.utils.flop_counter import FlopCounterMode
+
+        one, counter = next(self.batches(1)), FlopCounterMode(display=False)
+        with self.model.session(active=()) as session, torch.no_grad(), counter:
+            session.call(session.arguments(one))
+        written = self._survey.traces[one.layout].forward_bytes
+        return float(self.inputs * (counter.get_total_flops() + _BYTE_OPERATIONS * written))
 
 
 def _each(at: Callable[[Tensor], Tensor], thetas: Tensor) -> Tensor:

@@ -196,24 +196,6 @@ def depends_on_batch_size(model: TorchModel, measurement: OutputMap, batch: Batc
     return not agree(together[few], apart)
 
 
-def twice_differentiable(model: TorchModel, measurement: OutputMap, sample: Batch) -> bool:
-    """Whether differentiating the backward pass gives the Jacobian: Σ gᵢ² must be u·(J g)."""
-    with model.session() as session:
-        outputs = measurement.outputs(session, session.arguments(sample.take(slice(1))))
-        leaves = list(session.leaves.values())
-        random = torch.Generator().manual_seed(0)
-        seed = torch.randn(outputs.shape, generator=random).to(outputs).requires_grad_()
-        try:
-            pulled = [
-                g for g in gradients(outputs, leaves, seed, create_graph=True) if g is not None
-            ]
-            square = sum((g.square().sum() for g in pulled), start=seed.new_zeros(()))
-            pushed = gradients(square, [seed], torch.ones_like(square))[0]
-        except UnsupportedError:
-            return False
-    return pushed is not None and bool(torch.isclose((seed * pushed).sum() / 2, square, rtol=1e-3))
-
-
 def doubts(model: TorchModel, trace: Trace) -> list[str]:
     """Return warnings about a model that runs, but may not mean what the user thinks."""
     found = _link_warnings(trace) + ([UNSURE_AXIS] if trace.features else [])
