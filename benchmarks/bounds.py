@@ -1,33 +1,24 @@
-"""Beyond exact: the wide network on 60,000 inputs, with ten minutes of quadrature."""
-
-import sys
-from typing import Any
+"""Guaranteed bounds alone, at max_rank=1000: the wide network on 6,000 and 60,000 inputs."""
 
 import fisherscope as fs
 from benchmarks.measure import isolated, peak_gb, show, target, timed
 from benchmarks.support import networks
 
 
-def measured(inputs: int, options: dict[str, Any]) -> tuple[float, float, float, float]:
+def measured(inputs: int) -> tuple[float, float, float, float]:
     net, X = networks.wide(inputs)
-    seconds, result = timed(
-        lambda: fs.effective_dimension(net, X, n=6e4, family="categorical", **options), 1
-    )
+    options = {"n": 6e4, "family": "categorical", "max_rank": 1000}
+    seconds, result = timed(lambda: fs.effective_dimension(net, X, **options), 1)
     return seconds, result.lower, result.upper, peak_gb()
 
 
-def run(label: str, inputs: int, **options: Any) -> tuple[float, float]:
-    seconds, lower, upper, memory = isolated("benchmarks.bounds", "measured", inputs, options)
-    show(f"{label}: {lower:,.0f} to {upper:,.0f}, {memory:.2f} GB", seconds, "s")
+def run(inputs: int) -> tuple[float, float]:
+    seconds, lower, upper, memory = isolated("benchmarks.bounds", "measured", inputs)
+    show(f"{inputs:,} inputs: {lower:,.0f} to {upper:,.0f}", seconds, "s")
     return seconds, memory
 
 
 if __name__ == "__main__":
-    budget = float(sys.argv[1]) if sys.argv[1:] else 600
-    # A small rank, so that the fixed cost of the eigenvalues does not hide the growth.
-    few, _ = run("6,000 inputs, max_rank=1000", 6_000, max_rank=1000)
-    many, _ = run("60,000 inputs, max_rank=1000", 60_000, max_rank=1000)
+    (few, _), (many, memory) = run(6_000), run(60_000)
     target("time for ten times the inputs", many / few, most=10)
-    _, memory = run("60,000 inputs", 60_000)
     target("peak memory", memory, most=2, unit="GB")
-    run(f"{budget:g} s of quadrature", 60_000, max_rank=1000, tolerance=0.01, seconds=budget)

@@ -51,3 +51,25 @@ def box() -> tuple[nn.Module, Tensor, Tensor]:
     """A small network, its inputs, and 1,000 draws from [-1, 1]^58."""
     net = mlp(4, 8, 2, activation=nn.Tanh)
     return net, torch.randn(500, 4), 2 * torch.rand(1000, 58) - 1
+
+
+def digits_convolutional(epochs: int = 15) -> Workload:
+    """Conv 16, Conv 32, pool, 64, 10 (d = 38,282), trained on 1,500 of scikit-learn's digits."""
+    images, labels = load_digits(return_X_y=True)
+    X = torch.tensor(images[:1500] / 16, dtype=torch.float32).view(-1, 1, 8, 8)
+    torch.manual_seed(0)
+    first = [nn.Conv2d(1, 16, 3, padding=1), nn.ReLU(), nn.Conv2d(16, 32, 3, padding=1), nn.ReLU()]
+    net = nn.Sequential(*first, nn.MaxPool2d(2), nn.Flatten(), *mlp(512, 64, 10))
+    optimiser = torch.optim.Adam(net.parameters(), lr=3e-3)
+    for _ in range(epochs):
+        epoch(net, X, torch.tensor(labels), optimiser, batch=64)
+    return net, X
+
+
+def epoch(
+    net: nn.Module, X: Tensor, y: Tensor, optimiser: torch.optim.Optimizer, batch: int
+) -> None:
+    for rows in torch.randperm(len(X)).split(batch):
+        optimiser.zero_grad()
+        nn.functional.cross_entropy(net(X[rows]), y[rows]).backward()
+        optimiser.step()

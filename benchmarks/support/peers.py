@@ -86,6 +86,19 @@ def at_current_weights(peer: str, workload: str, repeats: int) -> tuple[float, f
     return timed(lambda: dimension(_PEERS[peer](net, X, d).detach()[None], d), repeats)
 
 
+def by_cholesky(workload: str, repeats: int) -> tuple[float, float]:
+    """nngeometry's matrix, with a float64 factor in place of the eigenvalues."""
+    net, X = getattr(networks, workload)()
+    d, kappa = sum(p.numel() for p in net.parameters()), networks.N / (2 * math.pi)
+
+    def value() -> float:
+        matrix = _nngeometry(net, X, d).detach().double()
+        matrix.mul_(kappa * d / matrix.trace()).diagonal().add_(1)
+        return 2 * float(torch.linalg.cholesky(matrix).diagonal().log().sum()) / math.log(kappa)
+
+    return timed(value, repeats)
+
+
 def nested_vmap(chunk: int | None, float64: bool) -> tuple[float, float]:
     net, X, thetas = networks.box()
     shapes = {name: p.shape for name, p in net.named_parameters()}
