@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from fisherscope.api.estimates.divergence import divergence as divergence
     from fisherscope.api.estimates.estimate import delta_estimate as delta_estimate
     from fisherscope.api.estimates.estimate import generalization_error as generalization_error
+    from fisherscope.api.identification.identify import identify as identify
     from fisherscope.api.learning.learning_rules import boltzmann_rule as boltzmann_rule
     from fisherscope.api.learning.learning_rules import reinforcement_rule as reinforcement_rule
     from fisherscope.api.learning.loss import DeltaLoss as DeltaLoss
@@ -58,6 +59,7 @@ _HOMES = {
     "Box": "domains.box",
     "Ball": "domains.ball",
     "Draws": "domains.draws",
+    "identify": "api.identification.identify",
     "complexity": "api.descriptions.complexity",
     "multinomial_complexity": "api.descriptions.complexity",
     "exact_complexity": "api.descriptions.complexity",

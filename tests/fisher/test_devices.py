@@ -80,6 +80,15 @@ else:
         tolerance = 2 * options.get("tolerance", 1e-6)
         assert (there.lower, there.upper) == pytest.approx((cpu.lower, cpu.upper), rel=tolerance)
 
+    def test_identify_gives_the_cpus_interval():
+        model, X = mlp(2, 1), normal(20, 2)
+        options = {"y": X[:, 0] ** 3, "sd": 1, "profile": "bias"}
+        cpu = fs.identify(model, X, **options)
+        with torch.device(DEVICE):
+            there = fs.identify(model, X, device=DEVICE, **options)
+        for one, other in zip(there.parameters.values(), cpu.parameters.values(), strict=True):
+            assert one.upper == pytest.approx(other.upper, rel=1e-5)
+
     def test_a_models_own_tensors_follow_the_default_device():
         model, X = mlp(5, 3), normal(20, 5)
         model.register_forward_hook(lambda _, __, outputs: outputs * torch.arange(3))

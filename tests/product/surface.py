@@ -8,7 +8,7 @@ import inspect
 import io
 import json
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
 
@@ -25,7 +25,17 @@ PINNED = Path(__file__).with_name("surface.json")
 MODULES = {"fs": fs, **{f"fs.{m}": getattr(fs, m) for m in ("families", "posteriors", "qiskit")}}
 
 # The keys of these JSON objects are the user's own names.
-_KEYED = {"models", "classes", "dropped", "left_out", "weights", "direction", "value"}
+_KEYED = {
+    "models",
+    "classes",
+    "dropped",
+    "left_out",
+    "weights",
+    "direction",
+    "value",
+    "parameters",
+    "optimum",
+}
 _FACTORY = "import torch\ndef make():\n    return torch.nn.Linear(2, 3)\n"
 # The demo is a report on fixed data, and too slow to run here.
 _RUNS = {
@@ -78,6 +88,7 @@ def results():
         fs.project(prior, "constant", delta=0.5),
         fs.risk({"a": 1}, prior, n=2, delta=0.5),
         fs.boltzmann_rule(energy, [0, 1], [1, 1]),
+        fs.identify(fs.CurveModel(lambda x, a, b: a * b * x, [1, 2]), [1, 2], [1, 3]),
         fs.report(_table(), "y", models=["linear"]),
     ]
 
@@ -86,7 +97,10 @@ def records(values):
     """Return one instance of each of our classes that public attributes lead to from `values`."""
     found = {}
     for value in values:
-        if type(value).__module__.startswith("fisherscope."):
+        ours = type(value).__module__.startswith("fisherscope.")
+        if ours and isinstance(value, Sequence) and not isinstance(value, tuple):
+            found = records(value) | found
+        elif ours:
             found.setdefault(type(value), value)
             parts = [getattr(value, name) for name in _members(type(value), value)]
             found = records(parts) | found

@@ -1,6 +1,7 @@
 """A `CurveModel` bound to its points."""
 
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
@@ -27,6 +28,24 @@ class AdaptedCurve(Adapted):
         if curve.calls.x is None or (name == "y" and _are_tallies(values, curve)):
             return values
         return curve.calls.layout.arranged(values, name, shared=name == "sd").reshape(curve.shape)
+
+    def varied(self, change: Callable[[np.ndarray], np.ndarray], inputs: Any) -> Any:
+        x, layout = self.model.calls.x, self.model.calls.layout
+
+        def member(one: Any) -> Any:
+            return change(one) if np.shape(one)[:1] == (layout.points,) else one
+
+        if layout.along is None:
+            return None
+        if isinstance(x, dict):
+            return {key: member(one) for key, one in x.items()}
+        if isinstance(x, tuple):
+            return tuple(map(member, x))
+        if hasattr(x, "columns"):
+            return type(x)({key: change(x[key].to_numpy()) for key in x.columns})
+        if layout.along == "columns":
+            return change(x.reshape(len(x), -1).T).T
+        return change(x.ravel() if layout.along == "entries" else x)
 
     def take(self, X: Any, places: np.ndarray) -> Any:
         return self.model.calls.layout.take(self.model.calls.x, places)

@@ -42,6 +42,7 @@ class Fitted(Adapted):
         outputs: What each of several outputs stands for.
         classes: A classifier's labels, in the order of its outputs.
         covariance: The fit's own, if that is robust, and `covariance_name` its kind.
+        covariance_freedom: The degrees of freedom of the intervals that go with it.
         precisions: What divides each row's Gaussian noise variance, if not 1.
         prediction_warnings: What a predicted distribution leaves out.
     """
@@ -53,6 +54,7 @@ class Fitted(Adapted):
     classes: Sequence[Any] = ()
     covariance: np.ndarray | None = None
     covariance_name: str = ""
+    covariance_freedom: float = np.inf
     precisions: np.ndarray | None = None
     prediction_warnings: tuple[str, ...] = ()
 

@@ -97,6 +97,8 @@ def _noise_model(results: Any, family: Family, own_rows: bool) -> dict[str, Any]
     model, fields = results.model, dict[str, Any]()
     if (name := getattr(results, "cov_type", "nonrobust")) not in ("nonrobust", *_FIXED_SCALE):
         fields |= {"covariance": np.array(results.cov_params()), "covariance_name": quoted(name)}
+        if results.use_t:
+            fields["covariance_freedom"] = getattr(results, "df_resid_inference", results.df_resid)
     weights = getattr(model, "var_weights" if isinstance(model, GLM) else "weights", 1.0)
     weights = np.broadcast_to(weights if own_rows else 1.0, len(model.exog))
     if isinstance(family, Gaussian):

@@ -26,21 +26,26 @@ def literal(label: object) -> str:
 
 
 def panels(
-    count: int = 1, *, size: tuple[float, float] = (5.4, 3.9), managed: bool = True
+    count: int = 1,
+    *,
+    size: tuple[float, float] = (5.4, 3.9),
+    managed: bool = True,
+    rows: int = 1,
 ) -> tuple[Figure, Sequence[Axes]]:
-    """Return a figure with `count` panels side by side, each of `size` inches.
+    """Return a figure with `count` panels side by side in `rows` rows, each of `size` inches.
 
     A managed figure belongs to pyplot, so that notebooks and `plt.show()` display it. One that
     only goes to a file should not be.
     """
-    inches = (size[0] * count, size[1])
+    columns = math.ceil(count / rows)
+    inches = (size[0] * columns, size[1] * rows)
     if managed:
         from matplotlib import pyplot
 
         figure = pyplot.figure(figsize=inches, layout="constrained")
     else:
         figure = Figure(figsize=inches, layout="constrained")
-    axes = list(figure.subplots(1, count, squeeze=False)[0])
+    axes = [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
     for panel in axes:
         panel.spines[["top", "right"]].set_visible(False)
         panel.grid(alpha=0.2)

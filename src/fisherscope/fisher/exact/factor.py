@@ -1,7 +1,7 @@
 """What a Jacobian J determines, from J itself: forming JᵀJ would square its condition number."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -64,6 +64,14 @@ class Factor:
         factor = cls(scaled, scales, noise, root, span if span.shape[1] < d else None)
         vars(factor)["singular"] = singular
         return factor
+
+    def with_covariance(self, covariance: np.ndarray) -> "Factor":
+        """Return the same null directions with another covariance, such as a robust one."""
+        sizes = np.sqrt(covariance.diagonal().clip(0))
+        sizes = np.where(sizes > 0, sizes, 1)
+        values, vectors = linalg.eigh(covariance / sizes / sizes[:, None])
+        root = vectors * np.sqrt(values.clip(0)) * sizes[:, None]
+        return replace(self, root=root[:, self.d - self.rank :])
 
     @property
     def d(self) -> int:
@@ -151,12 +159,14 @@ class Factor:
         preferred = self.span.T * np.geomspace(1, least, self.d)
         return np.sort(linalg.qr(preferred, mode="r", pivoting=True)[1][: self.rank])
 
-    def free_directions(self, most: int | None = None) -> np.ndarray:
-        """Return sparse null directions in the units of θ, shape (d - rank or `most`, d).
+    def free_directions(self, which: int | ArrayLike | None = None) -> np.ndarray:
+        """Return sparse null directions in the units of θ, as rows: all, the first few, or some.
 
         Each raises one parameter outside `basis` by 1, and moves those in it to make up.
         """
-        others = np.setdiff1d(np.arange(self.d), self.basis)[:most]
+        others = np.setdiff1d(np.arange(self.d), self.basis)
+        first = which is None or isinstance(which, int)
+        others = others[slice(which) if first else np.asarray(which, int)]
         directions = np.zeros((len(others), self.d))
         if self.span is not None and self.rank:
             moves = -np.linalg.solve(self.span[self.basis].T, self.span[others].T).T

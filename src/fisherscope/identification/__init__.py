@@ -1,0 +1,1 @@
+"""Which parameters the data determine: null directions, their names, and profile likelihoods."""

@@ -1,0 +1,179 @@
+"""Profile-likelihood intervals against closed forms, brute force and lmfit."""
+
+import numpy as np
+import pytest
+import torch
+from scipy import optimize, stats
+
+import fisherscope as fs
+from tests.identification.kinetics import biexponential, michaelis_menten
+
+CHI2 = stats.chi2.ppf(0.95, 1)
+
+
+def ends(one):
+    return one.lower, one.upper
+
+
+def fitted(f, x, theta, sd, seed=0, **options):
+    y = f(x, *theta) + sd * np.random.default_rng(seed).normal(size=len(x))
+    best = optimize.curve_fit(f, x, y, theta, maxfev=10_000, **options)[0]
+    return fs.CurveModel(f, best, **options), x, y
+
+
+def squares_with_amplitudes_fitted(columns, y):
+    return np.square(y - columns @ np.linalg.lstsq(columns, y)[0]).sum()
+
+
+def test_a_linear_model_gets_students_interval_or_the_normal_one():
+    model, x, y = fitted(lambda x, a, b: a + b * x, np.arange(7.0), [0.1, 2], 0.5)
+    line = stats.linregress(x, y)
+    half = stats.t.ppf(0.975, 5) * np.array([-1, 1])
+    found = fs.identify(model, x, y)
+    assert ends(found.parameters["a"]) == pytest.approx(
+        line.intercept + half * line.intercept_stderr
+    )
+    assert ends(found.parameters["b"]) == pytest.approx(line.slope + half * line.stderr)
+    assert (found.degrees_of_freedom, found.optimum, found.warnings) == (5, None, ())
+    half = CHI2**0.5 * 0.5 / 28**0.5 * np.array([-1, 1])
+    assert ends(fs.identify(model, x, y, sd=0.5).parameters["b"]) == pytest.approx(
+        line.slope + half
+    )
+
+
+@pytest.mark.parametrize("unit", [1, 1e-9, 1e7])
+def test_michaelis_menten_ends_are_those_of_a_scan_whether_open_or_closed(unit):
+    x, outcomes = unit * np.array([0.2, 0.5, 1, 2, 3, 5]), set()
+    for seed in range(12):
+        model, _, y = fitted(michaelis_menten, x, [10, 3 * unit], 0.6, seed)
+        found = fs.identify(model, x, y)
+        K = found.parameters["K"]
+
+        def excess(K, y=y, found=found):
+            height = found.sd**2 * (4 + stats.t.ppf(0.975, 4) ** 2)
+            return squares_with_amplitudes_fitted((x / (K + x))[:, None], y) - height
+
+        lower = optimize.brentq(excess, -0.1 * unit, K.value, xtol=1e-9 * unit)
+        closed = excess(1e9 * unit) > 0
+        upper = optimize.brentq(excess, K.value, 1e9 * unit, xtol=1e-9 * unit) if closed else np.inf
+        assert ends(K) == pytest.approx((lower, upper), rel=1e-3, abs=0)
+        assert K.determined == closed
+        outcomes.add(closed)
+    assert outcomes == {True, False}
+
+
+def test_an_open_end_stops_at_the_bound_and_the_ratio_is_offered():
+    x = np.linspace(0.1, 1, 8)
+    found = fs.identify(*fitted(michaelis_menten, x, [10, 8], 0.05, 3))
+    assert (found.parameters["K"].upper, found.parameters["K"].reason) == (np.inf, "open")
+    assert "They do determine V / K" in repr(found)
+    bounded = fs.identify(*fitted(michaelis_menten, x, [10, 8], 0.05, 3, bounds=(0, [np.inf, 500])))
+    assert (bounded.parameters["K"].upper, bounded.parameters["K"].determined) == (500, False)
+    assert bounded.parameters["K"].lower == pytest.approx(found.parameters["K"].lower, rel=1e-4)
+
+
+def test_a_fit_far_out_on_a_plateau_still_finds_its_lower_end():
+    x = np.linspace(0.1, 1, 8)
+    y = 2 * x + 0.05 * x**2 + 0.03 * np.random.default_rng(0).normal(size=8)
+    slope = x @ y / (x @ x)
+    found = fs.identify(fs.CurveModel(michaelis_menten, [slope * 1e8, 1e8]), x, y, sd=0.03)
+    least = squares_with_amplitudes_fitted(x[:, None], y)
+    lower = optimize.brentq(
+        lambda K: (
+            squares_with_amplitudes_fitted((x / (K + x))[:, None], y) - least - CHI2 * 0.03**2
+        ),
+        0.1,
+        1e4,
+    )
+    assert ends(found.parameters["K"]) == pytest.approx((lower, np.inf), rel=1e-3)
+
+
+def test_an_optimum_on_a_bound_gets_a_one_sided_interval():
+    model = fs.CurveModel(lambda x, c: c + 0 * x, [0.0], bounds=(0, np.inf))
+    found = fs.identify(model, np.arange(4.0), [-1.0, 0.0, -0.5, -0.5], sd=1)
+    assert ends(found.parameters["c"]) == pytest.approx((0, -0.5 + (0.25 + CHI2 / 4) ** 0.5), 1e-4)
+    assert (found.parameters["c"].determined, found.warnings) == (False, ())
+
+
+def test_a_profile_ends_where_the_model_does():
+    model = fs.CurveModel(lambda x, c: np.sqrt(c - 3) * x, [3.01])
+    c = fs.identify(model, [1.0, 1.0], [0.0, 0.2], sd=1).parameters["c"]
+    assert ends(c) == pytest.approx((3, 3 + (0.1 + (CHI2 / 2) ** 0.5) ** 2), rel=1e-3)
+    assert not c.determined
+
+
+def test_a_biexponentials_rate_has_the_ends_of_a_nested_search():
+    model, t, y = fitted(biexponential, np.linspace(0, 6, 14), [2, 2, 1, 0.4], 0.03)
+    found = fs.identify(model, t, y)
+    for rate in ends(found.parameters["m"]):
+        least = optimize.minimize_scalar(
+            lambda k, m=rate: squares_with_amplitudes_fitted(np.exp(-np.outer(t, [k, m])), y),
+            bounds=(1, 10),
+        ).fun
+        assert least / found.sd**2 - 10 == pytest.approx(stats.t.ppf(0.975, 10) ** 2, rel=1e-3)
+
+
+def test_a_half_life_has_the_rates_ends_where_the_rate_is_a_sum_of_free_parameters():
+    plain, t, y = fitted(lambda t, a, k: a * np.exp(-k * t), np.linspace(0, 5, 8), [2, 0.6], 0.2)
+    k = fs.identify(plain, t, y).parameters["k"]
+    split = [plain.theta[0], 0.1, k.value - 0.1]
+    found = fs.identify(fs.CurveModel(lambda t, a, p, q: a * np.exp(-(p + q) * t), split), t, y)
+    life = found.quantity(lambda p, q: np.log(2) / (p + q))
+    assert ends(life) == pytest.approx(np.log(2) / np.array([k.upper, k.lower]), rel=1e-4)
+    assert life.standard_error == pytest.approx(np.log(2) / k.value**2 * k.standard_error)
+    assert ends(found.combinations[0]) == pytest.approx(ends(k), rel=1e-4)
+    assert not found.quantity(lambda q: np.log(2) / q).determined
+
+
+def test_parameters_that_are_not_the_optimum_are_kept_and_named():
+    model, x, y = fitted(michaelis_menten, np.arange(1.0, 9), [10, 3], 0.2)
+    right, off = fs.identify(model, x, y), fs.CurveModel(michaelis_menten, [7, 1])
+    found = fs.identify(off, x, y)
+    assert "not the optimum" in found.warnings[0]
+    assert found.parameters["K"].value == 1
+    assert list(found.optimum.values()) == pytest.approx(model.theta, rel=1e-4)
+    assert ends(found.parameters["K"]) == pytest.approx(ends(right.parameters["K"]), rel=1e-4)
+    assert "not the optimum" in fs.identify(off, x, y, profile=False).warnings[0]
+    assert not fs.identify(model, x, y, profile=False).warnings
+
+
+def test_a_profile_that_finds_a_better_optimum_says_so():
+    def wells(x, c):
+        return np.array([0.8 * (c * c - 1), 0.4 * (c - 1)])
+
+    def squares(c):
+        return np.square(wells(None, c)).sum()
+
+    local = optimize.minimize_scalar(squares, bounds=(-1.5, -0.5)).x
+    found = fs.identify(fs.CurveModel(wells, [local]), [0.0, 1.0], [0.0, 0.0], sd=1)
+    assert "a profile found a better one" in found.warnings[0]
+    assert found.optimum["c"] == pytest.approx(1, abs=1e-2)
+    assert [squares(end) for end in ends(found.parameters["c"])] == pytest.approx([CHI2] * 2, 1e-3)
+
+
+def test_counts_and_coins_get_likelihood_ratio_intervals():
+    y = np.array([2, 0, 3, 1])
+    rate = fs.CurveModel(lambda x, rate: rate + 0 * x, [1.5])
+    found = fs.identify(rate, np.arange(4.0), y, family="poisson").parameters["rate"]
+    falls = [stats.poisson(1.5).logpmf(y) - stats.poisson(end).logpmf(y) for end in ends(found)]
+    assert 2 * np.sum(falls, axis=1) == pytest.approx([CHI2] * 2, rel=1e-4)
+    coin = fs.FunctionModel(lambda theta: theta, [0.3])
+    found = fs.identify(coin, y=[1] * 3 + [0] * 7, family="probabilities").parameters["theta[0]"]
+    falls = stats.binom(10, 0.3).logpmf(3) - stats.binom(10, np.array(ends(found))).logpmf(3)
+    assert 2 * falls == pytest.approx([CHI2] * 2, rel=1e-4)
+    assert found.standard_error == pytest.approx(0.021**0.5)
+
+
+def test_a_returned_distribution_has_its_scale_profiled_too():
+    normal = fs.FunctionModel(lambda t: torch.distributions.Normal(t[0], t[1]), [2, (2 / 3) ** 0.5])
+    half = (2 / 3 * np.expm1(CHI2 / 3)) ** 0.5
+    found = fs.identify(normal, y=[1.0, 2.0, 3.0]).parameters["theta[0]"]
+    assert ends(found) == pytest.approx((2 - half, 2 + half), rel=1e-4)
+
+
+def test_separated_classes_leave_the_slope_open():
+    model = fs.FunctionModel(lambda theta, x: theta * x, [3.0])
+    x = np.array([-2.0, -1.0, 1.0, 2.0])
+    slope = fs.identify(model, x, x > 0, family="bernoulli").parameters["theta[0]"]
+    lower = optimize.brentq(lambda b: 2 * np.logaddexp(0, -b * abs(x)).sum() - CHI2, 0, 5)
+    assert ends(slope) == pytest.approx((lower, np.inf), rel=1e-3)
