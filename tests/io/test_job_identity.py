@@ -128,3 +128,34 @@ def test_the_model_is_never_probed_outside_a_constraint(tmp_path):
     )
     assert len(seen) > 30
     assert all(seen)
+
+
+def test_an_edit_of_a_circuits_phases_is_refused(tmp_path):
+    import pennylane as qml
+
+    def measure(factor):
+        @qml.qnode(qml.device("default.qubit"))
+        def circuit(w):
+            qml.RY(w[0], 0)
+            qml.RZ(factor * w[1], 0)
+            return qml.probs([0])
+
+        weights = (qml.numpy.array([0.3, 0.0]),)
+        return fs.effective_dimension(
+            circuit, weights, n=1e4, family="quantum", checkpoint=tmp_path
+        )
+
+    assert measure(1).value == measure(1).value
+    with pytest.raises(fs.FisherscopeError, match="edit of its code"):
+        measure(2)
+
+
+def test_an_edit_of_a_curve_or_of_its_points_is_refused(tmp_path):
+    def measure(factor, x):
+        curve = fs.CurveModel(lambda x, a, b: a + factor * b * x, [0, 0])
+        return fs.effective_dimension(curve, x.numpy(), n=1e4, checkpoint=tmp_path)
+
+    assert measure(1, X).value == measure(1, X).value
+    for changed in [(2, X), (1, 2 * X)]:
+        with pytest.raises(fs.FisherscopeError, match="another job"):
+            measure(*changed)

@@ -5,7 +5,7 @@ the job's domain. Those are compared as numbers, since another machine rounds th
 """
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -22,6 +22,7 @@ from fisherscope.domains.draws import Draws
 from fisherscope.execution.runner import Sums
 from fisherscope.families.names import QUANTUM
 from fisherscope.fisher.engine import Engine
+from fisherscope.fisher.sources.base import Piece, Source
 
 MODEL, OUTPUTS = "model, parameters, data or family", "model's outputs"
 # A small model is run at many parameters, to see an edit that changes only part of the domain.
@@ -85,6 +86,8 @@ def _close(old: np.ndarray, new: np.ndarray, rounding: float) -> bool:
 def _probes(engine: Engine, domain: Any) -> list[Tensor]:
     """Return parameters of the domain or, where that is one point, around it."""
     affordable = _PROBING_OPERATIONS / (engine.rows * engine.d)
+    if engine.source.family.name == QUANTUM.name:
+        affordable = 0
     count = int(np.clip(affordable, _FEWEST_PROBES, _MOST_PROBES))
     if isinstance(domain, Box | Ball):
         region = region_of(domain, engine)
@@ -105,7 +108,7 @@ def _sketch(engine: Engine, theta: Tensor) -> list[float]:
     weights, seen = torch.from_numpy(_normals(_PERIOD, 2)), 0
     sums = torch.zeros(3, dtype=torch.float64)
     with suppress(FisherscopeError), np.errstate(all="ignore"):
-        for outputs in _behaviour(engine, theta):
+        for outputs in _behaviour(engine.source, theta):
             # Without asinh, a logit that is masked by -1e9 would hide all the others.
             values = outputs.flatten().nan_to_num(0, 0, 0).asinh()
             margins, seen = (seen % _PERIOD, -(seen + len(values)) % _PERIOD), seen + len(values)
@@ -115,11 +118,15 @@ def _sketch(engine: Engine, theta: Tensor) -> list[float]:
     return []
 
 
-def _behaviour(engine: Engine, theta: Tensor) -> Iterable[Tensor]:
-    """Return the outputs in batches. A quantum state has none, and is known by its matrix."""
-    if engine.source.family is QUANTUM:
-        return engine.fisher_matrices(theta[None])
-    return (batch.outputs for batch in engine.source.output_batches(theta))
+def _behaviour(source: Source, theta: Tensor) -> Iterator[Tensor]:
+    if source.family.name != QUANTUM.name:
+        yield from (batch.outputs for batch in source.output_batches(theta))
+        return
+    # No measurement shows a state's phases, so it is known by the diagonal of one input's F.
+    piece = next(source.pieces())
+    with source.linearizer(theta) as linearize:
+        blocks = linearize(Piece(piece.whole, piece.members[-1:], piece.rows[-1:])).blocks
+    yield from (block.dense().square().sum(dim=0).cpu() for block in blocks.values())
 
 
 def _domain_bytes(domain: Any, d: int) -> bytes:

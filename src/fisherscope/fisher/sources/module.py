@@ -217,7 +217,10 @@ class ModuleSource(Source):
         module = self.model.module
         weights = [*module.named_parameters(), *module.named_buffers()]
         data = [digest(batch.args, batch.kwargs) for batch in self._inputs]
-        return digest(repr(module), weights, self.model.names, self.measurement, outputs, data)
+        # Only when set, since a model that needs neither must keep the hash that it had.
+        mended = [name for name in ("reattached", "widened") if getattr(self.model, name)]
+        names = self.model.names
+        return digest(repr(module), weights, names, self.measurement, outputs, data, *mended)
 
     def batches(self, size: int | None = None) -> Iterator[Batch]:
         """Yield the inputs in batches of at most `size` that are safe to run as they are."""
