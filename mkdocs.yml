@@ -43,6 +43,7 @@ nav:
       - quantum.md
       - ensembles.md
       - description-length.md
+      - evidence.md
   - In depth:
       - table-files.md
       - large-networks.md

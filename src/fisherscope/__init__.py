@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from fisherscope.api.descriptions.description_length import (
         description_length as description_length,
     )
+    from fisherscope.api.descriptions.evidence import evidence as evidence
     from fisherscope.api.dimensions.dimension import compare as compare
     from fisherscope.api.dimensions.dimension import effective_dimension as effective_dimension
     from fisherscope.api.dimensions.dimension import fisher_spectrum as fisher_spectrum
@@ -64,6 +65,7 @@ _HOMES = {
     "multinomial_complexity": "api.descriptions.complexity",
     "exact_complexity": "api.descriptions.complexity",
     "description_length": "api.descriptions.description_length",
+    "evidence": "api.descriptions.evidence",
     "divergence": "api.estimates.divergence",
     "delta_coordinates": "api.estimates.divergence",
     "DeltaLoss": "api.learning.loss",

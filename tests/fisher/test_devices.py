@@ -89,6 +89,14 @@ else:
         for one, other in zip(there.parameters.values(), cpu.parameters.values(), strict=True):
             assert one.upper == pytest.approx(other.upper, rel=1e-5)
 
+    @pytest.mark.parametrize("hidden", [10, 200], ids=["factored", "spectrum"])
+    def test_the_evidence_is_the_cpus(hidden):
+        model, X, y = mlp(5, hidden, 3), normal(20, 5), torch.arange(20) % 3
+        expected = fs.evidence(model, X, y, family="categorical").value
+        with torch.device(DEVICE):
+            found = fs.evidence(model, X, y, family="categorical", device=DEVICE).value
+        assert found == pytest.approx(expected, rel=1e-6)
+
     def test_a_models_own_tensors_follow_the_default_device():
         model, X = mlp(5, 3), normal(20, 5)
         model.register_forward_hook(lambda _, __, outputs: outputs * torch.arange(3))

@@ -82,6 +82,7 @@ def results():
         fs.Tracker(net, X, **options),
         fs.exact_complexity(coin, n=2, **chance),
         fs.description_length({"a": coin}, y=[0, 1], exact=True, **chance),
+        fs.evidence(net, X, [0, 1], family="categorical", prior_precision=1),
         fs.delta_estimate(prior, 0.5),
         fs.delta_estimate(fs.posteriors.GaussianMean(0, 1, 1), 0.5),
         fs.generalization_error(prior, None, 0.5),

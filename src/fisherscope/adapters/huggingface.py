@@ -65,6 +65,7 @@ class _Head(Readout):
 
     def __post_init__(self) -> None:
         self.counts_positions = self.kind.endswith("token")
+        self.predicts_inputs = self.kind == "next token"
 
     def prepared(self, batch: Batch) -> Batch:
         named = dict(zip(self.positional, batch.args, strict=False)) | batch.kwargs
@@ -114,6 +115,10 @@ class _Head(Readout):
             observed = mask & ~torch.isin(ids, ids.new_tensor(self.placeholders))
         # The last token predicts nothing that was observed.
         return mask & pad(observed[:, 1:], (0, 1))
+
+    def targets(self, batch: Batch) -> Tensor | None:
+        ids = batch.kwargs.get("input_ids")
+        return pad(ids[:, 1:], (0, 1)) if self.predicts_inputs and ids is not None else None
 
     def read(self, returned: Any, family: Family | None) -> tuple[Tensor, Family]:
         if self.kind == "span":

@@ -21,11 +21,13 @@ class Readout:
     Attributes:
         independent: Whether the outputs of different inputs are known not to affect each other.
         counts_positions: Whether each scored position is an observation, as for language models.
+        predicts_inputs: Whether the inputs hold their own outcomes, which `targets` gives.
         channels_first: Whether axis 1, and not the last, describes one distribution.
     """
 
     independent = False
     counts_positions = False
+    predicts_inputs = False
     channels_first = False
 
     def prepared(self, batch: Batch) -> Batch:
@@ -34,6 +36,10 @@ class Readout:
 
     def scored(self, batch: Batch) -> Tensor | None:
         """Return which output positions count, shape (inputs, positions), or None for all."""
+        return None
+
+    def targets(self, batch: Batch) -> Tensor | None:
+        """Return the class that followed each position, shape (inputs, positions), if X says."""
         return None
 
     def positions(self, outputs: Tensor, batch: Batch) -> Tensor:

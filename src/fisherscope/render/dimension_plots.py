@@ -167,6 +167,27 @@ def dimension_by_step(
     return figure
 
 
+def evidence_by_precision(
+    curve: np.ndarray, precision: float, ends: tuple[float, float, float]
+) -> Figure:
+    """Draw rows of α and the evidence's guaranteed ends, with the result at its own α."""
+    figure, (axes,) = panels()
+    precisions, lower, upper = curve
+    if (upper > lower).any():
+        axes.fill_between(precisions, lower, upper, color=colour(0), alpha=0.2, label="bounds")
+    else:
+        axes.plot(precisions, lower, color=colour(0), label="with θ held fixed")
+    axes.vlines(precision, ends[1], ends[2], colour(1))
+    axes.plot(precision, ends[0], "o", color=colour(1), label=f"α = {number(precision, 3)}")
+    # The penalty grows as α itself, and would flatten the peak.
+    top = upper.max()
+    depth = 1.5 * max(top - lower[0], top - lower[len(lower) // 2], 1)
+    axes.set(xscale="log", ylim=(top - depth, top + depth / 10))
+    axes.set(xlabel="prior precision α", ylabel="log evidence, in nats")
+    axes.legend(fontsize="small", framealpha=0.8, edgecolor="none")
+    return figure
+
+
 def _is_bound(ends: np.ndarray) -> bool:
     """Return whether any of the values, in the first row, is only its own lower end."""
     values, lower, upper = ends

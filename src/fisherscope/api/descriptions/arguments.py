@@ -2,11 +2,13 @@
 
 import copy
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
+from fisherscope.adapters.adapted import adapt
 from fisherscope.api.prepare import prepare
 from fisherscope.core.arguments import real_number
 from fisherscope.core.errors import FisherscopeError, InputError
@@ -39,13 +41,14 @@ def checked_domain(domain: Any) -> Box | Ball:
 
 def precise_engine(model: Any, X: Any, **options: Any) -> Engine:
     """Return the model's engine, in float64 if it is a function that can run so."""
-    rereadable = not hasattr(X, "__next__")
-    if type(model) is FunctionModel and model.theta.dtype != torch.float64 and rereadable:
-        wide = copy.copy(model)
-        wide._parameters = {"theta": torch.nn.Parameter(model.theta.detach().double())}
+    adapted = adapt(model, X, options["family"])
+    function, rereadable = adapted.model, not hasattr(adapted.X, "__next__")
+    if type(function) is FunctionModel and function.theta.dtype != torch.float64 and rereadable:
+        wide = copy.copy(function)
+        wide._parameters = {"theta": torch.nn.Parameter(function.theta.detach().double())}
         with suppress(FisherscopeError):  # It may hold float32 constants of its own.
-            return prepare(wide, X, **options)
-    return prepare(model, X, **options)
+            return prepare(replace(adapted, model=wide), **options)
+    return prepare(adapted, **options)
 
 
 def noise_limits(sd: Any, engine: Engine) -> tuple[float, float] | None:

@@ -98,11 +98,13 @@ class OutputBatch(NamedTuple):
 
     Attributes:
         scored: Which positions count, shape (inputs, positions), or None for all.
+        targets: The outcome at each position, for a model that predicts its own inputs.
     """
 
     places: Tensor
     outputs: Tensor
     scored: Tensor | None = None
+    targets: Tensor | None = None
 
 
 Linearizer = Callable[[Piece], Jacobian]

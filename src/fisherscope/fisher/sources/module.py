@@ -166,8 +166,8 @@ class ModuleSource(Source):
                 found = running(
                     partial(self.measurement.outputs, session, session.arguments(batch))
                 )
-            scored = self.measurement.readout.scored(batch)
-            yield OutputBatch(batch.index, found.double().cpu(), scored)
+            readout, outputs = self.measurement.readout, found.double().cpu()
+            yield OutputBatch(batch.index, outputs, readout.scored(batch), readout.targets(batch))
 
     def output_jacobians(self, theta: Tensor | None = None) -> Iterator[tuple[Tensor, Tensor]]:
         unit = OutputMap(self.measurement.readout, self.family, whitening=Gaussian())
