@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -75,15 +75,17 @@ class Fitted(Adapted):
         return f"{column}[{self.outputs[output]}]" if len(self.outputs) > 1 else column
 
     def arranged(self, values: Any, name: str) -> Any:
-        labels = np.asarray(values.cpu() if isinstance(values, Tensor) else values)
-        if name != "y" or not len(self.classes) or labels.shape[1:] not in ((), (1,)):
+        if name != "y" or not len(self.classes):
             return values
+        labels = np.asarray(values.tolist() if isinstance(values, Tensor) else values, dtype=object)
+        if labels.shape[1:] not in ((), (1,)):
+            return values  # Several labels a row are already indicators.
         places = {label: place for place, label in enumerate(self.classes)}
         seen = labels.ravel().tolist()
-        if unknown := [label for label in seen if label not in places]:
+        if unknown := [x for x in seen if not isinstance(x, Hashable) or x not in places]:
             raise InputError(
-                f"y holds {quoted(unknown[0])}, which the fit has not seen. Pass its own classes: "
-                f"{listed(self.classes)}."
+                f"y holds {quoted(unknown[0])}, a class that the model has not seen and was not "
+                f"fitted on. Pass its own: {listed(self.classes)}."
             )
         return [places[label] for label in seen]
 

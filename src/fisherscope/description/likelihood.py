@@ -18,6 +18,7 @@ from fisherscope.families import (
     Probabilities,
 )
 from fisherscope.families.base import check_outputs
+from fisherscope.families.likelihoods import observed
 from fisherscope.families.names import QUANTUM
 from fisherscope.fisher.engine import Engine
 
@@ -48,21 +49,21 @@ class CodeLength:
     """
 
     def __init__(
-        self, engine: Engine, observed: Observed, *, noise: tuple[float, float] | None
+        self, engine: Engine, seen: Observed, *, noise: tuple[float, float] | None
     ) -> None:
         has_inputs = engine.source.has_inputs
-        self._engine, self._values, self._noise = engine, observed.values, noise
+        self._engine, self._values, self._noise = engine, seen.values, noise
         self._dtype = torch.float32 if engine.source.rounding > 1e-10 else torch.float64
         self._has_inputs, self._counts, self.discrete = has_inputs, None, True
-        self.repeats = torch.full((engine.inputs,), 1 if has_inputs else len(observed.values))
-        if has_inputs and len(observed.values) != engine.inputs:
+        self.repeats = torch.full((engine.inputs,), 1 if has_inputs else len(seen.values))
+        if has_inputs and len(seen.values) != engine.inputs:
             raise InputError(
-                f"There are {engine.inputs:,} inputs and {len(observed.values):,} rows of "
+                f"There are {engine.inputs:,} inputs and {len(seen.values):,} rows of "
                 "outcomes. Pass one row for each input."
             )
         law = next((law for _, law in engine.source.distributions(engine.current())), None)
-        if observed.are_counts or (law is None and _has_classes(engine)):
-            self._counts = self._tallied(observed)
+        if seen.are_counts or (law is None and _has_classes(engine)):
+            self._counts = self._tallied(seen)
             self._lengths = self._from_classes
         elif law is not None:
             self.discrete = law.support is not None and bool(law.support.is_discrete)
@@ -88,11 +89,11 @@ class CodeLength:
         means = _outputs_at(self._engine, theta[None])[0].flatten(1)
         return (self._rows(means.shape[1]) - means).square().mean().sqrt()
 
-    def _tallied(self, observed: Observed) -> Tensor:
+    def _tallied(self, seen: Observed) -> Tensor:
         """Return the count of each outcome, shape (inputs, answers, classes)."""
         _, inputs, answers, classes = class_logs(self._engine, self._engine.current()[None]).shape
-        values = observed.values
-        if not observed.are_counts:
+        values = seen.values
+        if not seen.are_counts:
             labels = self._rows(answers)
             _require(_is_whole(labels) and labels.max() < classes, f"classes 0 to {classes - 1}")
             places = labels.long().T[None] if not self._has_inputs else labels.long()[..., None]
@@ -155,14 +156,9 @@ class CodeLength:
             sd = residual.clamp(*(self._noise or (family.sd, family.sd)))
             return self._values.numel() * ((residual / sd) ** 2 + 2 * sd.log() + _LOG_TWO_PI) / 2
         outputs = _outputs_at(self._engine, thetas)[0]
-        if isinstance(family, GaussianLogVariance):
-            means, log_variances = (half.flatten(1) for half in outputs.chunk(2, dim=-1))
-            squares = (self._rows(means.shape[1]) - means).square()
-            return (squares * (-log_variances).exp() + log_variances + _LOG_TWO_PI).sum() / 2
-        outputs = outputs.flatten(1)
-        values = self._rows(outputs.shape[1])
-        _require(_is_whole(values), "counts")
-        return (outputs.exp() - values * outputs + (values + 1).lgamma()).sum()
+        y = observed(family, outputs, self._values)
+        _require(not isinstance(family, Poisson) or _is_whole(y), "counts")
+        return -family.log_likelihood(outputs, y).sum()
 
 
 def gaussian_family(engine: Engine) -> Gaussian | None:

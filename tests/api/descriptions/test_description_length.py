@@ -300,3 +300,12 @@ def test_a_model_beyond_a_limit_is_refused_before_its_fit_is_checked(d, rows, ex
     options = {"family": "bernoulli", "domain": fs.Box(1, 2), "exact": exact}
     with pytest.raises(fs.FisherscopeError, match=message):
         fs.description_length({"m": line(d)}, np.ones((rows, d)), np.ones(rows), **options)
+
+
+def test_a_curve_takes_y_in_the_shape_that_it_returns():
+    x, random = np.linspace(0, 1, 5), np.random.default_rng(0)
+    y = np.array([x, -x]) + 0.1 * random.standard_normal((2, 5))
+    curve = fs.CurveModel(lambda x, b: np.array([b * x, -b * x]), [1.0])
+    result = fs.description_length({"a": curve}, x, y, sd=0.1, domain=fs.Box(0, 2))
+    squares = np.square((y - [x, -x]) / 0.1).sum()
+    assert result["a"].data == pytest.approx(squares / 2 + 10 * np.log(0.1 * np.sqrt(2 * np.pi)))

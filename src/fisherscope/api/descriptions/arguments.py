@@ -5,10 +5,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 
-from fisherscope.adapters.adapted import adapt
+from fisherscope.adapters.adapted import Adapted, adapt
 from fisherscope.api.prepare import prepare
 from fisherscope.core.arguments import real_number
 from fisherscope.core.errors import FisherscopeError, InputError
@@ -67,27 +66,10 @@ def noise_limits(sd: Any, engine: Engine) -> tuple[float, float] | None:
     return limits[0], limits[1]
 
 
-def observed_by(model: Any, y: Any, counts: Any) -> Observed:
-    """Return the outcomes as numbers, with a scikit-learn classifier's labels in its own order."""
-    name, values = ("y", y) if counts is None else ("counts", counts)
-    classes = getattr(model, "classes_", None)
-    if counts is None and isinstance(classes, np.ndarray):
-        values = _class_indices(y, classes.tolist())
+def observed_by(adapted: Adapted, y: Any, counts: Any) -> Observed:
+    """Return the outcomes as numbers, one row an input, with a classifier's labels as its own."""
+    name, values = ("y", adapted.arranged(y, "y")) if counts is None else ("counts", counts)
     tensor = as_tensor(values, name)
     if not tensor.ndim or not tensor.numel() or not tensor.isfinite().all():
         raise InputError(f"{name} must be an array of finite numbers. Drop the missing values.")
     return Observed(tensor.cpu().double(), are_counts=counts is not None)
-
-
-def _class_indices(y: Any, classes: list[Any]) -> Any:
-    places = {label: index for index, label in enumerate(classes)}
-    try:
-        labels = np.asarray(y.tolist() if torch.is_tensor(y) else y, dtype=object)
-        if labels.shape[1:] not in ((), (1,)):
-            return y  # Several labels a row are already indicators.
-        return [places[label] for label in labels.ravel().tolist()]
-    except (KeyError, TypeError, ValueError) as error:
-        raise InputError(
-            f"y holds a label that the model was not fitted on ({error}). Pass one of its "
-            f"classes for each row, such as {classes[0]!r}."
-        ) from error

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
+from fisherscope.adapters.adapted import adapt
 from fisherscope.api.by_model import blaming, options_by_model
 from fisherscope.api.descriptions.arguments import (
     checked_domain,
@@ -21,7 +22,7 @@ from fisherscope.core.arguments import one_of, whole_number
 from fisherscope.core.errors import InputError
 from fisherscope.description.candidate import FittedCode
 from fisherscope.description.complexity import require_small
-from fisherscope.description.likelihood import CodeLength, Observed, gaussian_family
+from fisherscope.description.likelihood import CodeLength, gaussian_family
 from fisherscope.description.ranking import UNITS, rank
 from fisherscope.execution.progress import track
 
@@ -97,8 +98,8 @@ def description_length(
     for name, model in models.items():
         inputs = X[name] if isinstance(X, Mapping) and X.keys() == models.keys() else X
         with blaming(name):
-            observed, options = observed_by(model, y, counts), {"device": device, "seed": seed}
-            fits[name] = _fitted_code(model, inputs, observed, bool(exact), **options, **own[name])
+            options = own[name] | {"device": device, "seed": seed}
+            fits[name] = _fitted_code(model, inputs, y, counts, bool(exact), **options)
     if len({fit.discrete for fit in fits.values()}) > 1:
         raise InputError(
             "Some models give probabilities and others densities, whose code lengths differ by an "
@@ -114,12 +115,13 @@ def description_length(
 
 
 def _fitted_code(
-    model: Any, X: Any, observed: Observed, exact: bool, *, domain: Any, sd: Any, **options: Any
+    model: Any, X: Any, y: Any, counts: Any, exact: bool, *, domain: Any, sd: Any, **options: Any
 ) -> FittedCode:
     domain = checked_domain(domain)
     if isinstance(X, DataLoader | Iterator):
         raise InputError("X is a loader, whose rows need not line up with y. Pass arrays.")
-    engine = precise_engine(model, X, **options)
+    adapted = adapt(model, X, options["family"])
+    observed, engine = observed_by(adapted, y, counts), precise_engine(adapted, None, **options)
     require_small(engine, exact=exact)
     noise, noise_unsaid = noise_limits(sd, engine), sd is None and gaussian_family(engine)
     if noise_unsaid and not isinstance(model, torch.nn.Module):
