@@ -72,3 +72,14 @@ def test_a_sampler_s_classes_keep_their_numbers_when_some_cannot_occur():
     qnn = network(circuit, interpret=lambda reading: 3 - 2 * reading, output_shape=5)
     found = prepare(qnn, (np.array([0.8]),)).source.outputs()
     np.testing.assert_allclose(found.ravel(), qnn.forward(None, [0.8]).ravel(), atol=1e-9)
+
+
+def test_a_torch_layer_s_parameters_are_chosen_as_objects():
+    @qml.qnode(qml.device("default.qubit"))
+    def circuit(inputs, first, second):
+        qml.RY(first + 2 * second, 0)
+        return qml.expval(qml.Z(0))
+
+    layer = qml.qnn.TorchLayer(circuit, {"first": 1, "second": 1})
+    for params, trace in ((layer.second, 4), ([layer.first], 1), (layer.parameters(), 5)):
+        assert fs.fisher_spectrum(layer, params=params).mean_trace == pytest.approx(trace)

@@ -1,7 +1,7 @@
 """What an adapter returns, and which adapter serves which framework."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any, ClassVar
@@ -84,6 +84,10 @@ class Adapted:
         other = inputs.map(changed)
         return other.kwargs or (other.args if len(other.args) > 1 else other.args[0])
 
+    def selection(self, params: Any) -> Any:
+        """Return the user's `params=` in the terms of the translated model."""
+        return params
+
     def completed(self, X: Any) -> Any:
         """Return new inputs together with whatever else the user's X held."""
         return X
@@ -108,10 +112,18 @@ class AdaptedCircuit(Adapted):
     Attributes:
         arguments: The X that the user passed.
         input_keys: The positions in it, or the names, of the inputs.
+        tensors: If it is a torch layer, its parameters by the pattern that selects each.
     """
 
     arguments: Any = None
     input_keys: tuple[int | str, ...] = ()
+    tensors: Mapping[str, torch.Tensor] = field(default_factory=dict)
+
+    def selection(self, params: Any) -> Any:
+        if isinstance(params, nn.Module | list | tuple | Iterator):
+            parts = params.parameters() if isinstance(params, nn.Module) else params
+            return [self.selection(part) for part in parts]
+        return next((name for name, one in self.tensors.items() if one is params), params)
 
     def completed(self, X: Any) -> Any:
         if isinstance(X, tuple | Mapping) or len(self.input_keys) != 1:

@@ -31,7 +31,7 @@ def prepare(
         adapted.model,
         adapted.X,
         family=known if family is None else family,
-        params=params,
+        params=adapted.selection(params),
         device=device,
         max_rank=max_rank,
         seed=seed,

@@ -79,7 +79,10 @@ def adapt(model: Any, X: Any, family: Any = None) -> Adapted:
     order = list(inspect.signature(call.qnode.func).parameters)
     by_position = isinstance(X, tuple)
     keys = tuple(order.index(name) if by_position else name for name in call.inputs)
-    return AdaptedCircuit(rows, inputs, warnings=tuple(notes), arguments=X, input_keys=keys)
+    tensors = getattr(model, "qnode_weights", {})
+    return AdaptedCircuit(
+        rows, inputs, warnings=tuple(notes), arguments=X, input_keys=keys, tensors=tensors
+    )
 
 
 def device_name(qnode: Any) -> str:

@@ -63,7 +63,12 @@ def adapt(model: Any, X: Any, family: Any = None) -> Adapted:
     found = translate(qnn, inputs, theta, family)
     keys = [key for key in X if key != "labels"] if isinstance(X, Mapping) else [0]
     return AdaptedCircuit(
-        found.model, found.inputs, warnings=found.warnings, arguments=X, input_keys=tuple(keys)
+        found.model,
+        found.inputs,
+        warnings=found.warnings,
+        arguments=X,
+        input_keys=tuple(keys),
+        tensors={"*": model.weight} if isinstance(model, nn.Module) else {},
     )
 
 
