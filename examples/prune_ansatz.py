@@ -21,18 +21,18 @@ rng = np.random.default_rng(0)
 BLUE, ORANGE = "#0072B2", "#D55E00"
 
 
-def two_excitations(qubits, reps):
+def two_excitations(qubits: int, reps: int) -> QuantumCircuit:
     circuit = QuantumCircuit(qubits)
     circuit.x([0, 2])
     return circuit.compose(excitation_preserving(qubits, reps=reps, entanglement="linear"))
 
 
-def at_random(circuit):
+def at_random(circuit: QuantumCircuit) -> tuple[np.ndarray]:
     """Return the arguments of a circuit with no inputs. Ranks are the same almost everywhere."""
     return (rng.uniform(0, 2 * np.pi, circuit.num_parameters),)
 
 
-def rank(circuit, family):
+def rank(circuit: QuantumCircuit, family: str) -> int:
     qnn = SamplerQNN(circuit=circuit, weight_params=circuit.parameters)
     return fs.fisher_spectrum(qnn, at_random(circuit), family=family).rank
 
