@@ -14,8 +14,8 @@ from fisherscope.core.errors import InputError
 
 # A larger table is made piece by piece on each use, so that it never outweighs the states.
 _TABLE_ENTRIES = 2**22
-# Up to this size, one product with every layer's rates costs less than a call for each.
-_JOINT_ENTRIES = 2**16
+# Up to these sizes, one product with every layer's rates costs less than a call for each.
+_JOINT_ENTRIES, _JOINT_FACTORS = 2**16, 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,6 +136,8 @@ class PlainLayers:
 
     def factors(self, thetas: Tensor) -> dict[Phases, Tensor]:
         """Return each layer's diagonal, shape (2^qubits, 1, draws, 1)."""
+        if not 0 < self._constants.numel() * len(thetas) <= _JOINT_FACTORS:
+            return {}
         turns = (self._rates @ thetas.T)[:, :, None, :, None]
         factors = torch.complex(turns.cos(), turns.sin()) * self._constants
         return dict(zip(self._layers, factors.unbind(), strict=True))

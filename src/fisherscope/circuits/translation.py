@@ -1,6 +1,6 @@
 """A translated circuit's model, and its check against the framework's own simulator."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from fisherscope.circuits.circuit import Channel, Circuit, require_states
+from fisherscope.circuits.constants import multiply
 from fisherscope.circuits.means import CircuitMeans
 from fisherscope.circuits.model import CircuitModel
 from fisherscope.circuits.noise import NoisyMeans, NoisyModel, vectorised
@@ -19,6 +20,8 @@ from fisherscope.families import Family, Gaussian
 from fisherscope.families.names import QUANTUM, as_family
 
 _TOLERANCE = 1e-8
+# Up to this size a framework's simulator spends most of its time outside the arithmetic.
+SMALL_QUBITS = 10
 
 
 def circuit_family(family: Any) -> Family:
@@ -67,6 +70,14 @@ def trial_input(inputs: Tensor | None) -> Tensor | None:
         return None
     sizes = inputs.abs()
     return inputs[int(((sizes > 1e-3) & (sizes < 1e2)).sum(dim=1).argmax())]
+
+
+def evolved(gates: Iterable[tuple[np.ndarray, Iterable[Any]]], qubits: int) -> np.ndarray:
+    """Return |0…0⟩ after a framework's own matrices, each with its wires."""
+    state = np.eye(1, 2**qubits, dtype=complex)[0]
+    for matrix, wires in gates:
+        multiply(state, matrix, tuple(wires))
+    return state
 
 
 def same_state(

@@ -23,8 +23,10 @@ from fisherscope.circuits.circuit import Circuit, Rotation, require_states
 from fisherscope.circuits.expressions import variables
 from fisherscope.circuits.simulation import Simulation
 from fisherscope.circuits.translation import (
+    SMALL_QUBITS,
     circuit_family,
     circuit_model,
+    evolved,
     same_state,
     trial_input,
     trial_weights,
@@ -52,6 +54,8 @@ def adapt(model: Any, X: Any, family: Any = None) -> Adapted:
         raise UnsupportedError(f"The device {name!r} does not hold qubits. Use a qubit device.")
     trial, x = next(trial_weights(call.d, theta)), trial_input(inputs)
     call, batch = working_call(call, trial, x)
+    if not batch[0]:
+        raise transforms.refusal(call)
     one_circuit = transforms.returns_its_results(call, batch)
     if not one_circuit:
         if found := transforms.as_declared(call, batch, trial, x):
@@ -149,6 +153,9 @@ def checked_model(
 
     def reference(theta: Tensor, x: Tensor | None) -> np.ndarray:
         operations = (tape if theta.equal(trial) else batch_at(call, theta, x)[0][0]).operations
+        if qubits <= SMALL_QUBITS and not noisy and all(map(_has_matrix, operations)):
+            wire_of = {label: wire for wire, label in enumerate(tape.wires)}
+            return evolved(((o.matrix(), map(wire_of.get, o.wires)) for o in operations), qubits)
         script = qml.tape.QuantumScript(operations, [qml.state()])
         name = "default.mixed" if transforms.is_noisy([script]) else "default.qubit"
         device = qml.device(name, wires=tape.wires, seed=0)
@@ -165,3 +172,8 @@ def checked_model(
         raise
     except Exception:
         return None
+
+
+def _has_matrix(operation: Any) -> bool:
+    plain = all(isinstance(value, float) for value in operation.data)
+    return plain and operation.has_matrix and 0 < len(operation.wires) <= 3

@@ -13,6 +13,7 @@ from fisherscope.adapters.adapted import overrides
 from fisherscope.adapters.pennylane import nodes, transforms
 from fisherscope.adapters.pennylane.arguments import Call, batch_at
 from fisherscope.adapters.pennylane.tracing import UntraceableError, symbols
+from fisherscope.circuits.means import CircuitMeans
 from fisherscope.circuits.translation import trial_weights
 from fisherscope.core.errors import FisherscopeError
 from fisherscope.families import Gaussian
@@ -20,18 +21,20 @@ from fisherscope.families import Gaussian
 
 def quantum_layer(name: str, layer: Any) -> tuple[dict[str, Any], list[str]]:
     """Return replacements for a layer's methods, and what the result should say of the layer."""
-    if not isinstance(layer, qml.qnn.TorchLayer) or overrides(
-        layer, "pennylane", "_evaluate_qnode"
-    ):
+    if not isinstance(layer, qml.qnn.TorchLayer):
         return {}, []
-    return {"_evaluate_qnode": Evaluation()}, nodes.idealised(layer.qnode, layer.qnode.shots)
+    notes = nodes.idealised(layer.qnode, layer.qnode.shots)
+    # A device's own noise, if it is not random, is part of what the network computes.
+    if overrides(layer, "pennylane", "_evaluate_qnode") or (notes and not layer.qnode.shots):
+        return {}, []
+    return {"_evaluate_qnode": Evaluation()}, notes
 
 
 class Evaluation:
     """Runs a layer's QNode, which is translated once the width of its input is known."""
 
     def __init__(self) -> None:
-        self._found: dict[tuple[int, ...], tuple[Any, bool] | None] = {}
+        self._found: dict[tuple[int, ...], tuple[CircuitMeans, str] | None] = {}
 
     def __call__(self, layer: Any, x: Tensor) -> Any:
         shape = (1,) * (x.ndim - 1) + x.shape[-1:]
@@ -41,27 +44,26 @@ class Evaluation:
                 self._found[shape] = pool.submit(_translated, layer, shape).result()
         if (found := self._found[shape]) is None:
             return qml.qnn.TorchLayer._evaluate_qnode(layer, x)
-        model, apart = found
+        model, layout = found
         outputs = model.forward([layer._parameters[name] for name in layer.qnode_weights], x)
         outputs = outputs.to(x.dtype)
-        if apart:
+        if layout == "tuple":
             return outputs.split(model.sizes, dim=-1)
-        return outputs[..., 0] if apart is None else outputs
+        return outputs[..., 0] if layout == "scalar" else outputs
 
 
-def _translated(layer: Any, shape: tuple[int, ...]) -> tuple[Any, Any] | None:
-    """Return the circuit's model, and whether the layer returns its measurements apart.
-
-    That is None for a lone expectation value, which has no axis of its own.
-    """
+def _translated(layer: Any, shape: tuple[int, ...]) -> tuple[Any, str] | None:
+    """Return the circuit's model, and whether an input gives a "scalar", "vector" or "tuple"."""
     shapes = {name: tuple(weights.shape) for name, weights in layer.qnode_weights.items()}
     call, family = Call(layer.qnode, {layer.input_arg: shape}, shapes, {}), Gaussian()
     trial, x = (next(trial_weights(size, None)) for size in (call.d, math.prod(shape)))
     try:
         batch = batch_at(call, trial, x)
+        if not (shape and transforms.returns_its_results(call, batch)):
+            return None
         tape = batch[0][0]
-        by_rows = len(shape) and tape.batch_size == (1 if len(shape) > 1 else None)
-        if not (by_rows and transforms.returns_its_results(call, batch)):
+        # Otherwise the function does not take the first axis of its inputs as the layer does.
+        if tape.batch_size != (1 if len(shape) > 1 else None):
             return None
         with _NoTensors():
             circuit = nodes.traced(call, tape, family)
@@ -75,8 +77,8 @@ def _translated(layer: Any, shape: tuple[int, ...]) -> tuple[Any, Any] | None:
             **call.arguments(symbols("weight", call.d), symbols("input", call.width))
         )
     if isinstance(returned, qml.measurements.ExpectationMP):
-        return model, None
-    return model, isinstance(returned, tuple) and len(returned) > 1
+        return model, "scalar"
+    return model, "tuple" if isinstance(returned, tuple) and len(returned) > 1 else "vector"
 
 
 class _NoTensors(TorchFunctionMode):

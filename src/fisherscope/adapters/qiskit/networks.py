@@ -21,16 +21,20 @@ from fisherscope.adapters.adapted import Adapted, AdaptedCircuit, overrides, pla
 from fisherscope.adapters.qiskit import measurements
 from fisherscope.adapters.qiskit.gates import Translation
 from fisherscope.circuits.circuit import Circuit
-from fisherscope.circuits.constants import multiply
 from fisherscope.circuits.inputs import input_rows, real_tensor
 from fisherscope.circuits.model import CircuitModel
 from fisherscope.circuits.simulation import Simulation
-from fisherscope.circuits.translation import circuit_family, circuit_model, same_state
+from fisherscope.circuits.translation import (
+    SMALL_QUBITS,
+    circuit_family,
+    circuit_model,
+    evolved,
+    same_state,
+)
 from fisherscope.core.errors import InputError, UnsupportedError
 from fisherscope.families.names import QUANTUM
 
 _LIBRARY = "qiskit_machine_learning"
-_SMALL = 10
 _FORWARD = ("forward", "_forward", "_preprocess_forward", "_postprocess", "_forward_postprocess")
 
 
@@ -215,16 +219,12 @@ def _check(model: Simulation, inputs: Tensor | None, unitary: Any, parameters: l
 
 
 def _state_vector(circuit: Any) -> np.ndarray:
-    """Return the state from Qiskit's own matrices, in a fifth of `Statevector`'s time if small."""
-    instructions = list(circuit.data)
-    if circuit.num_qubits > _SMALL or not all(one.is_standard_gate() for one in instructions):
-        with warnings.catch_warnings(action="ignore", category=SparseEfficiencyWarning):
-            return Statevector(circuit).data
-    wire_of = {qubit: wire for wire, qubit in enumerate(reversed(circuit.qubits))}
-    state = np.eye(1, 2**circuit.num_qubits, dtype=complex)[0]
-    for one in instructions:
-        multiply(state, one.matrix, tuple([wire_of[qubit] for qubit in reversed(one.qubits)]))
-    return state
+    gates, qubits = list(circuit.data), circuit.num_qubits
+    if qubits <= SMALL_QUBITS and all(gate.is_standard_gate() for gate in gates):
+        wire_of = {qubit: wire for wire, qubit in enumerate(reversed(circuit.qubits))}
+        return evolved(((one.matrix, map(wire_of.get, one.qubits[::-1])) for one in gates), qubits)
+    with warnings.catch_warnings(action="ignore", category=SparseEfficiencyWarning):
+        return Statevector(circuit).data
 
 
 def inexact_primitive(qnn: Any) -> tuple[str, ...]:
