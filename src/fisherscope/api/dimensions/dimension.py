@@ -61,7 +61,8 @@ def effective_dimension(
         X: The inputs: an array, tensor or data frame, a tuple or dict of them, a `DataLoader`,
             or None for a model that takes none. Labels play no part.
         n: A number of observations, or a list of them. By default, the number of inputs.
-        family: What the outputs mean, such as "categorical" for logits; see `fs.families`.
+        family: What the outputs mean, such as "categorical" for logits; see `fs.families`. For a
+            circuit, "quantum" gives the information in its state, whatever is measured.
         domain: Θ: a `Box`, a `Ball` or `Draws`. By default, the current parameters alone.
         scale: "berezniuk" for κ = n/2π, or "abbas" for κ = γn/(2π ln n).
         gamma: γ of the Abbas scale, in (0, 1].
