@@ -117,7 +117,7 @@ class AdaptedCircuit(Adapted):
 
     arguments: Any = None
     input_keys: tuple[int | str, ...] = ()
-    tensors: Mapping[str, torch.Tensor] = field(default_factory=dict)
+    tensors: Mapping[str, Any] = field(default_factory=dict)
 
     def selection(self, params: Any) -> Any:
         if isinstance(params, nn.Module | list | tuple | Iterator):
