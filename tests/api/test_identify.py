@@ -220,6 +220,12 @@ def test_a_circuits_rotations_are_idle_or_redundant_here_or_everywhere():
     assert merged.standard_error == pytest.approx(1000**-0.5, rel=1e-6)
 
 
+def test_a_rotation_that_is_always_redundant_may_also_be_idle_here():
+    found = fs.identify(efficient_su2(2, reps=1), (np.zeros(8),), family="quantum")
+    assert found.idle == ("θ[2]", "θ[3]", "θ[6]", "θ[7]")
+    assert "θ[2], θ[3], θ[6] and θ[7]: idle at these values" in said(found)
+
+
 @pytest.mark.parametrize(("family", "rank"), [(None, 7), ("quantum", 14)])
 def test_removing_the_redundant_gates_keeps_the_rank(family, rank):
     def examined(circuit):

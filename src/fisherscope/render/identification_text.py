@@ -28,9 +28,9 @@ _VERDICTS = {
 # By cause: for parameters that trade against each other, and for those that have no effect.
 _CAUSES = {
     "never": (
-        "No data of this kind can determine {}: the outputs stay the same when they move together, "
+        "No data of this kind can determine {}: the model stays the same when they move together, "
         "at all the values and inputs tried.",
-        "{}: idle everywhere, with no effect on the outputs at any of the values and inputs tried.",
+        "{}: idle everywhere, with no effect at any of the values and inputs tried.",
     ),
     "inputs": (
         "These inputs cannot separate {}, however often they are repeated. Other inputs can, and "
@@ -47,7 +47,7 @@ _CAUSES = {
         "{}: idle on these inputs. Whether others would show an effect was not examined.",
     ),
     "rough": (
-        "Moving {} together changes the outputs by less than the derivatives' own error.",
+        "Moving {} together changes the model by less than the derivatives' own error.",
         "{}: idle, as far as the derivatives' own error lets one see.",
     ),
 }
@@ -83,7 +83,7 @@ def shown(study: Study, most: int) -> tuple[list[Quantity], int]:
 def cautions(study: Study) -> Iterator[str]:
     """Yield what is wrong with the experiment or the fit."""
     if not study.factor.rank:
-        yield "No parameter changes the outputs here, so nothing can be learned."
+        yield "No parameter has any effect here, so nothing can be learned."
     elif study.information < 1 and study.faint.any():
         count = study.inquiry.observations.count
         yield (
@@ -164,13 +164,16 @@ def _null_space(study: Study) -> Iterator[str]:
     names, structure, factor = study.inquiry.names, study.structure, study.factor
     for cause, sentences in _CAUSES.items():
         for idle, sentence in enumerate(sentences):
-            if len(places := np.flatnonzero((study.causes == cause) & (study.idle == idle))):
+            chosen = (study.causes == cause) & (study.idle == idle)
+            if idle and cause == "values":
+                # Those that are free for a wider cause may also have no effect here alone.
+                chosen |= factor.idle & ~study.idle
+            if len(places := np.flatnonzero(chosen)):
                 yield sentence.format(_listed([names[place] for place in places.tolist()]))
     if study.combinations:
         found = _listed([one.expression for one in study.combinations])
         found = f"{len(study.combinations):,} .combinations" if found.endswith("more") else found
-        how = "partly" if _unnamed(study) else "only"
-        yield f"The outputs depend on them {how} through {found}."
+        yield f"What the data see instead {'includes' if _unnamed(study) else 'is'} {found}."
     if _unnamed(study):
         yield from _unnamed_directions(study)
     if structure.redundant:
@@ -194,7 +197,7 @@ def _unnamed_directions(study: Study) -> Iterator[str]:
     for direction in factor.free_directions(tangled) if len(tangled) <= 2 else ():
         shares = main_weights(direction * factor.scales, names)
         moves = _listed([f"{name} by {direction[names.index(name)]:+.3g}" for name in shares])
-        yield f"Here the outputs stay the same if one moves {moves}, in proportion."
+        yield f"Here the model stays the same if one moves {moves}, in proportion."
     if factor.rank <= _DECOMPOSED:
         best, worst = (study.directions[place].standard_error for place in (-1, -factor.rank))
         span = f"{best:.2g}" if factor.rank == 1 else f"{best:.2g} to {worst:.2g}"
@@ -210,7 +213,7 @@ def _open_ends(study: Study) -> Iterator[str]:
     every = [*study.parameters.values(), *study.combinations]
     if faint := [one.expression for one in every if one.reason == "faint"]:
         yield (
-            f"{_listed(faint)}: too little information. However far each moves, the outputs change "
+            f"{_listed(faint)}: too little information. However far each moves, the model changes "
             "by less than the noise, so the finite intervals promise too much."
         )
     if loose := [one.expression for one in every if one.reason == "open"]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 from fisherscope.api.result import Result
@@ -40,6 +41,7 @@ class Identification(Result):
         n: The number of observations.
         sd: That of Gaussian noise, or its root mean square if it varies. None for other families.
         degrees_of_freedom: Of `sd`. Infinite if the noise is known.
+        idle: The parameters that have no effect at these values.
         redundant: As many parameters as can be held fixed together, at typical values, with no
             loss of rank.
         removable: Those of them that can be zero together, which removes a rotation's gate.
@@ -56,6 +58,7 @@ class Identification(Result):
     n: float
     sd: float | None
     degrees_of_freedom: float
+    idle: tuple[str, ...]
     redundant: tuple[str, ...]
     removable: tuple[str, ...]
     optimum: Mapping[str, float] | None
@@ -144,6 +147,7 @@ def identification(study: Study) -> Identification:
         n=study.inquiry.observations.count,
         sd=study.sd,
         degrees_of_freedom=study.freedom,
+        idle=tuple(compress(names, study.factor.idle)),
         redundant=tuple(names[i] for i in structure.redundant),
         removable=tuple(names[i] for i in structure.removable),
         optimum=None if optimum is None else dict(zip(names, optimum.tolist(), strict=True)),
