@@ -166,17 +166,17 @@ def test_defaults_and_frozen_arguments_are_not_weights(expected):
     assert adapt(on_qubits(lambda x, w=THETA: gates(x, w)), X).model.d == 4
 
 
-@pytest.mark.parametrize("noise", [False, True])
-def test_a_layer_may_index_its_inputs_as_a_batch(noise, expected):
+@pytest.mark.parametrize("route", ["circuit", "noisy circuit", "PennyLane"])
+def test_a_layer_may_index_its_inputs_as_a_batch(route, expected):
     def circuit(inputs, w):
         qml.RY(inputs[:, 0], 0)
         qml.RY(inputs[:, 1], 1)
-        if noise:
-            qml.BitFlip(0.0, 0)
+        if route != "circuit":
+            qml.BitFlip(0 * inputs[0, 0] if route == "PennyLane" else 0.0, 0)
         return gates(np.zeros(2), w)
 
     layer = qml.qnn.TorchLayer(on_qubits(circuit), {"w": 4}, {"w": torch.tensor(THETA)})
-    assert ("PennyLane" in adapt(layer, X).model.engine) == noise
+    assert route in adapt(layer, X).model.engine
     assert_close(fisher(layer, X[None], THETA), expected)
 
 
