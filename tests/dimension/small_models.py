@@ -42,14 +42,3 @@ def dimension_of(fisher, n):
     """Return equation (1) for one matrix, by a determinant rather than eigenvalues."""
     kappa, d = n / (2 * math.pi), len(fisher)
     return np.linalg.slogdet(np.eye(d) + kappa * d * fisher / fisher.trace())[1] / math.log(kappa)
-
-
-def language_model():
-    """Return a tiny GPT-2 whose vocabulary is too large for whole spectra, and two short texts."""
-    import transformers as hf
-
-    sizes = {"vocab_size": 1030, "n_embd": 4, "n_layer": 1, "n_head": 1, "n_positions": 4}
-    config = hf.GPT2Config(bos_token_id=0, eos_token_id=0, initializer_range=0.5, **sizes)
-    with torch.random.fork_rng():
-        torch.manual_seed(0)
-        return hf.GPT2LMHeadModel(config).eval(), {"input_ids": torch.randint(1030, (2, 4))}

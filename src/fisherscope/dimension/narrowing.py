@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fisherscope.core.spectra import POINT, Sample, Setting, Spectra
-from fisherscope.dimension.measure import Request, measure, setting_of
-from fisherscope.dimension.reading import Reader, Reading
+from fisherscope.dimension.layers import layers_one_by_one
+from fisherscope.dimension.measure import Request, setting_of
+from fisherscope.dimension.reading import LayerReadings, Reader, Reading
 from fisherscope.execution.runner import Runner
 from fisherscope.fisher.engine import Engine
 from fisherscope.fisher.large.anytime import LogDets
@@ -19,18 +20,26 @@ Answer = tuple[Sample, Setting, list[Reading]]
 def narrowed(engine: Engine, request: Request, runner: Runner) -> Answer:
     """Work from cheap to costly, until each value is within the tolerance."""
     kappas, effort = request.scale.resolutions(request.sizes(engine)), request.effort
+    one_by_one = request.layers and engine.sampled
+    if one_by_one and effort.seconds:
+        effort = replace(effort, seconds=effort.seconds / 2)
     dets = LogDets(
         engine, tolerance=effort.tolerance, seconds=effort.seconds, runner=runner, normalised=True
     )
     found, spectra = dets.at(kappas), dets.spectra
-    if request.layers and not engine.sampled:
+    by_layer: list[tuple[LayerReadings, ...]] = [()] * len(kappas)
+    if one_by_one and (unit := float(spectra.traces[0]) / engine.d):
+        layers, by_layer = layers_one_by_one(engine, kappas, unit, dets.trace_error, effort, runner)
+        spectra = replace(spectra, layers=layers)
+    elif request.layers and not engine.sampled:
         layers = layer_spectra(Passes(engine, None, runner), engine.max_rank)
         spectra = replace(spectra, layers=layers)
     sample, setting, readings = _answer(engine, request, spectra, kappas, found)
-    if request.layers and engine.sampled:
-        # A layer's whole spectrum can be had from sampled labels alone.
-        sample, setting = measure(engine, request, runner)
-    return sample, setting, [replace(r, shortfall=dets.shortfall(r.resolution)) for r in readings]
+    readings = [
+        replace(reading, shortfall=dets.shortfall(reading.resolution), layers=each)
+        for reading, each in zip(readings, by_layer, strict=True)
+    ]
+    return sample, setting, readings
 
 
 def values_alone(engine: Engine, request: Request, runner: Runner) -> Answer:

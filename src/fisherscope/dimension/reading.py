@@ -1,13 +1,13 @@
 """The effective dimension at one resolution, with what the sample can vouch for."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from fisherscope.core.spectra import INTEGRALS, QUADRATURE, ROUGH_CURVE, Sample
+from fisherscope.core.spectra import INTEGRALS, QUADRATURE, ROUGH_CURVE, Layer, Sample
 from fisherscope.dimension import formula
 from fisherscope.dimension.error_bars import Ends, Integrand, error_bar
 from fisherscope.numerics.monte_carlo import effective_size
@@ -30,6 +30,7 @@ class Reading:
         lower_counts: Whether `resolved` and `determined` are only lower bounds.
         narrowed: Whether it comes from the model itself, and not from the spectra alone.
         shortfall: Why that missed the tolerance, if it did.
+        layers: Those of the spectrum's layers, if they were narrowed too.
     """
 
     resolution: float
@@ -45,10 +46,15 @@ class Reading:
     lower_counts: bool
     narrowed: bool = False
     shortfall: str = ""
+    layers: tuple["LayerReadings", ...] = ()
 
     @property
     def relative_half_width(self) -> float:
         return (self.upper - self.lower) / 2 / self.value if self.value else math.inf
+
+
+# On its own scale and on the whole model's, or None for a layer whose block of F is zero.
+LayerReadings = tuple[Reading, Reading] | None
 
 
 class Reader:
@@ -144,3 +150,17 @@ class Reader:
                 return trusted
             trusted = float(resolution)
         return trusted
+
+
+def from_sampled_labels(reading: Reading) -> Reading:
+    """Sampled labels give too little on average, but no end that is sure."""
+    return replace(reading, kind="estimate", lower=0.0, upper=math.inf, lower_counts=True)
+
+
+def read_layer(layer: Layer, method: str, rows: int, unit: float, kappa: float) -> LayerReadings:
+    """Return what a layer's spectra say, where the whole model's F̂ is F / `unit`."""
+    if not layer.spectra.traces.any():
+        return None
+    sample = Sample.even(method, layer.spectra)
+    own, common = (Reader(sample, layer.d, rows, each).read(kappa) for each in (None, unit))
+    return own, common

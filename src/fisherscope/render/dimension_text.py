@@ -48,9 +48,10 @@ def outward(value: float, lower: float, upper: float) -> list[str]:
     return _marked(value, lower, upper, [f"{x:,.3f}" for x in (value, low, high)])
 
 
-def marked_ends(value: float, lower: float, upper: float) -> list[str]:
-    """Format as `ends` does, and show a value that is only its own lower end as that."""
-    return _marked(value, lower, upper, ends(value, lower, upper))
+def marked_ends(value: float, lower: float, upper: float, is_low: bool = False) -> list[str]:
+    """Format as `ends` does, and mark a value that is its own lower end, or is known to be low."""
+    cells = ends(value, lower, upper)
+    return [at_least(value), *cells[1:]] if is_low else _marked(value, lower, upper, cells)
 
 
 def _marked(value: float, lower: float, upper: float, cells: list[str]) -> list[str]:

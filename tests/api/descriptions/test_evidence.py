@@ -14,7 +14,8 @@ from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, TensorDataset
 
 import fisherscope as fs
-from tests.dimension.small_models import classifier_fisher, inputs, language_model, network
+from tests.dimension.small_models import classifier_fisher, inputs, network
+from tests.fisher.large import language
 
 SD = 0.5
 NOISE = fs.families.Gaussian(sd=SD)
@@ -269,10 +270,15 @@ def test_bad_calls_are_refused_with_a_remedy(change, words):
 
 
 def test_a_large_vocabulary_gives_an_interval_and_the_same_best_prior():
-    model, X = language_model()
-    exact = fs.evidence(model, X, params="mlp")
-    found = fs.evidence(model, X, params="mlp", max_rank=20, tolerance=0.1)
-    assert (exact.kind, found.kind) == ("exact", "interval")
-    assert found.prior_precision == pytest.approx(exact.prior_precision, rel=0.25)
-    truth = fs.evidence(model, X, params="mlp", prior_precision=found.prior_precision)
-    assert found.lower <= truth.value <= found.upper
+    model, X, fisher = language.model(), language.texts(2, 4), language.fisher(count=2, length=4)
+    found = fs.evidence(model, X, params=language.PARAMS, max_rank=20, tolerance=0.2)
+    eigenvalues = 5 * np.linalg.eigvalsh(fisher).clip(0)
+    square = model.transformer.h[0].attn.c_attn.weight.square().sum().item()
+
+    def cost(log):
+        return (math.exp(log) * square + np.log1p(eigenvalues / math.exp(log)).sum()) / 2
+
+    best, log = optimize.minimize_scalar(cost, (-1, 1)), math.log(found.prior_precision)
+    assert (found.kind, found.n) == ("interval", 5)
+    assert log == pytest.approx(best.x, abs=0.3)
+    assert found.lower <= found.log_likelihood - cost(log) <= found.upper

@@ -9,6 +9,7 @@ from matplotlib import pyplot
 
 import fisherscope as fs
 from tests.dimension.small_models import classifier_fisher, dimension_of, inputs, network
+from tests.fisher.large import language
 
 NET, N = network(3, 4, 4, 3), 1e4
 NAMES = np.array([name for name, p in NET.named_parameters() for _ in range(p.numel())])
@@ -79,6 +80,22 @@ def test_bounds_on_the_common_scale_hold_the_truth():
         assert layer.common_lower <= value <= layer.common_upper
         assert layer.common_resolved <= resolved
         assert 0 < layer.share <= value / dimension_of(fisher, N)
+
+
+def test_the_layers_of_a_language_model_get_intervals_over_the_whole_vocabulary():
+    model, X, block = language.model(), language.texts(2, 4), language.fisher(count=2, length=4)
+    model.unused, block = torch.nn.Linear(1, 1), block.numpy()
+    options = {"n": 100, "params": [language.PARAMS, "unused"], "max_rank": 20, "tolerance": 0.2}
+    found = fs.effective_dimension(model, X, layers=True, **options).layers()
+    attention, unused = found.layers
+    # The unused parameters add to d, and so raise the common scale by a little.
+    kappa, d = 100 / (2 * math.pi), len(block) + 2
+    truth = np.linalg.slogdet(np.eye(d - 2) + kappa * d * block / block.trace())[1]
+    assert attention.kind == found.whole.kind == "interval"
+    assert attention.common_lower <= truth / math.log(kappa) <= attention.common_upper
+    assert attention.lower <= dimension_of(block, 100) <= attention.upper
+    assert attention.common_upper < 2 * attention.common_lower
+    assert (unused.common, unused.kind) == (0, "exact")
 
 
 def test_a_circuit_is_grouped_by_its_weights_names():

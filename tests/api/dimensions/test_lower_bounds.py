@@ -9,6 +9,7 @@ from matplotlib.text import Text
 import fisherscope as fs
 from fisherscope.render.dimension_text import at_least
 from tests.dimension.small_models import inputs, network
+from tests.fisher.large import language
 
 NET, X = network(3, 6, 3), inputs(30, 3)
 OPTIONS = {"n": 1e4, "family": "categorical"}
@@ -47,6 +48,14 @@ def test_counts_stay_lower_bounds_when_the_value_is_narrowed():
     (counted,) = re.findall(r"determine at least (\d+) directions", " ".join(result.warnings))
     (truth,) = re.findall(r"determine about (\d+) directions", " ".join(exact.warnings))
     assert int(counted) <= int(truth)
+
+
+def test_what_sampled_labels_give_is_marked_as_too_low():
+    model, X = language.model(), language.texts(2, 4)
+    spectrum = fs.fisher_spectrum(model, X, params=language.PARAMS, max_rank=20, layers=True)
+    result = spectrum.effective_dimension(100)
+    assert (result.kind, result.resolved_is_bound) == ("estimate", True)
+    assert [repr(x).count("≥") for x in (spectrum, result, result.layers())] == [1, 2, 6]
 
 
 def test_a_complexity_that_a_search_only_reaches_is_a_lower_bound():

@@ -1,7 +1,7 @@
 """The effective dimension of one model, or of several side by side, at one or several n."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from fisherscope.api.result import Result
 from fisherscope.core.phrases import number
 from fisherscope.dimension.cautions import cautions
 from fisherscope.dimension.formula import Scale, shaped
-from fisherscope.dimension.reading import KINDS, Reading
+from fisherscope.dimension.reading import KINDS, Reading, from_sampled_labels
 from fisherscope.render.dimension_text import CLAIMS, at_least, marked_ends, noise_note, provenance
 from fisherscope.render.summary import Summary
 
@@ -71,6 +71,7 @@ class EffectiveDimension(Result):
     seed: int
     warnings: tuple[str, ...]
     spectrum: "Spectrum"
+    _readings: Sequence[Reading]
 
     def plot(self) -> "Figure":
         """Draw the dimension against n, with d and the rank marked, beside the spectrum."""
@@ -90,12 +91,9 @@ class EffectiveDimension(Result):
 
     def _rows(self) -> list[list[str]]:
         columns = map(np.ravel, (self.n, self.value, self.lower, self.upper, self.resolved))
+        is_low, is_bound = self.spectrum._setting.sampled, self.resolved_is_bound
         return [
-            [
-                number(n),
-                *marked_ends(value, lower, upper),
-                at_least(resolved, self.resolved_is_bound),
-            ]
+            [number(n), *marked_ends(value, lower, upper, is_low), at_least(resolved, is_bound)]
             for n, value, lower, upper, resolved in zip(*columns, strict=True)
         ]
 
@@ -120,7 +118,7 @@ class EffectiveDimension(Result):
         )
 
     def _fields(self) -> dict[str, Any]:
-        own = {name: value for name, value in vars(self).items() if name != "spectrum"}
+        own = {k: v for k, v in vars(self).items() if k not in ("spectrum", "_readings")}
         return own | {k: v for k, v in self.spectrum._facts().items() if k not in own}
 
 
@@ -171,7 +169,7 @@ def build_result(
     sample, setting = spectrum._sample, spectrum._setting
     said = cautions(sizes.ravel().tolist(), readings, sample, setting)
     if setting.sampled and not readings[0].narrowed:
-        readings = [replace(each, kind="estimate", lower=0.0, upper=np.inf) for each in readings]
+        readings = [from_sampled_labels(reading) for reading in readings]
 
     def column(name: str) -> Any:
         return shaped([getattr(reading, name) for reading in readings], sizes)
@@ -197,4 +195,5 @@ def build_result(
         seed=setting.seed,
         warnings=(*sample.spectra.warnings, *said),
         spectrum=spectrum,
+        _readings=readings,
     )

@@ -1,7 +1,7 @@
 """The effective dimension of each layer, or group of parameters."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,8 +10,8 @@ from fisherscope.api.dimensions.dimension_result import EffectiveDimension
 from fisherscope.api.result import Result
 from fisherscope.core.errors import InputError
 from fisherscope.core.phrases import number
-from fisherscope.core.spectra import Layer, Sample
-from fisherscope.dimension.reading import Reader
+from fisherscope.core.spectra import Layer
+from fisherscope.dimension.reading import KINDS, LayerReadings, from_sampled_labels, read_layer
 from fisherscope.render.dimension_text import at_least, marked_ends
 from fisherscope.render.summary import Summary
 
@@ -43,7 +43,8 @@ class LayerDimension:
         common_upper: Its upper end.
         common_resolved: The resolved count on the common scale.
         share: `common` over the whole model's dimension. Layers overlap, so shares add up to 1 or
-            more. Unless both are exact, it is `common_lower` over the whole's upper end.
+            more. Unless both are exact, it is `common_lower` over the whole's upper end; under
+            sampled labels, it is the ratio of two estimates.
     """
 
     name: str
@@ -99,20 +100,21 @@ class Layers(Result):
         )
 
     def _summary(self) -> Summary:
-        whole = self.whole
+        whole, sampled = self.whole, self.whole.spectrum._setting.sampled
         columns = ["layer", "kind", "parameters", "trace", "share"]
         table = [[*columns, "common", "lower", "upper", "resolved", "own scale"]]
         for x in self.layers:
             is_exact = x.kind == whole.kind == "exact"
             share = f"{x.share:.1%}" if is_exact else f"≥ {math.floor(1000 * x.share) / 10:.1f}%"
+            share = f"≈ {x.share:.1%}" if sampled else share
             facts = [x.name, x.kind, f"{x.d:,}", f"{x.trace_share:.1%}", share]
             count = at_least(x.common_resolved, self._has_lower_counts(x))
             table.append(
                 [
                     *facts,
-                    *marked_ends(*_common_ends(x)),
+                    *marked_ends(*_common_ends(x), sampled),
                     count,
-                    marked_ends(x.value, x.lower, x.upper)[0],
+                    marked_ends(x.value, x.lower, x.upper, sampled)[0],
                 ]
             )
         ((_, *total),) = whole._rows()
@@ -131,7 +133,9 @@ class Layers(Result):
         return Summary(title, table[0], table[1:], notes, self.warnings, text_columns=1 + text)
 
     def _has_lower_counts(self, layer: LayerDimension) -> bool:
-        return layer.kind == "bounds" or (layer.kind != "exact" and self.whole.spectrum._is_bounded)
+        spectrum = self.whole.spectrum
+        partial = spectrum._is_bounded or spectrum._setting.sampled
+        return layer.kind == "bounds" or (layer.kind != "exact" and partial)
 
     def _fields(self) -> dict[str, Any]:
         return {
@@ -148,26 +152,28 @@ def layer_table(whole: EffectiveDimension) -> Layers:
         raise InputError("This result holds no layers. Compute it with layers=True.")
     if np.ndim(whole.n):
         raise InputError("A table of layers is for one n. Pass a number, not a list.")
-    return Layers(tuple(_row(x, whole) for x in whole.spectrum._sample.spectra.layers), whole)
+    spectrum, (reading,) = whole.spectrum, whole._readings
+    layers, unit = spectrum._sample.spectra.layers, spectrum.mean_trace / whole.d
+    pairs = reading.layers or [
+        read_layer(layer, whole.method, spectrum._setting.rows, unit, whole.kappa)
+        for layer in layers
+    ]
+    return Layers(tuple(_row(*each, whole) for each in zip(layers, pairs, strict=True)), whole)
 
 
-def _row(layer: Layer, whole: EffectiveDimension) -> LayerDimension:
-    setting, name = whole.spectrum._setting, layer.name or "(root)"
-    if not layer.spectra.traces.any():
+def _row(layer: Layer, pair: LayerReadings, whole: EffectiveDimension) -> LayerDimension:
+    name = layer.name or "(root)"
+    if pair is None:
         return LayerDimension(name, layer.d, 0.0, "exact")
-    sample, trace = Sample.even(whole.method, layer.spectra), whole.spectrum.mean_trace
-    own, common = (
-        Reader(sample, layer.d, setting.rows, unit).read(whole.kappa)
-        for unit in (None, trace / whole.d)
-    )
-    if setting.sampled:
-        own, common = (
-            replace(x, kind="estimate", lower=0.0, upper=math.inf) for x in (own, common)
-        )
-    numbers = [getattr(x, end) for x in (own, common) for end in _NUMBERS]
-    numbers.append(common.lower / whole.upper)
-    trace_share = float(layer.spectra.traces.mean()) / trace
-    return LayerDimension(name, layer.d, trace_share, own.kind, *numbers)
+    own, common = pair
+    share = common.lower / whole.upper
+    if whole.spectrum._setting.sampled:
+        own, common = map(from_sampled_labels, pair)
+        share = common.value / whole.value
+    numbers = [*(getattr(x, end) for x in (own, common) for end in _NUMBERS), share]
+    trace_share = float(layer.spectra.traces.mean()) / whole.spectrum.mean_trace
+    kind = max(own.kind, common.kind, key=KINDS.index)
+    return LayerDimension(name, layer.d, trace_share, kind, *numbers)
 
 
 def _common_ends(layer: LayerDimension) -> tuple[float, float, float]:

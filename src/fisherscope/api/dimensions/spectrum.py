@@ -197,7 +197,7 @@ class Spectrum(Result):
             notes.append("F was too large to decompose, so dimensions come with bounds.")
         if (limit := self.trusted_up_to) < math.inf:
             notes.append(f"Trusted for n up to {number(limit)}." if limit else "Trusted for no n.")
-        row = [f"{facts['draws']:,}", f"{'≥ ' * bounded}{self.rank:,}"]
+        row = [f"{facts['draws']:,}", f"{'≥ ' * (bounded or self._setting.sampled)}{self.rank:,}"]
         return Summary(
             f"Fisher spectrum of {self.d:,} parameters",
             ["draws", "rank", "mean trace", "noise floor"],

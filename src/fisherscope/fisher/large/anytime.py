@@ -92,6 +92,12 @@ class LogDets:
         """The spectrum, or the guaranteed bounds on it that the work so far gives."""
         return self._spectra if self._approach is None else self._approach.bracket.spectra()
 
+    @property
+    def trace_error(self) -> float:
+        """The relative half-width of the trace in `spectra`, at 95%."""
+        approach = self._approach
+        return approach.trace_error if approach and approach.bracket.exact is None else 0.0
+
     def at(self, scales: Sequence[float]) -> list[LogDet]:
         """Return the log-determinant at each of these positive scales."""
         scales = list(map(float, scales))

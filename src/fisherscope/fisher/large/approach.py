@@ -74,10 +74,11 @@ class Approach(ABC):
     Attributes:
         bracket: All that is guaranteed so far.
         set_up: The operations that quadrature would take before its first step.
+        trace_error: The relative half-width of the bracket's trace, if that is sampled.
     """
 
     bracket: Bracket
-    set_up = 0.0
+    set_up = trace_error = 0.0
 
     def __init__(self, passes: Passes, work: Work, costs: Costs, max_rank: int, seed: int) -> None:
         self.passes, self.source, self.work, self.costs = passes, passes.source, work, costs

@@ -69,7 +69,7 @@ class ByProducts(Approach):
             self._directions, self._first = directions, directions[:0]
         few = self.source.d <= min(self.max_rank, 4 * _LEAST_SCORES)
         while not few and len(self._squares) < _MOST_SCORES and self.bracket.exact is None:
-            if len(self._squares) >= _LEAST_SCORES and self._doubt <= tolerance / 2:
+            if len(self._squares) >= _LEAST_SCORES and self.trace_error <= tolerance / 2:
                 break
             start = _EXACT_DIRECTIONS + len(self._squares)
             scores = self._scores(range(start, start + 4))[0]
@@ -85,7 +85,7 @@ class ByProducts(Approach):
         if self._run is None or self._run[0] != self.fisher.dtype:
             floor = Floor(torch.ones(self.source.d, dtype=torch.float64))
             self._run = self.fisher.dtype, Quadrature(self.multiply, floor, self.fisher, self.seed)
-        return self._run[1], View(0.0, 1.0, scale, self._doubt * self._normalised)
+        return self._run[1], View(0.0, 1.0, scale, self.trace_error * self._normalised)
 
     def learn(self, run: Quadrature) -> None:
         for projection in run.latest[:1]:
@@ -107,10 +107,10 @@ class ByProducts(Approach):
     def _set_trace(self, exact: float, squares: Tensor) -> None:
         trace, count, d = exact + float(squares.mean()), len(squares), self.source.d
         reach = student_factor(count) * float(squares.std()) / math.sqrt(count)
-        self._doubt = reach / trace if trace else 0.0
-        self._slack = 1 + _TRACE_MARGIN * self._doubt
+        self.trace_error = reach / trace if trace else 0.0
+        self._slack = 1 + _TRACE_MARGIN * self.trace_error
         self.bracket = Bracket(self.source, trace, self._notes)
-        self.bracket.methods["trace"] = f"trace sampled to ±{self._doubt:.1%}"
+        self.bracket.methods["trace"] = f"trace sampled to ±{self.trace_error:.1%}"
         self.bracket.add_ceiling(torch.tensor([trace * self._slack / d], dtype=torch.float64), d)
         self._add_ritz_values(self._eigenvalues)
 

@@ -218,6 +218,12 @@ class Source(ABC):
         """Return a way to multiply by F that needs no rows, if any. If `wide`, in float64."""
         return None
 
+    def part(self, members: Sequence[Parameter]) -> "Source":
+        """Return the same model with only these parameters chosen, for work at the current θ."""
+        from fisherscope.fisher.sources.restricted import Restricted
+
+        return Restricted(self, members)
+
     def unsampled(self) -> "Source":
         """Return the same source with all its rows, however many they are."""
         return self

@@ -1,7 +1,7 @@
 """A torch module, its inputs and its family, as a source of Jacobian rows."""
 
 import copy
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -278,6 +278,16 @@ class ModuleSource(Source):
         batches = partial(self.batches, max(1, max(_TAPE_BYTES, model.bytes) // each))
         opened = partial(recording, model, self.measurement)
         return Tapes(batches, opened, not self.one_at_a_time, model.dtype)
+
+    def part(self, members: Sequence[Parameter]) -> Source:
+        module, readout = self.model.module, self.measurement.readout
+        with unborrowed():
+            chosen = [module.get_parameter(member.name) for member in members]
+            model = TorchModel(module, params=chosen, device=self.device)
+        model.methods, rank = self.model.methods, self._max_rank
+        return ModuleSource(
+            model, self._inputs, readout, self.family, max_rank=rank, seed=self._seed
+        )
 
     def unsampled(self) -> Source:
         if not self.sampled:
