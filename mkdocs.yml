@@ -39,6 +39,7 @@ nav:
   - reading.md
   - Guides:
       - tables.md
+      - design.md
       - networks.md
       - quantum.md
       - ensembles.md
@@ -47,6 +48,7 @@ nav:
   - In depth:
       - table-files.md
       - large-networks.md
+      - curves.md
       - fitted-models.md
       - integrals.md
       - architecture.md

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from fisherscope.api.learning.loss import DeltaLoss as DeltaLoss
     from fisherscope.api.learning.projection import project as project
     from fisherscope.api.learning.risk import risk as risk
+    from fisherscope.api.planning.design import design as design
     from fisherscope.api.posteriors.ensemble import Ensemble as Ensemble
     from fisherscope.api.report import report as report
     from fisherscope.core.errors import FisherscopeError as FisherscopeError
@@ -55,6 +56,7 @@ _HOMES = {
     "compare": "api.dimensions.dimension",
     "load": "api.dimensions.spectrum",
     "Tracker": "api.dimensions.tracker",
+    "design": "api.planning.design",
     "FunctionModel": "models.function",
     "CurveModel": "models.curves.model",
     "Box": "domains.box",

@@ -15,13 +15,14 @@ from fisherscope.models.curves.calls import Calls, Function
 from fisherscope.models.curves.curve import Curve
 from fisherscope.models.curves.derivatives import CheckedJacobian
 from fisherscope.models.curves.layout import as_points
-from fisherscope.models.curves.model import CurveModel
+from fisherscope.models.curves.model import CurveModel, variable_name
 
 
 @dataclass(frozen=True)
 class AdaptedCurve(Adapted):
     model: Curve
     unpenalised = True
+    variable: str = "x"
 
     def arranged(self, values: Any, name: str) -> Any:
         curve = self.model
@@ -61,7 +62,9 @@ def _are_tallies(y: Any, curve: Curve) -> bool:
 
 def adapt(model: CurveModel, X: Any) -> Adapted:
     curve = _bound(model, X)
-    return AdaptedCurve(curve, curve.places, knows_noise=model._sd is not None)
+    return AdaptedCurve(
+        curve, curve.places, knows_noise=model._sd is not None, variable=variable_name(model._f)
+    )
 
 
 def _bound(model: CurveModel, X: Any) -> Curve:
@@ -73,7 +76,16 @@ def _bound(model: CurveModel, X: Any) -> Curve:
         function = partial(jax.in_float64, function)
     else:
         jax = None
-    calls = Calls(function, x, names, theta, (model._lower, model._upper))
+    bind = partial(Calls, function, names=names, theta=theta, limits=(model._lower, model._upper))
+    try:
+        calls = bind(x)
+    except InputError as error:
+        # An array of floats suits most functions. Some index by x, or use a Series' own methods.
+        if not (
+            isinstance(x, np.ndarray) and isinstance(error.__cause__, AttributeError | IndexError)
+        ):
+            raise
+        calls = bind(X.copy() if hasattr(X, "iloc") else np.array(X))
     given: dict[str, Any] = {"sd": noise_of(model._sd, calls)}
     if model._jac is not None:
         jac: Function = partial(model._call, model._jac)

@@ -10,7 +10,7 @@ import numpy as np
 
 from fisherscope.core.errors import InputError
 from fisherscope.execution.random_state import random_state_kept
-from fisherscope.models.curves.calls import Calls, Function
+from fisherscope.models.curves.calls import Calls, Function, on_a_copy
 from fisherscope.models.curves.derivatives import CheckedJacobian
 
 
@@ -18,7 +18,7 @@ def computes(function: Function, x: Any, theta: np.ndarray) -> bool:
     """Return whether the function's result comes from JAX."""
     # If it fails, the ordinary first call will say why.
     with suppress(Exception), random_state_kept(), np.errstate(all="ignore"):
-        result = in_float64(function, x.copy() if isinstance(x, np.ndarray) else x, theta)
+        result = in_float64(partial(on_a_copy, function), x, theta)
         return any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(result))
     return False
 
@@ -39,7 +39,7 @@ def own_derivatives(
     plain, x = calls.function, calls.x
 
     def at(parameters: Any) -> Any:
-        return jax.numpy.asarray(plain(x.copy() if isinstance(x, np.ndarray) else x, parameters))
+        return jax.numpy.asarray(plain(x, parameters))
 
     def compiled(function: Any) -> Function:
         fast = jax.jit(function)
@@ -48,7 +48,7 @@ def own_derivatives(
     # A Python branch on a parameter cannot be compiled, and a solver may go only backwards.
     with suppress(Exception):
         (function := compiled(at))(x, theta)
-        calls.function = function
+        calls.on_all = function
         for mode in (jax.jacfwd, jax.jacrev):
             with suppress(InputError):
                 return CheckedJacobian(compiled(mode(at)), calls, names, theta)

@@ -15,7 +15,12 @@ from fisherscope.adapters.curves import AdaptedCurve
 from fisherscope.core.errors import InputError, UnsupportedError
 from fisherscope.models.curves.calls import Calls, Function
 from fisherscope.models.curves.curve import Curve
-from fisherscope.models.curves.layout import as_points
+from fisherscope.models.curves.layout import as_points, same_points
+
+_NO_POINTS = (
+    "A fit of a residual function cannot predict at other points. Pass its Minimizer in their "
+    "place, or use an lmfit Model or an fs.CurveModel."
+)
 
 
 def adapt(model: Any, X: Any) -> Adapted:
@@ -80,7 +85,7 @@ def _model_fit(result: Any, X: Any) -> Adapted:
         if points is None:
             return Curve(fitted, free.names, free.theta, bound, sd=sd)
         calls = Calls(function, _named(points, varying), free.names, free.theta, free.limits)
-        if _same(calls.x, own):
+        if same_points(calls.x, own):
             return bound(None)
         # Weights belong to the fit's own points, so other points get their typical size.
         typical = np.full(len(calls.first), np.mean(sd**-2.0) ** -0.5)
@@ -99,6 +104,7 @@ def _model_fit(result: Any, X: Any) -> Adapted:
         warnings=warnings,
         y=y.reshape(curve.shape) if curve.calls is fitted else None,
         knows_noise=not result.scale_covar,
+        variable=varying[0] if len(varying) == 1 else "x",
         derived=free.derived,
     )
 
@@ -127,12 +133,6 @@ def _named(points: Any, varying: list[str]) -> Any:
     return as_points(points)
 
 
-def _same(x: Any, other: Any) -> bool:
-    if isinstance(x, dict):
-        return all(np.array_equal(x[name], other[name]) for name in x)
-    return np.array_equal(x, other)
-
-
 def _noise(result: Any, calls: Calls) -> np.ndarray:
     """Return each value's sd as lmfit's standard errors take it."""
     given = 1.0 if result.weights is None else result.weights
@@ -158,6 +158,8 @@ def _residual_fit(result: Any, objective: Any) -> Adapted:
         args, keywords = objective.userargs, objective.userkws
     elif callable(objective):
         call, omit, args, keywords = objective, False, (), {}
+    elif objective is not None:
+        raise UnsupportedError(_NO_POINTS)
     else:
         raise InputError(
             "A MinimizerResult does not hold the function that was minimised. Pass the Minimizer "
@@ -193,10 +195,7 @@ def _residual_fit(result: Any, objective: Any) -> Adapted:
         return residuals(None, theta)[places.astype(int)]
 
     def rebind(_: Any) -> Curve:
-        raise UnsupportedError(
-            "A residual function cannot predict at other points. Use an lmfit Model or an "
-            "fs.CurveModel."
-        )
+        raise UnsupportedError(_NO_POINTS)
 
     calls = Calls(function, kept.astype(float), free.names, free.theta, free.limits)
     sd = np.full(len(kept), _scale(result, scaled))

@@ -8,7 +8,7 @@ import numpy as np
 
 from fisherscope.core.arguments import one_of, real_number
 from fisherscope.core.errors import InputError, UnsupportedError
-from fisherscope.core.spectra import QUADRATURE, SMC, Ceilings, Sample
+from fisherscope.core.spectra import QUADRATURE, ROUGH_CURVE, SMC, Ceilings, Sample
 
 SCALES = ("berezniuk", "abbas")
 # Keeps κ times any normalised eigenvalue far from overflow.
@@ -44,6 +44,9 @@ def mean_trace(sample: Sample) -> float:
     """Return the mean of tr F over the domain, or refuse a Fisher matrix that is zero."""
     traces = sample.mean_traces if sample.method in (QUADRATURE, SMC) else sample.spectra.traces
     mean = float(traces[-1] if sample.method == QUADRATURE else traces.mean())
+    if mean == 0 and ROUGH_CURVE in sample.spectra.engine:
+        cause = " ".join(sample.spectra.warnings)
+        raise UnsupportedError(f"The derivatives are lost in their own error. {cause}")
     if mean == 0:
         raise UnsupportedError(
             "The Fisher matrix is zero: the selected parameters do not change the predicted "

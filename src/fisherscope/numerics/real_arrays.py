@@ -122,6 +122,17 @@ def in_range(result: Tensor) -> Tensor:
     return result
 
 
+def precisions(name: str, value: Any, d: int) -> np.ndarray:
+    """Return a prior's precision for each of d parameters, from one number or d."""
+    found = finite_tensor(name, value).detach().cpu().numpy()
+    if found.shape not in ((), (d,)) or found.min() < 0:
+        raise InputError(
+            f"{name} is not usable for {d} parameters. Pass one number, or {d}, none of them "
+            "negative."
+        )
+    return found * np.ones(d)
+
+
 def common_shape(**shapes: Sequence[int]) -> tuple[int, ...]:
     """Return the shape that the named shapes broadcast to."""
     try:

@@ -127,3 +127,10 @@ def test_a_mesh_of_points_and_a_constant_count_each_point():
 def test_a_mistake_is_named(given, x, message):
     with pytest.raises(fs.FisherscopeError, match=message):
         fs.fisher_spectrum(fs.CurveModel(**{"f": decay, "popt": [2, 0.3]} | given), x)
+
+
+def test_a_function_may_index_by_x_or_use_a_series():
+    levels = fs.CurveModel(lambda group, a, b: np.array([a, b])[group], [1, 2])
+    np.testing.assert_allclose(information(levels, [0, 1, 1]), np.diag([1, 2]))
+    series = fs.CurveModel(lambda t, a, k: decay(t.to_numpy(), a, k), [2, 0.3])
+    np.testing.assert_allclose(information(series, pd.Series(T, index=T)), J.T @ J)

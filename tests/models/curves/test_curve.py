@@ -209,3 +209,35 @@ def test_the_users_x_and_random_state_are_left_alone():
     with pytest.raises(fs.FisherscopeError, match="different values"):
         information(fs.CurveModel(lambda t, a: a * t + torch.rand(20).numpy(), [1]), T)
     assert torch.equal(state, torch.get_rng_state())
+
+
+def test_an_infinite_slope_is_refused_by_name():
+    spread = fs.CurveModel(lambda t, D, c: np.sqrt(D * t) + c, [0, 1], bounds=(0, 9))
+    with pytest.raises(fs.FisherscopeError, match=r"lost in their own error.*infinite slope"):
+        fs.effective_dimension(spread, T, n=100)
+
+
+def test_a_solvers_error_shrinks_with_a_decay_that_is_weighed_by_its_size():
+    def solved(t, a, k):
+        return solve_ivp(lambda _, x: -k * x, (0, 10), [a], t_eval=t, atol=1e-12).y[0]
+
+    sd, slopes = 0.1 * decay(T, 2, 1), decay_jacobian(T, 2, 1)
+    factor = jacobian_rows(prepare(fs.CurveModel(solved, [2, 1], sd=sd), T).source).factor()
+    expected = np.linalg.inv(slopes.T @ (slopes / sd[:, None] ** 2)).diagonal() ** 0.5
+    np.testing.assert_allclose(factor.standard_errors(), expected, rtol=0.02)
+
+
+def test_a_certain_outcome_is_doubted_only_if_the_parameters_can_move_it():
+    hill = fs.CurveModel(lambda x, K, n: x**n / (K**n + x**n), [3, 1.5])
+    assert not fs.fisher_spectrum(hill, [0, 1, 5], family="probabilities").warnings
+    square = fs.CurveModel(lambda x, a, b: a**2 + b * x, [0, 0.1])
+    assert "exactly 0" in fs.fisher_spectrum(square, [0, 1, 5], family="probabilities").warnings[0]
+
+
+def test_uneven_numbers_of_trials_count_as_for_the_same_curve_in_torch():
+    doses, counts = np.array([-2.0, 0.5, 3.0]), [[90, 10], [3, 4], [2, 31]]
+    in_numpy = fs.CurveModel(lambda x, a: 1 / (1 + np.exp(-a * x)), [1.0])
+    in_torch = fs.FunctionModel(lambda theta, x: torch.sigmoid(theta[0] * x), [1.0])
+    options = {"counts": counts, "family": "probabilities", "domain": fs.Box(0, 3)}
+    found = fs.description_length({"numpy": in_numpy, "torch": in_torch}, doses, **options)
+    assert found["numpy"].value == pytest.approx(found["torch"].value, abs=1e-6)

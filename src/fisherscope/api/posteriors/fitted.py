@@ -32,7 +32,7 @@ from fisherscope.generalization.laplace.covariance import Covariance, FreeDirect
 from fisherscope.generalization.laplace.fit import Information, pearson_squares, with_noise
 from fisherscope.generalization.model_runner import check_ordered
 from fisherscope.models.rows import require_own_family
-from fisherscope.numerics.real_arrays import finite_tensor
+from fisherscope.numerics.real_arrays import precisions
 
 # How far from the mode a solver may stop, in squared standard errors for each parameter.
 _OFF_THE_MODE = 0.02
@@ -225,13 +225,7 @@ def _prepared(options: dict[str, Any], adapted: Adapted) -> Engine:
 def _prior(given: Any, adapted: Adapted, source: Source) -> np.ndarray:
     """Return the precision given or, at unit noise, the one that the fit's penalty stands for."""
     if given is not None:
-        prior = finite_tensor("prior_precision", given).detach().cpu().numpy()
-        if prior.shape not in ((), (source.d,)) or prior.min() < 0:
-            raise InputError(
-                f"prior_precision is not usable for {source.d} parameters. Pass one number, or "
-                f"{source.d}, none of them negative."
-            )
-        return prior * np.ones(source.d)
+        return precisions("prior_precision", given, source.d)
     if adapted.unpenalised:
         return np.zeros(source.d)
     if not isinstance(adapted, Fitted):

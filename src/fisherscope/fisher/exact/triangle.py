@@ -1,7 +1,7 @@
 """All the rows of a Jacobian, folded by QR into at most d, with the error of each column."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -45,7 +45,10 @@ class Rows:
 
 
 def jacobian_rows(
-    source: Source, theta: Tensor | None = None, weights: np.ndarray | None = None
+    source: Source,
+    theta: Tensor | None = None,
+    weights: np.ndarray | None = None,
+    each: Callable[[Piece, np.ndarray], None] | None = None,
 ) -> Rows:
     """Return the rows at θ, in one pass.
 
@@ -53,6 +56,7 @@ def jacobian_rows(
         source: The model and its inputs.
         theta: Shape (d,), or None for the current parameters.
         weights: What to multiply each row by, shape (inputs, 1) or (inputs, rows of an input).
+        each: Is shown every piece with its weighted rows, before they are folded.
     """
     d = source.d
     require_memory(
@@ -73,6 +77,8 @@ def jacobian_rows(
             rows = _dense(source, jacobian)
             plain = np.hypot(plain, column_lengths(rows))
             waiting.append(rows if weights is None else rows * _weights_of(piece, weights))
+            if each is not None:
+                each(piece, waiting[-1])
             if sum(map(len, waiting)) >= d:
                 upper, waiting = triangle(np.concatenate(waiting), upper), []
             advance(len(rows))

@@ -1,5 +1,6 @@
 """Calling a user's function at many parameter values, at some of which it may fail."""
 
+import copy
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -10,9 +11,9 @@ from torch import Tensor
 
 from fisherscope.core.errors import InputError
 from fisherscope.execution.random_state import random_state_kept
-from fisherscope.models.curves.layout import Layout
+from fisherscope.models.curves.layout import Layout, same_points
 from fisherscope.models.curves.model import assignments, require_within
-from fisherscope.models.curves.solvers import solver_tolerance
+from fisherscope.models.curves.solvers import allowed_errors, solver_tolerances
 
 # Takes x and the parameters, shape (d,).
 Function = Callable[[Any, Any], Any]
@@ -23,11 +24,15 @@ _MANY, _SHORT = 256, 2048
 
 
 def called(function: Function, x: Any, theta: Any) -> np.ndarray:
-    """Return f's result as an array. It gets its own x, since some functions write to theirs."""
-    result = function(x.copy() if isinstance(x, np.ndarray) else x, theta)
+    """Return f's result as an array."""
+    result = function(x, theta)
     if isinstance(result, np.ma.MaskedArray):
         return result.filled(np.nan)
     return np.asarray(result.detach() if isinstance(result, Tensor) else result)
+
+
+def on_a_copy(function: Function, x: Any, theta: Any) -> Any:
+    return function(copy.deepcopy(x), theta)
 
 
 def first_values(function: Function, x: Any, names: Sequence[str], theta: np.ndarray) -> np.ndarray:
@@ -67,12 +72,13 @@ class Calls:
     """A function bound to its x.
 
     Attributes:
+        on_all: The function, or a faster form of it that serves this x alone.
         first: Its values at the given θ, shape (N,), point by point.
         tolerance: The relative tolerance of a solver inside it, or 0.
     """
 
     # Out of `vars`, and so of fingerprints, where `first` stands for them.
-    __slots__ = ("__dict__", "function", "x")
+    __slots__ = ("__dict__", "function", "on_all", "x")
 
     def __init__(
         self,
@@ -81,21 +87,26 @@ class Calls:
         names: Sequence[str],
         theta: np.ndarray,
         limits: tuple[np.ndarray, np.ndarray],
-        layout: Layout | None = None,
     ) -> None:
-        self.function, self.x, self._names = function, x, names
+        self.function, self.x, self._names, self._theta = function, x, names, theta
         self.lower, self.upper = limits
         self._bounded = bool(np.isfinite(limits).any())
         with random_state_kept(), warnings.catch_warnings(action="ignore"):
-            self.tolerance = solver_tolerance(partial(called, function, x, theta))
-            values, again = (first_values(function, x, names, theta) for _ in range(2))
+            lent = copy.deepcopy(x) if isinstance(x, np.ndarray | dict | tuple) else x
+            values = first_values(function, lent, names, theta)
+            if not same_points(lent, x):  # It writes to its x, as in x -= x0.
+                self.function = partial(on_a_copy, function)
+            self.on_all = self.function
+            self._tolerances = solver_tolerances(partial(self._on, x))
+            self.tolerance = sum(self._tolerances)
+            again = first_values(self.function, x, names, theta)
             if values.shape != again.shape or abs(values - again).max() > 1e-12 * abs(values).max():
                 raise InputError(
                     "Two calls of the function with the same arguments give different values. "
                     "Leave the noise out of it, or seed its random numbers inside it."
                 )
             with np.errstate(all="ignore"):
-                self.layout = layout or Layout.of(x, values, lambda y: called(function, y, theta))
+                self.layout = Layout.of(x, values, self._on)
         self._type = values.dtype
         self.first = self.layout.flat(values[None])[0]
 
@@ -112,6 +123,17 @@ class Calls:
             values = self._together(thetas) if many else None
             return self.layout.flat(self._in_turn(thetas) if values is None else values)
 
+    def stated_errors(self, values: np.ndarray) -> np.ndarray:
+        """Return the error that a solver's tolerances allow in values (draws, N)."""
+        by_point = values.reshape(len(values), self.layout.points, -1)
+        return allowed_errors(by_point, *self._tolerances).reshape(values.shape)
+
+    def depends_on_other_points(self) -> bool:
+        """Whether the values at the later points change when the earlier ones are left out."""
+        later = np.arange(self.layout.points // 3, self.layout.points)
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            return self.layout.agrees_on(later, self.x, self.first, self._on) is False
+
     def explain_failure(self, theta: np.ndarray) -> None:
         """Raise the reason why there are no values at θ."""
         require_within(self._names, theta, self.lower, self.upper)
@@ -122,12 +144,15 @@ class Calls:
             "Keep the domain to parameters at which it works."
         )
 
+    def _on(self, x: Any) -> np.ndarray:
+        return called(self.function, x, self._theta)
+
     def _in_turn(self, thetas: np.ndarray) -> np.ndarray:
         shape, real = self.layout.returned, not self.layout.is_complex
         found = np.empty((len(thetas), *shape), self._type)
         for place, theta in enumerate(thetas):
             try:
-                values = called(self.function, self.x, theta)
+                values = called(self.on_all, self.x, theta)
                 if real and values.dtype.kind == "c":
                     values = np.where(values.imag, np.nan, values.real)
                 # A solver that gives up returns the points that it reached.
@@ -144,7 +169,7 @@ class Calls:
         if len(shape) != 1:
             return None
         try:
-            found = called(self.function, self.x, thetas.T[..., None].copy())
+            found = called(self.on_all, self.x, thetas.T[..., None].copy())
         except Exception:
             return None
         if found.shape != (len(thetas), *shape) or found.dtype != self._type:

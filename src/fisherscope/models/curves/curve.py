@@ -60,7 +60,8 @@ class Curve(RowModel):
         self.bytes_per_pair = 8 * self.shape[1] * (6 * self.d + 40)
         self._slopes = partial(differences, calls) if jacobian is None else jacobian.slopes
         self._rebind, self._sd, self.noise, self.warnings = rebind, sd, 0.0, []
-        self._last: tuple[bytes, Slopes] | None = None
+        # Shared with the copies for other families.
+        self._last: dict[bytes, Slopes] = {}
         self._route = route
         self._adopt(None)
 
@@ -77,15 +78,19 @@ class Curve(RowModel):
         return other
 
     def on_inputs(self, X: Any) -> tuple["Curve", Tensor]:
+        """Take some of the source's own inputs, which are places, or else new points."""
+        if isinstance(X, tuple) and len(X) == 1 and isinstance(X[0], Tensor):
+            return self, X[0]
         other = self._rebind(X)
         other._adopt(self._asked)
         return other, other.places
 
     def slopes(self, thetas: np.ndarray) -> Slopes:
         """Return the function's own values and derivatives at parameters (draws, d)."""
-        if self._last is None or self._last[0] != thetas.tobytes():
-            self._last = thetas.tobytes(), self._slopes(thetas)
-        return self._last[1]
+        if (found := self._last.get(thetas.tobytes())) is None:
+            self._last.clear()
+            found = self._last[thetas.tobytes()] = self._slopes(thetas)
+        return found
 
     def outputs(self, thetas: Tensor, inputs: Tensor | None) -> Tensor:
         return self._linked(self._at(self.calls(thetas.cpu().numpy()), inputs), inputs)
@@ -106,7 +111,9 @@ class Curve(RowModel):
         self._check(thetas.cpu().numpy(), slopes)
         values = self._at(slopes.values, inputs)
         outputs = self._linked(values, inputs)
-        self._warn(*check_outputs(self.family, outputs))
+        doubts = check_outputs(self.family, outputs)
+        if doubts and not self._is_saturated(thetas.cpu().numpy(), slopes):
+            self._warn(*doubts)
         both = (self._at(part, inputs) for part in (slopes.jacobian, slopes.errors))
         if self._counts or self._uneven or type(self.family) is Gaussian:
             weights = self._weights(values, inputs)[..., None]
@@ -134,7 +141,7 @@ class Curve(RowModel):
             _require_counts(self.calls.first)
         elif not self._uneven:
             self.rows_per_input = root_operator(family, first).rows
-            self._warn(*family.check(first))
+            family.check(first)
         if family.name == "bernoulli" and first.min() >= 0 and first.max() <= 1:
             self._warn(
                 'The values look like probabilities, and family="bernoulli" takes logits. If they '
@@ -194,6 +201,13 @@ class Curve(RowModel):
         if slopes.rough.any() and slopes.errors.max() > _NOTICEABLE * np.abs(slopes.jacobian).max():
             self._warn(_roughness(self.calls.tolerance))
 
+    def _is_saturated(self, thetas: np.ndarray, slopes: Slopes) -> bool:
+        """Whether all probabilities of 0 or 1 stay so nearby, as at a zero dose or a huge one."""
+        certain = (slopes.values <= 0) | (slopes.values >= 1)
+        steps = np.maximum(slopes.steps, 1e-3 * (thetas == 0))
+        moved = self.calls(thetas + steps * np.linspace(0.1, 0.2, self.d)) - slopes.values
+        return self.family.name == "probabilities" and bool((np.abs(moved[certain]) < 1e-12).all())
+
     def _warn(self, *warnings: str) -> None:
         self.warnings += [warning for warning in warnings if warning not in self.warnings]
 
@@ -214,7 +228,7 @@ def _roughness(tolerance: float) -> str:
             "atol."
         )
     return (
-        "The function is rough: its values hold the noise of a solver, an interpolation or "
-        "float32, and weaker effects cannot be told from it. If that matters, tighten any rtol and "
-        "atol, and compute in float64."
+        "The function is rough, as from a solver, float32 or an infinite slope, and weaker effects "
+        "cannot be told from that. If it matters, tighten any rtol and atol, compute in float64, "
+        "and keep off singular points."
     )

@@ -1,11 +1,12 @@
 """A curve's derivatives: by differences, or from a function that has been checked against them."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from fisherscope.core.errors import InputError
-from fisherscope.models.curves.calls import Calls, Function, called
+from fisherscope.models.curves.calls import Calls, Function, called, on_a_copy
 from fisherscope.models.curves.model import assignments
 from fisherscope.numerics.differences import Slopes, differentiate
 from fisherscope.numerics.differences.roughness import EPSILON
@@ -16,7 +17,8 @@ _WRONG = 1e-4
 
 
 def differences(calls: Calls, thetas: np.ndarray) -> Slopes:
-    return differentiate(calls, thetas, calls.lower, calls.upper, tolerance=calls.tolerance)
+    stated = calls.stated_errors if calls.tolerance else None
+    return differentiate(calls, thetas, calls.lower, calls.upper, stated_errors=stated)
 
 
 class CheckedJacobian:
@@ -54,7 +56,7 @@ class CheckedJacobian:
     def _at(self, theta: np.ndarray) -> np.ndarray:
         layout, d = self._calls.layout, len(theta)
         try:
-            found = called(self._jac, self._calls.x, theta)
+            found = called(partial(on_a_copy, self._jac), self._calls.x, theta)
             found = found.astype(np.complex128 if layout.is_complex else np.float64)
         except MemoryError:
             raise

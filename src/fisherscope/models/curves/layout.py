@@ -57,6 +57,14 @@ def require_finite(array: np.ndarray, name: str) -> None:
         raise InputError(f"{name}[{place}] is missing or infinite. Drop that point, or fill it.")
 
 
+def same_points(x: Any, other: Any) -> bool:
+    if isinstance(x, dict):
+        return x.keys() == other.keys() and all(same_points(x[key], other[key]) for key in x)
+    if isinstance(x, tuple):
+        return all(map(same_points, x, other))
+    return np.array_equal(x, other) if isinstance(x, np.ndarray) else True
+
+
 def _members(x: Any) -> list[Any]:
     return [one for one in (x.values() if isinstance(x, dict) else x) if np.ndim(one)]
 
@@ -92,7 +100,7 @@ class Layout:
         readings.sort(key=lambda one: -one.points)
         if len(readings) > 1:
             for one in readings:
-                if one._holds(x, values, call):
+                if one.agrees_on(np.arange(one.points - 1), x, one.flat(values[None])[0], call):
                     return one
         # Without that check, a flat array of several outputs cannot be taken apart.
         for one in readings:
@@ -164,19 +172,22 @@ class Layout:
             "point cannot be told. Return shape (points,) or (points, outputs)."
         )
 
-    def _holds(self, x: Any, values: np.ndarray, call: Callable[[Any], np.ndarray]) -> bool:
-        if self.points < 2:
-            return False
-        expected = self.flat(values[None])[0][: -self.outputs]
+    def agrees_on(
+        self, places: np.ndarray, x: Any, flat: np.ndarray, call: Callable[[Any], np.ndarray]
+    ) -> bool | None:
+        """Whether `call` on some points alone gives their share of `flat`. None if it fails."""
+        expected = flat.reshape(self.points, -1)[places].ravel()
         try:
-            fewer = call(self.take(x, np.arange(self.points - 1)))
-            layout = Layout(None, self.points - 1, fewer.shape, self.by_point, self.is_complex)
+            fewer = call(self.take(x, places))
+            layout = Layout(None, len(places), fewer.shape, self.by_point, self.is_complex)
             found = layout.flat(fewer[None])[0]
-        except Exception:  # This reading gave f something that it cannot take.
-            return False
+        except Exception:
+            return None
+        if found.shape != expected.shape or not len(found):
+            return None
         # Loosely, since a solver chooses other steps for other points.
-        slack = 1e-2 * (np.abs(expected) + np.abs(expected).mean())
-        return found.shape == expected.shape and bool((np.abs(found - expected) <= slack).all())
+        slack = 1e-2 * (np.abs(expected) + np.abs(flat).mean())
+        return bool((np.abs(found - expected) <= slack).all())
 
 
 def _grids(x: Any) -> Iterator[tuple[str, tuple[int, ...]]]:

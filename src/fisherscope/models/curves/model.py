@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from fisherscope.core.errors import InputError
 from fisherscope.core.phrases import counted, first_few
 
 _Kind = inspect.Parameter
+_VARIADIC = {_Kind.VAR_POSITIONAL, _Kind.VAR_KEYWORD}
 
 
 class CurveModel:
@@ -131,6 +133,14 @@ def _arguments(f: Callable[..., Any]) -> list[inspect.Parameter]:
     return found if found and found[0].kind is _Kind.VAR_POSITIONAL else found[1:]
 
 
+def variable_name(f: Callable[..., Any]) -> str:
+    """Return what the function calls its x."""
+    with suppress(ValueError, StopIteration):
+        first = next(iter(inspect.signature(f).parameters.values()))
+        return "x" if first.kind in _VARIADIC else first.name
+    return "x"
+
+
 def _leading_names(f: Callable[..., Any], count: int) -> tuple[str, ...]:
     arguments = _arguments(f)
     names = [one.name for one in arguments if one.kind < _Kind.VAR_POSITIONAL][:count]
@@ -162,9 +172,6 @@ def _names_among(f: Callable[..., Any], keys: list[Any]) -> tuple[tuple[str, ...
         return names, len(names)
     leading = [one.name for one in arguments if one.kind < _Kind.VAR_POSITIONAL]
     return names, next((at for at, name in enumerate(leading) if name not in keys), len(leading))
-
-
-_VARIADIC = {_Kind.VAR_POSITIONAL, _Kind.VAR_KEYWORD}
 
 
 def _missing(arguments: list[inspect.Parameter], given: Sequence[str]) -> list[str]:

@@ -13,6 +13,7 @@ from types import FrameType
 from typing import Any
 
 import numpy as np
+from scipy.ndimage import maximum_filter1d
 
 # These use `rtol` for comparisons and ranks.
 _NOT_SOLVERS = ("numpy.", "pandas.", "jax._src.", "torch.", "scipy.linalg", "scipy._lib")
@@ -20,9 +21,9 @@ _NOT_SOLVERS = ("numpy.", "pandas.", "jax._src.", "torch.", "scipy.linalg", "sci
 _DEFAULTS = {"solve_ivp": (1e-3, 1e-6), "odeint": (1.49012e-8, 1.49012e-8)}
 
 
-def solver_tolerance(call: Callable[[], Any]) -> float:
-    """Return the loosest relative tolerance that `call` passes to a solver, or 0 for none."""
-    found = [0.0]
+def solver_tolerances(call: Callable[[], Any]) -> tuple[float, float]:
+    """Return the loosest rtol that `call` passes to a solver, and atol over its largest state."""
+    found = [(0.0, 0.0)]
 
     def watch(frame: FrameType, event: str, result: Any) -> None:
         code = frame.f_code
@@ -37,9 +38,9 @@ def solver_tolerance(call: Callable[[], Any]) -> float:
             )
             states = result[0] if isinstance(result, tuple) else getattr(result, "y", result)
             # Concentrations in mol/L can lie far below the default atol.
-            found.append(rtol + atol / (np.abs(states).max() or np.inf))
+            found.append((rtol, atol / (np.abs(states).max() or np.inf)))
         elif not module.startswith(_NOT_SOLVERS) and isinstance(own.get("rtol"), float):
-            found.append(own["rtol"])
+            found.append((own["rtol"], 0.0))
 
     def watched() -> None:
         sys.setprofile(watch)
@@ -49,4 +50,16 @@ def solver_tolerance(call: Callable[[], Any]) -> float:
     # A thread of its own leaves any profiler that the user runs in place.
     with ThreadPoolExecutor(1) as thread:
         thread.submit(watched).result()
-    return float(min(np.nanmax(found), 1)) if np.nanmax(found) > 1e-14 else 0.0
+    relative, absolute = np.nanmax(found, axis=0).clip(max=1).tolist()
+    return (relative, absolute) if relative + absolute > 1e-14 else (0.0, 0.0)
+
+
+def allowed_errors(values: np.ndarray, relative: float, absolute: float) -> np.ndarray:
+    """Return the error that those tolerances leave in values (draws, points, outputs)."""
+    sizes = np.abs(values)
+    # A value that happens to be small still carries the error of its neighbours.
+    local = maximum_filter1d(sizes, 3, axis=1)
+    crosses = (values.min(axis=1, keepdims=True) < 0) & (values.max(axis=1, keepdims=True) > 0)
+    local += crosses * sizes.mean(axis=1, keepdims=True)
+    # A solver bounds the error of each step, and its results are some five times better than that.
+    return 0.2 * (relative * local + absolute * sizes.max(axis=1, keepdims=True))

@@ -14,8 +14,8 @@ from fisherscope.numerics.differences.steps import (
     size,
 )
 
-PRECISION = 1e-11
-
+# The relative error at which a column is good enough.
+_PRECISION = 1e-11
 _RATIO = 3.0
 _LEVELS = 32
 _ORDERS = 5
@@ -52,8 +52,7 @@ def differentiate(
     lower: np.ndarray | float = -np.inf,
     upper: np.ndarray | float = np.inf,
     *,
-    tolerance: float = 0.0,
-    precision: float = PRECISION,
+    stated_errors: Evaluate | None = None,
 ) -> Slopes:
     """Return the derivatives at each θ, from about 8d + 35 evaluations each.
 
@@ -62,15 +61,13 @@ def differentiate(
         thetas: Shape (draws, d).
         lower: Nothing below this is evaluated.
         upper: Nor anything above this.
-        tolerance: The relative tolerance of a solver inside the function, if one is known.
-        precision: The relative error at which a column is good enough.
+        stated_errors: From values to the error that a solver inside the function is allowed.
     """
     draws, d = thetas.shape
     values = evaluate(thetas)
     function = Lines(evaluate, thetas, values, np.broadcast_to(lower, d), np.broadcast_to(upper, d))
     every, steps = np.arange(draws * d), Steps.none(draws * d, values.shape[1])
-    # A solver bounds the error of each step, and its results are some ten times better than that.
-    stated = 0.1 * tolerance * (np.abs(values) + np.abs(values).mean(axis=1, keepdims=True))
+    stated = stated_errors(values) if stated_errors else np.zeros_like(values)
     for lines in function.tiles(every):
         search(function, lines, size(stated) + EPSILON * size(values), steps)
     noise, unseen, rough = measured_noise(function, steps)
@@ -82,19 +79,21 @@ def differentiate(
             search(function, lines, size(stated + noise), steps)
     jacobian, errors = steps.quotients, np.empty_like(steps.quotients)
     for lines in function.tiles(every):
-        jacobian[lines], errors[lines] = _extrapolated(function, lines, steps, noise, precision)
+        jacobian[lines], errors[lines] = _extrapolated(function, lines, steps, noise)
     jacobian, errors = jacobian.reshape(draws, d, -1), errors.reshape(draws, d, -1)
     lengths = steps.lengths.reshape(draws, d)
-    if tolerance or rough.any():
+    if stated_errors or rough.any():
         # A stated tolerance says more about the smooth part than a guess from the rough one.
-        unseen = np.minimum(unseen, 30 * noise) if tolerance else unseen
+        unseen = np.minimum(unseen, 30 * noise) if stated_errors else unseen
         errors += np.maximum(stated, unseen)[:, None] / (2 * lengths[..., None])
-    rough |= tolerance > 0
+    # An infinitely steep function has quotients that never settle.
+    share = errors.max(axis=(1, 2)) / size(jacobian).max(axis=1)
+    rough |= bool(stated_errors) | ((share > 1e-3) & (share < 1))
     return Slopes(values, jacobian.mT, errors.mT, lengths, rough, steps.corners.reshape(draws, d))
 
 
 def _extrapolated(
-    function: Lines, lines: np.ndarray, steps: Steps, noise: np.ndarray, precision: float
+    function: Lines, lines: np.ndarray, steps: Steps, noise: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the best entry of each line's Neville table, and its error, shape (lines, N)."""
     best, row = steps.quotients[lines], [steps.quotients[lines]]
@@ -123,7 +122,7 @@ def _extrapolated(
         kept = live[chosen]
         best[kept], least[kept] = row[-1][chosen], error[chosen]
         errors[kept] = np.abs(correction[chosen]) + per_noise[chosen, None] * noise[kept]
-        done = (error <= precision * magnitude) | (truncation <= per_noise * loudest[live])
+        done = (error <= _PRECISION * magnitude) | (truncation <= per_noise * loudest[live])
         done |= ~(h > 0) | (~better & (least[live] < 1e-6 * magnitude))
         if done.all():
             break

@@ -21,6 +21,8 @@ _TAIL = np.linalg.inv(np.polynomial.chebyshev.chebvander(_NODES, 16))[9:]
 _NOISE_PER_COEFFICIENT = 2
 # Noise below this share of the values is put down to rounding.
 _ROUGH = 1e-11
+# Among this many values, the slightest change of a mesh shows in some, and one path is enough.
+_DENSE = 10_000
 
 
 class Noise(NamedTuple):
@@ -46,8 +48,10 @@ def measured_noise(function: Lines, steps: Steps) -> Noise:
     shares = generator(GENERIC_WEIGHTS).uniform(0.6, 1, (2, function.d))
     shares *= min(1, 2 / function.d**0.5)
     shares[1, 1::2] *= -1
-    first, second = (_along(function, steps, path) for path in shares)
-    return Noise(*map(np.maximum, first, second))
+    first = _along(function, steps, shares[0])
+    if function.values.shape[1] >= _DENSE:
+        return first
+    return Noise(*map(np.maximum, first, _along(function, steps, shares[1])))
 
 
 def _along(function: Lines, steps: Steps, shares: np.ndarray) -> Noise:

@@ -47,7 +47,7 @@ class Lines:
 
     def tiles(self, lines: np.ndarray) -> Iterator[np.ndarray]:
         """Yield the lines in groups whose values stay in the processor's cache."""
-        count = max(1, _TILE // self.values.shape[1])
+        count = max(1, _TILE // max(self.values.shape[1], self.d))
         return (lines[at : at + count] for at in range(0, len(lines), count))
 
     def exact(self, lines: np.ndarray, steps: np.ndarray) -> np.ndarray:
