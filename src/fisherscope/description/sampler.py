@@ -134,6 +134,7 @@ def volume_elements(experiment: RepeatedTrials, thetas: Tensor) -> Sums:
     diagonal = matrices.diagonal(dim1=1, dim2=2)
     tiny = torch.finfo(torch.float64).tiny
     noise = (4 * experiment.rounding) ** 2 * diagonal.sum(dim=1, keepdim=True)
+    noise = noise + experiment.roughness**2 * diagonal
     scales = torch.maximum(diagonal, noise).clamp_min(tiny)
     # With a unit diagonal, small eigenvalues come from dependence and never from the units of θ.
     roots = scales.rsqrt()

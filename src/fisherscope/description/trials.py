@@ -7,8 +7,11 @@ import torch
 from torch import Tensor
 
 from fisherscope.core.errors import UnsupportedError
+from fisherscope.core.spectra import ROUGH_CURVE
 from fisherscope.dimension.blocks import operations
 from fisherscope.fisher.engine import Engine
+from fisherscope.fisher.exact.factor import column_lengths
+from fisherscope.fisher.exact.triangle import jacobian_rows
 from fisherscope.models.batch import Batch
 
 # Setting up one more engine, and calling it, costs about as much as this many inputs.
@@ -57,11 +60,12 @@ class RepeatedTrials:
         operations: A rough cost of one draw. It is not a timing, so it never varies between runs.
         rows: The number of Jacobian rows that are computed, which caps the rank.
         rounding: The relative precision of the derivatives.
+        roughness: The relative error of each parameter's derivatives that a solver adds.
     """
 
     def __init__(self, engine: Engine, repeats: np.ndarray | None = None) -> None:
         self.d, self.rounding = engine.d, engine.source.rounding
-        self.parts = _parts(engine, repeats)
+        self.parts, self.roughness = _parts(engine, repeats), _roughness(engine)
         unbatched = [not part.source.across_draws(part.current()[None]) for part, _ in self.parts]
         self.operations = sum(operations(part) for part, _ in self.parts)
         self.operations += _UNBATCHED_OPERATIONS * sum(unbatched)
@@ -71,6 +75,16 @@ class RepeatedTrials:
         """Return F at each θ, shape (draws, d, d)."""
         terms = (weight * part.fisher_matrices(thetas).detach() for part, weight in self.parts)
         return sum(terms, next(terms))
+
+
+def _roughness(engine: Engine) -> Tensor:
+    draws = engine.source.across_draws(engine.current()[None])
+    if draws is None or ROUGH_CURVE not in draws.engine:
+        return torch.zeros(engine.d, dtype=torch.float64)
+    rows = jacobian_rows(engine.source)
+    lengths = column_lengths(rows.matrix)
+    # A column that is zero here says nothing about the error elsewhere in the domain.
+    return torch.from_numpy(rows.errors / np.where(lengths > 0, lengths, np.inf)).clamp_max(1)
 
 
 def _parts(engine: Engine, repeats: np.ndarray | None) -> list[tuple[Engine, float]]:

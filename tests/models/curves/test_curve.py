@@ -241,3 +241,9 @@ def test_uneven_numbers_of_trials_count_as_for_the_same_curve_in_torch():
     options = {"counts": counts, "family": "probabilities", "domain": fs.Box(0, 3)}
     found = fs.description_length({"numpy": in_numpy, "torch": in_torch}, doses, **options)
     assert found["numpy"].value == pytest.approx(found["torch"].value, abs=1e-6)
+
+
+def test_a_solvers_error_gives_a_singular_model_no_volume():
+    f, theta, _ = ode("forced")
+    with pytest.raises(fs.FisherscopeError, match="singular"):
+        fs.complexity(fs.CurveModel(f, theta), T[:4], n=100, domain=fs.Box(0.5, 2.5), sd=0.1)
