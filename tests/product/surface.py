@@ -90,6 +90,7 @@ def results():
         fs.risk({"a": 1}, prior, n=2, delta=0.5),
         fs.boltzmann_rule(energy, [0, 1], [1, 1]),
         fs.identify(fs.CurveModel(lambda x, a, b: a * b * x, [1, 2]), [1, 2], [1, 3]),
+        fs.design(fs.CurveModel(lambda x, a: a * x, [1]), [1, 2], count=1, sd=1),
         fs.report(_table(), "y", models=["linear"]),
     ]
 

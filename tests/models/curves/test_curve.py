@@ -246,4 +246,4 @@ def test_uneven_numbers_of_trials_count_as_for_the_same_curve_in_torch():
 def test_a_solvers_error_gives_a_singular_model_no_volume():
     f, theta, _ = ode("forced")
     with pytest.raises(fs.FisherscopeError, match="singular"):
-        fs.complexity(fs.CurveModel(f, theta), T[:4], n=100, domain=fs.Box(0.5, 2.5), sd=0.1)
+        fs.complexity(fs.CurveModel(f, theta), T[:4], n=9, domain=fs.Box(0.5, 2.5), budget=64)

@@ -60,12 +60,16 @@ class Plan(Result):
     _errors_before: np.ndarray | None = field(repr=False)
     _pool: Pool = field(repr=False)
 
-    @cached_property
+    @property
     def standard_errors(self) -> Mapping[str, float]:
         """Those to expect after the plan, for each parameter and goal by name.
 
         Over a domain they are geometric means, which is what the plan makes small.
         """
+        return self._named_errors
+
+    @cached_property
+    def _named_errors(self) -> dict[str, float]:
         return self._by_name(_typical(self._errors()))
 
     def plot(self) -> "Figure":

@@ -70,7 +70,7 @@ def differentiate(
     stated = stated_errors(values) if stated_errors else np.zeros_like(values)
     for lines in function.tiles(every):
         search(function, lines, size(stated) + EPSILON * size(values), steps)
-    noise, unseen, rough = measured_noise(function, steps)
+    noise, unseen, rough = measured_noise(function, steps, once=bool(stated_errors))
     if rough.any():
         # The first search may have mistaken the noise for curvature, or for an effect.
         weak = size(steps.quotients) * steps.lengths < 100 * size(noise).repeat(d)

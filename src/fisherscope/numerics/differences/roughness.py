@@ -39,17 +39,18 @@ class Noise(NamedTuple):
     rough: np.ndarray
 
 
-def measured_noise(function: Lines, steps: Steps) -> Noise:
+def measured_noise(function: Lines, steps: Steps, *, once: bool) -> Noise:
     """Probe two paths through each θ, since along one a solver's mesh may hardly change.
 
     All parameters move at once, so a column that is nothing but noise is judged by the others.
+    One path serves if `once`, as when the solver is known to be there.
     """
     # Unequal shares keep the paths off any direction along which the function is constant.
     shares = generator(GENERIC_WEIGHTS).uniform(0.6, 1, (2, function.d))
     shares *= min(1, 2 / function.d**0.5)
     shares[1, 1::2] *= -1
     first = _along(function, steps, shares[0])
-    if function.values.shape[1] >= _DENSE:
+    if once or function.values.shape[1] >= _DENSE:
         return first
     return Noise(*map(np.maximum, first, _along(function, steps, shares[1])))
 
