@@ -4,11 +4,14 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from fisherscope.core.errors import InputError
+from fisherscope.core.errors import InputError, UnsupportedError
+from fisherscope.families import Family, Gaussian
 from fisherscope.families.base import check_outputs
+from fisherscope.families.glm import PowerVariance, Weighted, split_weights, unit_family
 from fisherscope.families.likelihoods import observed, repeats
 from fisherscope.fisher.sources.base import OutputBatch, Source
 from fisherscope.numerics.real_arrays import as_float64, real_array
@@ -19,6 +22,7 @@ class LogLikelihood:
 
     Args:
         y: One row an input, or None for a model whose inputs hold their own targets.
+        precisions: What divides each input's Gaussian noise variance, where a fit has weights.
 
     Attributes:
         value: At the current parameters.
@@ -26,10 +30,11 @@ class LogLikelihood:
         size: The number of values in y that count.
     """
 
-    def __init__(self, source: Source, y: Any) -> None:
+    def __init__(self, source: Source, y: Any, precisions: np.ndarray | None = None) -> None:
+        _require_normalised(source)
         self._source, self._y = source, None
         self.repeats, self.size = torch.ones(source.inputs, dtype=torch.float64), 0
-        self.value = 0.0
+        self.value = self._constant = 0.0
         for batch in source.output_batches(source.current()):
             check_outputs(source.family, batch.outputs)
             if self._y is None and batch.targets is None:
@@ -39,6 +44,10 @@ class LogLikelihood:
             outputs, values = self._pairs(batch)
             self.value += float(source.family.log_likelihood(outputs, values).sum())
             self.size += values.numel()
+            if precisions is not None:
+                own = torch.tensor(precisions)[batch.places.cpu()]
+                self._constant += _for_precisions(source.family, outputs, own)
+        self.value += self._constant
         if not math.isfinite(self.value):
             raise InputError(
                 "At these parameters the model gives y a probability of zero, or none at all. "
@@ -49,7 +58,7 @@ class LogLikelihood:
         """Return the value at θ, which is not finite where the model fails, and its gradient."""
         with torch.inference_mode(False), torch.enable_grad():
             leaf = theta.clone().requires_grad_()
-            total, gradient = 0.0, torch.zeros_like(leaf)
+            total, gradient = self._constant, torch.zeros_like(leaf)
             for term in self._terms(leaf):
                 total += float(term.detach())
                 if term.requires_grad:
@@ -98,3 +107,27 @@ class LogLikelihood:
                 f"padding a class from 0 to {outputs.shape[-1] - 1}."
             )
         return outputs, values[:, None]
+
+
+def _require_normalised(source: Source) -> None:
+    unit = unit_family(source.family)
+    if isinstance(unit, PowerVariance) or getattr(unit, "dispersion", 1) != 1:
+        raise UnsupportedError(
+            f"The family {unit.name!r} is fitted by a quasi-likelihood, which gives y no "
+            "probability. Write the model as an fs.FunctionModel that returns a torch distribution."
+        )
+    if isinstance(source.family, Weighted) and not isinstance(unit, Gaussian):
+        source.warnings.append(
+            "Each row counts as often as its weight, over any dispersion, says. Compare this "
+            "evidence only with that of fits with the same weights and dispersion."
+        )
+
+
+def _for_precisions(family: Family, outputs: Tensor, precisions: Tensor) -> float:
+    """Return what to add where a weight narrows one row's noise, and does not repeat the row."""
+    unit, means, weights = split_weights(family, outputs)
+    if not isinstance(unit, Gaussian):
+        return 0.0
+    precisions = precisions[:, None, None]
+    counts, peak = weights / precisions, -math.log(2 * math.pi * unit.sd**2) / 2
+    return float((counts * (peak + precisions.log() / 2) - weights * peak).expand_as(means).sum())

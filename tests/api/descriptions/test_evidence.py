@@ -193,6 +193,25 @@ def test_curves_fits_and_circuits_have_an_evidence():
     assert result.value == pytest.approx(fit - 1 / 2 - math.log(1 + 4) / 2)
 
 
+def test_a_weighted_fit_has_its_own_likelihood_and_a_quasi_likelihood_is_refused():
+    import statsmodels.api as sm
+
+    (X, y), weights, precision = regression(30, 2), np.arange(30) % 3 + 0.5, 1e-8
+    fit = sm.WLS(y, X, weights=weights).fit()
+    noise = stats.norm(fit.fittedvalues, np.sqrt(fit.scale / weights)).logpdf(y).sum()
+    occam = np.linalg.slogdet(np.eye(2) + np.linalg.inv(fit.cov_params()) / precision)[1] / 2
+    assert fs.evidence(fit, prior_precision=precision).value == pytest.approx(noise - occam)
+
+    counts = np.arange(30) % 4
+    poisson = sm.GLM(counts, X, sm.families.Poisson(), freq_weights=2 * weights).fit()
+    result = fs.evidence(poisson, prior_precision=precision)
+    assert result.log_likelihood == pytest.approx(poisson.llf)
+    assert says(result, "same weights")
+    gamma = sm.GLM(counts + 1, np.ones(30), sm.families.Gamma(sm.families.links.Log())).fit()
+    with pytest.raises(fs.FisherscopeError, match="quasi-likelihood"):
+        fs.evidence(gamma)
+
+
 def test_a_language_model_predicts_its_own_tokens_whatever_the_padding():
     import transformers as hf
 

@@ -9,6 +9,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from fisherscope.adapters.adapted import Adapted, adapt
+from fisherscope.adapters.fitted import Fitted
 from fisherscope.api.descriptions.arguments import precise_engine
 from fisherscope.api.result import Result
 from fisherscope.api.verb import verb
@@ -141,7 +142,8 @@ def evidence(
     adapted = adapt(model, inputs, family)
     options = {"family": family, "params": params, "device": device, "seed": seed}
     engine = precise_engine(adapted, None, max_rank=max_rank, **options)
-    likelihood = LogLikelihood(engine.source, _outcomes(adapted, X, y, labels))
+    precisions = adapted.precisions if isinstance(adapted, Fitted) else None
+    likelihood = LogLikelihood(engine.source, _outcomes(adapted, X, y, labels), precisions)
     if not isinstance(family, Gaussian) and not adapted.knows_noise:
         engine.source.warnings += _unstated_noise(engine.source.family, likelihood)
     curvature = curvature_of(engine, likelihood.repeats.numpy(), effort.tolerance, effort.seconds)
