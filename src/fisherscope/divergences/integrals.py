@@ -84,6 +84,10 @@ def moments(law: ScalarLaw) -> tuple[Tensor, Tensor]:
     known = law.moments()
     if known is not None:
         return known[0].expand(law.shape), known[1].expand(law.shape)
+    return integrated_moments(law)
+
+
+def integrated_moments(law: ScalarLaw) -> tuple[Tensor, Tensor]:
     means, variances = [], []
     for grid in grids(_log_density, law):
         pieces = [(own.log_prob(y) + log_w).exp() for _, y, log_w, (own,) in grid.pieces()]

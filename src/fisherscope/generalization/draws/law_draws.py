@@ -14,6 +14,7 @@ from fisherscope.divergences.closed_forms import closed_form_divergence, has_clo
 from fisherscope.divergences.laws import NormalLaw, PoissonLaw, ScalarLaw
 from fisherscope.divergences.measures import outcome_shares
 from fisherscope.divergences.terms import log_shares
+from fisherscope.generalization.draws.normal_lattice import lattice_sums
 from fisherscope.generalization.draws.weights import Weights
 from fisherscope.generalization.posterior import Measure, Posterior
 from fisherscope.numerics.powers import log_power_mean, safe_log, scaled_expm1
@@ -75,11 +76,28 @@ class PowerMean(ScalarLaw):
 
     def moments(self) -> tuple[Tensor, Tensor] | None:
         known = self.members.moments()
-        if self.delta != 1 or known is None:
+        if known is None:
             return None
+        if self.delta != 1:
+            sums = lattice_sums(self.members, self.weights, self.delta)
+            both = torch.stack([sums.mean, sums.variance])
+            both = self.completed(
+                both, lambda rest: torch.stack(integrals.integrated_moments(rest))
+            )
+            return both[0], both[1]
         means, variances = torch.broadcast_tensors(*known)
         mean = means @ self.weights.values
         return mean, (variances + (means - mean[..., None]) ** 2) @ self.weights.values
+
+    def completed(self, values: Tensor, integrate: Callable[[Self], Tensor]) -> Tensor:
+        """Return `values` (..., inputs) in the batch's shape, integrating wherever they are NaN."""
+        gaps = values.isnan().reshape(-1, values.shape[-1])[0]
+        if gaps.all():
+            return integrate(self)
+        if gaps.any():
+            index = gaps.reshape(self.shape).nonzero(as_tuple=True)
+            values[..., gaps] = integrate(self.expanded(self.shape).indexed(index))
+        return values.reshape((*values.shape[:-1], *self.shape))
 
 
 class LawDraws(Posterior):
@@ -99,7 +117,10 @@ class LawDraws(Posterior):
             law = self._geometric_mean()
             return Measure(law, -self._closed_form_errors(law, 0.0) @ self.weights.values)
         mean = self._power_mean(delta)
-        log_mass = mean.log_mass if delta == 1 else integrals.log_mass(mean)
+        log_mass = mean.log_mass
+        if delta != 1:
+            sums = lattice_sums(self.members, self.weights, delta)
+            log_mass = mean.completed(sums.log_mass, integrals.log_mass)
         return Measure(dataclasses.replace(mean, log_mass=log_mass), log_mass)
 
     def _geometric_mean(self) -> ScalarLaw:
@@ -168,9 +189,17 @@ class LawDraws(Posterior):
     def _estimate_error(self, average: Measure, delta: float) -> Tensor | None:
         if self.weights.chains is None:
             return None
-        assert isinstance(average.law, ScalarLaw)
+        if delta == 1:
+            means = self.members.moments()
+            assert means is not None
+            return self.weights.standard_error(means[0].expand(self.members.shape).movedim(-1, 0))
         estimate = dataclasses.replace(self._power_mean(delta), log_mass=average.log_mass)
-        centres, parts = integrals.moments(average.law)[0].flatten(), []
+        sums = lattice_sums(self.members, self.weights, delta, with_error=True)
+        return estimate.completed(sums.standard_error, self._integrated_error)
+
+    def _integrated_error(self, estimate: PowerMean) -> Tensor:
+        """Return the standard error of the estimate's mean."""
+        centres, parts, delta = integrals.moments(estimate)[0].flatten(), [], estimate.delta
         for grid in integrals.grids(lambda y, law: law.log_prob(y), estimate):
             centre, centres = centres[: len(grid.origin)] - grid.origin, centres[len(grid.origin) :]
             moves = centre.new_zeros(len(centre), len(self.weights.values))
@@ -185,4 +214,4 @@ class LawDraws(Posterior):
                     0, owners, (change * masses * (y - centre[owners, None])).sum(-1).T
                 )
             parts.append(self.weights.standard_error(moves.T))
-        return torch.cat(parts).reshape(self.shape)
+        return torch.cat(parts).reshape(estimate.shape)
