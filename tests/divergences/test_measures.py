@@ -144,3 +144,22 @@ def test_coordinates_follow_definition_2_and_invert(delta):
 def test_coordinates_of_the_wrong_sign_are_refused():
     with pytest.raises(fs.FisherscopeError, match="not δ-coordinates"):
         fs.delta_coordinates([-1.0], 0.5, inverse=True)
+
+
+@pytest.mark.parametrize("delta", [-2, 0, 1e-3, 0.3, 0.5, 0.95, 1, 3])
+@pytest.mark.parametrize("spread", [1e-7, 3e-3, 1, 100])
+@pytest.mark.parametrize("odd", [(1, 1), (0, 1), (1, 0), (0, 0), (1e-200, 1e200), (1e200, 1e-200)])
+def test_a_long_sum_is_as_accurate_as_its_shares(delta, spread, odd):
+    rng = np.random.default_rng(0)
+    p = rng.random(35)
+    p, q = np.append(p, odd[0]), np.append(p * np.exp(spread * rng.normal(size=35)), odd[1])
+    expected = 2000 * fs.divergence(p, q, delta, shares=True).sum()
+    assert fs.divergence(np.tile(p, 2000), np.tile(q, 2000), delta) == pytest.approx(
+        expected, 1e-11, 0
+    )
+
+
+def test_vmap_maps_the_divergence():
+    p, q = torch.rand(2, 3, 5, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    mapped = torch.vmap(lambda own: fs.divergence(own, q[0], 0.5))(p)
+    torch.testing.assert_close(mapped, 2 * ((p.sqrt() - q[0].sqrt()) ** 2).sum(1))

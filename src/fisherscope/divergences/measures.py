@@ -5,11 +5,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.func import debug_unwrap
 
 from fisherscope.divergences import terms
 from fisherscope.numerics.partition import tiles
 from fisherscope.numerics.powers import log_ratio, saturate, scaled_expm1
-from fisherscope.numerics.real_arrays import as_float64
+from fisherscope.numerics.real_arrays import as_float64, is_transformed
 
 
 def outcome_shares(p: Tensor, q: Tensor, delta: float, *, log: bool = False) -> Tensor:
@@ -25,18 +26,22 @@ def measure_divergence(p: Tensor, q: Tensor, delta: float, *, log: bool = False)
     """Return the sum of the shares over the last axis, without holding them all at once."""
     p, q = torch.broadcast_tensors(p, q)
     pieces = list(tiles(p.shape, p.device))
-    if len(pieces) <= 1 or p.requires_grad or q.requires_grad:
+    if len(pieces) <= 1 or any(t.requires_grad or is_transformed(t) for t in (p, q)):
         return outcome_shares(p, q, delta, log=log).sum(-1)
     total = p.new_zeros(p.shape[:-1], dtype=torch.float64)
+    is_quick = not log
     for tile in pieces:
-        total[tile[:-1]] += outcome_shares(p[tile], q[tile], delta, log=log).sum(-1)
+        own, other = as_float64(p[tile]), as_float64(q[tile])
+        part = terms.summed_shares(own, other, delta) if is_quick else None
+        # What spoils one piece, such as p being very near q, usually spoils the rest.
+        if part is None:
+            is_quick, part = False, outcome_shares(own, other, delta, log=log).sum(-1)
+        total[tile[:-1]] += part
     return total
 
 
 class _Shares(torch.autograd.Function):
     """Derivatives in closed form: autograd would meet 0·inf at every zero."""
-
-    generate_vmap_rule = True
 
     @staticmethod
     def forward(p: Tensor, q: Tensor, delta: float, log: bool) -> Tensor:
@@ -56,6 +61,13 @@ class _Shares(torch.autograd.Function):
         ctx.save_for_forward(p, q)
 
     @staticmethod
+    def vmap(info: Any, axes: tuple[int | None, ...], *arguments: Any) -> tuple[Tensor, int]:
+        """The kernels branch on values, but act entry by entry: a mapped axis is one more axis."""
+        pairs = zip(arguments[:2], axes, strict=False)
+        p, q = (t[None] if axis is None else t.movedim(axis, 0) for t, axis in pairs)
+        return outcome_shares(p, q, arguments[2], log=arguments[3]), 0
+
+    @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         wanted = ctx.needs_input_grad
         return *(_chain(ctx, i, upstream) if wanted[i] else None for i in (0, 1)), None, None
@@ -70,7 +82,7 @@ def _chain(ctx: Any, argument: int, factor: Tensor) -> Tensor:
     own, other = ctx.saved_tensors[argument], ctx.saved_tensors[1 - argument]
     powers = (ctx.delta, 1 - ctx.delta)
     if ctx.log:
-        slope = _log_slope(own, other, powers[argument], powers[1 - argument])
+        slope = log_slope(own, other, powers[argument], powers[1 - argument])
     else:
         slope = _slope(own, other, powers[1 - argument])
     # An infinite slope that nothing downstream uses must not turn into NaN.
@@ -90,7 +102,7 @@ def _slope(own: Tensor, other: Tensor, power: float) -> Tensor:
     return torch.where(zero, edge, inside)
 
 
-def _log_slope(log_own: Tensor, log_other: Tensor, own_power: float, power: float) -> Tensor:
+def log_slope(log_own: Tensor, log_other: Tensor, own_power: float, power: float) -> Tensor:
     """Return the derivative in log own, (own - own^own_power·other^power)/power."""
     own_zero, other_zero = log_own == -math.inf, log_other == -math.inf
     zero = own_zero | other_zero
@@ -103,7 +115,7 @@ def _log_slope(log_own: Tensor, log_other: Tensor, own_power: float, power: floa
         rising, saturate(logs.where(rising, 0), power), scaled_expm1(logs.where(~rising, 0), power)
     )
     inside = -torch.where(rising, log_blend, base).exp() * rest
-    if not zero.any():
+    if not debug_unwrap(zero).any():
         return inside
     without_other = log_own.exp() / power if power > 0 else math.inf
     without_own = -log_other.exp() if own_power == 0 else 0.0 if own_power > 0 else -math.inf

@@ -44,6 +44,28 @@ def shares(p: Tensor, q: Tensor, delta: float) -> Tensor:
     return result
 
 
+def summed_shares(p: Tensor, q: Tensor, delta: float) -> Tensor | None:
+    """Return the sum of `shares` over the last axis in half the time, or None if it cannot.
+
+    With r = p/q a share is q·(r - 1 - expm1(δ log r)/δ)/(1-δ), in error by a few roundings of
+    |p - q|. Where p is near q that is much of the share, but it is under 1e-12 of a sum that is
+    at least 1e-6 of the mass.
+    """
+    if delta > 0.5:
+        p, q, delta = q, p, 1 - delta
+    # For a q of 0 this gives the limit, and it moves no share by a part in 1e70.
+    q = q.add(p, alpha=1e-150)
+    ratios = (p / q).nan_to_num_(1.0, math.inf)
+    # A ratio that has underflowed still has a sizeable power if δ is small.
+    if abs(delta) > 100 or 0 < abs(delta) < 1e-100 or (delta < 0.1 and ratios.amin() < 1e-300):
+        return None
+    cross = ratios.log().mul_(delta).expm1_() if delta else ratios.log()
+    totals = ratios.sub_(1).sub_(cross, alpha=1 / (delta or 1)).mul_(q).sum(-1) / (1 - delta)
+    mass = q.sum(-1)
+    is_sound = totals.isfinite() & (totals > 1e-6 * mass) & (mass > 1e-100)
+    return totals if is_sound.all() else None
+
+
 def shares_of_logs(log_p: Tensor, log_q: Tensor, delta: float) -> Tensor:
     """Return the shares, given log p and log q, which may be -inf."""
     return _unscaled(*_scaled_shares(log_p, log_q, log_p - log_q, delta))

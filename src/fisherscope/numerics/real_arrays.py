@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
+from torch.func import debug_unwrap
 
 from fisherscope.core.errors import InputError, UnsupportedError
 
@@ -75,10 +77,16 @@ def extremes(array: Array) -> tuple[float, float]:
     if 0 in array.shape:
         return math.inf, -math.inf
     if isinstance(array, Tensor):
-        array = array.detach() if array.is_floating_point() else array.double()
+        # Under torch.vmap, this looks at all the mapped entries at once.
+        array = debug_unwrap(array.detach() if array.is_floating_point() else array.double())
         least, greatest = array.aminmax()
         return float(least), float(greatest)
     return float(array.min()), float(array.max())
+
+
+def is_transformed(tensor: Tensor) -> bool:
+    """Return whether `torch.func` or forward-mode differentiation is following `tensor`."""
+    return debug_unwrap(tensor) is not tensor or unpack_dual(tensor).tangent is not None
 
 
 def check_measure(
