@@ -201,6 +201,11 @@ def test_plain_csv_in_its_usual_spellings(run, options):
     assert "never guessed" in run("p.csv")
 
 
+def test_a_tiny_probability_written_in_full_keeps_its_digits(run):
+    Path("p.csv").write_text(f"{1.25e-20:.25f}\n" * 4)
+    assert run("p.csv --draw-axis 0")["distribution"][1] == pytest.approx(1.25e-20, 1e-12, 0)
+
+
 def test_draws_may_run_across_the_columns(run):
     np.savetxt("p.csv", ROWS.T, delimiter=",")
     np.testing.assert_allclose(run("p.csv --draw-axis 1")["distribution"], ROWS.mean(0))

@@ -19,6 +19,9 @@ from fisherscope.io.tables.records import Layout
 
 # A spreadsheet's #N/A, #DIV/0! or ### in the first column is a bad cell, not a comment.
 _COMMENT = re.compile(rb'[ \t"]*#(?!N/A|[A-Z][A-Z/0]*[!?]|#+"?[,;\t])')
+# Before version 3.1 pandas reads 17 digits by default, leading zeros included.
+_IS_OLD_PANDAS = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
+_EXACT = {"float_precision": "round_trip"} if _IS_OLD_PANDAS else {}
 
 
 def read_csv(path: Path, variable: str | None, sd: str | None) -> DrawnVariable:
@@ -68,7 +71,7 @@ def read_csv(path: Path, variable: str | None, sd: str | None) -> DrawnVariable:
     mark = mark_shown_by([row[:50] for row in head])
     wanted = sorted({int(column) for grid in grids.values() for column in grid.flat})
     options = {"usecols": wanted, "decimal": mark or ".", "na_filter": False, "low_memory": False}
-    table = _numbers(dialect.frame(data, found.width, **options), lines, mark)
+    table = _numbers(dialect.frame(data, found.width, **options, **_EXACT), lines, mark)
     read = {name: table[:, np.searchsorted(wanted, grid)] for name, grid in grids.items()}
     if from_stan:
         read.setdefault("chain", np.zeros(len(lines)))
