@@ -6,6 +6,7 @@ import torch
 from scipy.linalg import expm
 from scipy.stats import unitary_group
 
+from fisherscope.api.prepare import prepare
 from fisherscope.circuits import phases, simulation
 from fisherscope.circuits.circuit import Circuit, Fixed, Measurement, Rotation
 from fisherscope.circuits.model import ZERO_PROBABILITY, CircuitModel
@@ -187,3 +188,15 @@ def test_a_circuit_whose_sweeps_cannot_fit_is_refused_before_it_is_compiled(monk
     gates = tuple(Rotation((wire,), np.diag([0.0, 1.0]), ("weight", wire)) for wire in wires)
     with pytest.raises(TooLargeError, match="16 qubits"):
         CircuitModel(Circuit(16, 16, gates, (Measurement((), wires, np.arange(2**16)),)), None)
+
+
+def test_draws_that_are_shared_between_threads_give_the_same_matrices():
+    circuit, _ = random_circuit(5, 5, 2)
+    thetas, inputs = samples(31, 80)
+    model, threads = CircuitModel(circuit, inputs), torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        found = prepare(model, inputs).fisher_matrices(torch.tensor(thetas))
+    finally:
+        torch.set_num_threads(threads)
+    assert_close(found, matrices(CircuitModel(circuit, inputs), thetas, inputs), 1e-12)

@@ -24,6 +24,7 @@ _TILE_AMPLITUDES = 2**17
 _TILE_VECTORS = 16
 _TILE_BYTES = 2**28
 _ENCODED_BYTES = 2**28
+_THREAD_BYTES = 2**22
 # The temporaries of one step, as a multiple of the states that it acts on.
 _COPIES = 5
 
@@ -88,6 +89,8 @@ class Simulation(RowModel):
         self._working_bytes = states * state_bytes + 3 * row_bytes
         # The sweeps run in tiles of a bounded size, so a pair adds only its rows and its encoding.
         self.bytes_per_pair = row_bytes + state_bytes
+        # Larger states keep torch's own threads busy, and a copy for each would cost memory.
+        self.thread_safe = self._working_bytes <= _THREAD_BYTES
         self.noise = self._noise(flat_inputs(inputs))
 
     def _compile(self) -> None:

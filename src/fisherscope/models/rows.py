@@ -31,6 +31,7 @@ class RowModel(ABC):
         noise: The absolute error of an entry of `rows`, which sets the noise floor.
         bounds: The lower and upper limits of the parameters, each shape (d,), if it has any.
         warnings: What the result should say. The methods may add to it.
+        thread_safe: Whether several threads may ask for rows at once.
     """
 
     d: int
@@ -43,6 +44,7 @@ class RowModel(ABC):
     noise: float
     warnings: list[str]
     bounds: tuple[np.ndarray, np.ndarray] | None = None
+    thread_safe: bool = False
     device: torch.device = torch.device("cpu")
 
     @abstractmethod

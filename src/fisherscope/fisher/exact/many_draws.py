@@ -51,8 +51,10 @@ def chunked_matrices(
     if count > 1 and draws.factored and on_cpu and not thetas.requires_grad:
         # Fewer calls spend less in Python, and an even number keeps two cores busy.
         count = 2 * -(-count // (2 * _FACTORED_GAIN))
-    chunks = thetas.tensor_split(count)
     spread = draws.thread_safe and on_cpu and not source.streamed
+    if count == 1 and spread and len(thetas) * size * draws.pair_bytes > draws.bytes_to_share:
+        count = min(2, len(thetas))
+    chunks = thetas.tensor_split(count)
 
     def finished(columns: Columns, chunk: Tensor) -> Found:
         keep, errors = row_products if fisher_side else Tensor.clone, []

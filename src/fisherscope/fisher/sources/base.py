@@ -283,6 +283,7 @@ class DrawBatches:
         pair_bytes: The working memory for one draw and one input.
         warnings: What the result should say; it may grow as draws are made.
         factored: Whether the Jacobians are held as factors until their group's turn.
+        bytes_to_share: From this size even a lone chunk is work enough for two threads.
     """
 
     engine: str
@@ -293,3 +294,4 @@ class DrawBatches:
     differentiable: bool = False
     thread_safe: bool = False
     factored: bool = False
+    bytes_to_share: float = np.inf

@@ -142,6 +142,8 @@ class RowSource(Source):
             batches=self._batches,
             pair_bytes=self.model.bytes_per_pair,
             warnings=self.model.warnings,
+            thread_safe=self.model.thread_safe,
+            bytes_to_share=2**20,
         )
 
     def _columns(self, thetas: Tensor, batch: Batch) -> Iterator[tuple[Tensor, Tensor]]:
