@@ -189,8 +189,9 @@ def test_a_circuit_is_measured_where_its_phase_has_most_leverage():
 
     # One shot after a time t holds information t², whatever the frequency.
     times = np.array([[0.5], [2.0], [1.0]])
-    plan = fs.design(ramsey, times, count=100, domain=fs.Draws([[0.7]]))
-    assert set(plan.indices) == {1}
+    plan = fs.design(ramsey, (times, np.array([0.7])), count=100)
+    assert str(plan).splitlines()[3].split() == ["1", "2", "100"]
+    assert set(fs.design(ramsey, times, count=9, domain=fs.Draws([[0.7]])).indices) == {1}
     assert list(plan.standard_errors.values()) == pytest.approx([1 / 20])
 
 

@@ -61,8 +61,11 @@ def test_the_dimension_over_a_domain_is_that_of_the_same_curve_in_torch():
 def test_the_description_length_is_that_of_the_same_curve_in_torch():
     y = decay(T, 2.1, 0.35) + 0.05 * np.random.default_rng(0).normal(size=20)
     found, expected = (
-        fs.description_length({"m": one}, T, y, domain=BOX, sd=0.05, family="gaussian")["m"]
-        for one in (MODEL, IN_TORCH)
+        fs.description_length({"m": one}, T, y, domain=BOX, tolerance=0.1, **noise)["m"]
+        for one, noise in [
+            (fs.CurveModel(decay, [2, 0.3], sd=0.05), {}),
+            (IN_TORCH, {"sd": 0.05, "family": "gaussian"}),
+        ]
     )
     assert found.value == pytest.approx(expected.value, abs=1e-6)
 

@@ -8,6 +8,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from fisherscope.adapters.adapted import adapt
+from fisherscope.adapters.curves import AdaptedCurve
 from fisherscope.api.by_model import blaming, options_by_model
 from fisherscope.api.descriptions.arguments import (
     checked_domain,
@@ -25,6 +26,7 @@ from fisherscope.description.complexity import require_small
 from fisherscope.description.likelihood import CodeLength, gaussian_family
 from fisherscope.description.ranking import UNITS, rank
 from fisherscope.execution.progress import track
+from fisherscope.families import Gaussian
 
 
 @verb()
@@ -124,6 +126,10 @@ def _fitted_code(
     observed, engine = observed_by(adapted, y, counts), precise_engine(adapted, None, **options)
     require_small(engine, exact=exact)
     noise, noise_unsaid = noise_limits(sd, engine), sd is None and gaussian_family(engine)
+    # A curve's own sd was given by the user, where another fit's was estimated from y.
+    curve = isinstance(adapted, AdaptedCurve)
+    if curve and (adapted.knows_noise or isinstance(options["family"], Gaussian)):
+        noise_unsaid = False
     if noise_unsaid and not isinstance(model, torch.nn.Module):
         raise InputError(
             "The code length depends on the noise. Pass its standard deviation as sd=, or "
@@ -135,5 +141,10 @@ def _fitted_code(
         fit.assumptions.append(
             "The standard deviation of the noise is taken to be 1, and that of the residuals is "
             f"{float(likelihood.residual_sd(engine.current())):.3g}. Pass sd=, or sd=(low, high)."
+        )
+    if curve and not adapted.knows_noise and adapted.y is not None and sd is None:
+        fit.assumptions.append(
+            "The scale of the noise is the fit's own estimate, and is not counted as a parameter. "
+            "Fit with scale_covar=False if the weights are one over the standard deviations."
         )
     return fit

@@ -155,19 +155,24 @@ def plan_of(
 
 def _coordinates(adapted: Adapted, candidates: Any, count: int) -> dict[str, np.ndarray]:
     """Return each predictor's value at every candidate, if there are few enough to show."""
-    first = adapted.take(candidates, np.zeros(1, int))
-    if hasattr(first, "toarray") or math.prod(getattr(first, "shape", ())) > _SHOWN:
-        return {}
-    points = adapted.take(candidates, np.arange(count))
     x = adapted.variable if isinstance(adapted, AdaptedCurve) else "x"
-    if isinstance(points, Mapping) or hasattr(points, "columns"):
-        named = {str(key): points[key] for key in points}
-    elif isinstance(points, tuple):
-        named = {f"{x}[{place}]": one for place, one in enumerate(points)}
-    else:
-        array = np.array(points.tolist() if hasattr(points, "tolist") else points)
-        by_row = len(array) == count and np.shape(first)[0] == 1
-        table = array.reshape(count, -1).T if by_row else array.reshape(-1, count)
-        named = {f"{x}[{i}]" if len(table) > 1 else x: row for i, row in enumerate(table)}
-    flat = {key: np.array(one.tolist()) for key, one in named.items() if np.shape(one) == (count,)}
-    return flat if len(flat) <= _SHOWN else {}
+
+    def members(places: np.ndarray) -> dict[Any, Any]:
+        points = adapted.take(candidates, places)
+        if isinstance(points, Mapping) or hasattr(points, "columns"):
+            return {str(key): points[key] for key in points}
+        return dict(enumerate(points)) if isinstance(points, tuple) else {x: points}
+
+    # Weights and constants that travel with the inputs are the same however many are taken.
+    one, two = members(np.zeros(1, int)), members(np.zeros(2, int))
+    shapes = {key: np.shape(one[key]) for key in one if np.shape(one[key]) != np.shape(two[key])}
+    if sum(map(math.prod, shapes.values())) > _SHOWN or hasattr(one.get(x), "toarray"):
+        return {}
+    found: dict[str, np.ndarray] = {}
+    every = members(np.arange(count))
+    for key, shape in shapes.items():
+        array = np.array(every[key].tolist() if hasattr(every[key], "tolist") else every[key])
+        table = array.reshape(count, -1).T if shape[0] == 1 != np.shape(two[key])[0] else array
+        name = key if isinstance(key, str) else x if len(shapes) == 1 else f"{x}[{key}]"
+        found |= {name + f"[{i}]" * (len(table) > 1): row for i, row in enumerate(table)}
+    return found
