@@ -66,3 +66,15 @@ def test_noise_shows_in_the_standard_errors_and_in_a_warning(noise, family):
     warnings = fs.effective_dimension(circuit, arguments, n=1e4, family=family).warnings
     assert found.standard_error == pytest.approx(1 / (100 * length))
     assert any("tr F" in warning for warning in warnings) == (noise > 0)
+
+
+def test_a_plan_takes_the_weights_from_its_candidates_for_the_measured_inputs_too():
+    @qml.qnode(qml.device("default.qubit"))
+    def circuit(x, w):
+        qml.RY(w[0] * x, 0)
+        return qml.state()
+
+    candidates = (np.array([0.5, 2.0, 1.0]), np.array([0.3]))
+    plan = fs.design(circuit, candidates, count=1, X=np.array([1.0, 2.0]), family="quantum")
+    assert list(plan.indices) == [1]
+    assert plan.standard_errors["w[0]"] == pytest.approx(1 / 3)  # F = Σ x².

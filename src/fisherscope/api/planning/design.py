@@ -108,7 +108,7 @@ def design(
     thetas = _thetas(domain, source, whole_number("seed", seed, least=0))
     problem = Problem(
         pool,
-        None if X is None else bound(adapt(model, X, family), X),
+        None if X is None else bound(adapt(model, adapted.completed(X), family), X),
         precisions("prior_precision", prior_precision, source.d),
         _goals(goal, names, adapted.derived if params is None else {}, source, thetas[0]),
         thetas,
