@@ -35,6 +35,7 @@ _KEYED = {
     "value",
     "parameters",
     "optimum",
+    "shares",
 }
 _FACTORY = "import torch\ndef make():\n    return torch.nn.Linear(2, 3)\n"
 # The demo is a report on fixed data, and too slow to run here.

@@ -1,5 +1,6 @@
 """Refusal of jobs that cannot fit, before they allocate."""
 
+import ctypes
 import sys
 from pathlib import Path
 
@@ -24,6 +25,12 @@ def available_bytes() -> int:
         if address_space != resource.RLIM_INFINITY:
             room.append(address_space - used.vms)
     return max(0, min(room))
+
+
+def return_freed_memory() -> None:
+    """Have glibc give back the gaps between arrays that stay, which it seldom fills again."""
+    if sys.platform == "linux":
+        getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
 
 
 def require_memory(size: float, *, job: str, remedy: str, device: object = "cpu") -> None:

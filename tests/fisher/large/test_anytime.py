@@ -13,6 +13,7 @@ from fisherscope.execution import progress
 from fisherscope.fisher.large import anytime, approach, by_rows, products
 from fisherscope.fisher.large.anytime import LogDets
 from fisherscope.fisher.sources.autograd import plan
+from tests.fisher.architectures import Net
 from tests.fisher.digits import digits, network
 from tests.fisher.large import language
 from tests.fisher.oracle import dimension, mlp, normal, seeded
@@ -173,6 +174,29 @@ def test_a_language_model_gets_an_interval_at_every_n_from_one_run():
     for found in (result, result.spectrum.effective_dimension(sizes)):
         assert ((found.lower <= exact) & (exact <= found.upper)).all()
     assert result.spectrum.mean_trace == pytest.approx(float(language.fisher().trace()), rel=0.05)
+
+
+def test_products_are_repeated_in_float64_where_rounding_stalls_them(monkeypatch):
+    model, X = language.model(), language.texts(1, 4)
+    options = {"params": language.PARAMS, "n": 1e12, "max_rank": 10, "tolerance": 0.3}
+    exact = dimension(language.fisher(count=1, length=4), 1e12)
+    result = fs.effective_dimension(model, X, **options)
+    assert 0.7 * result.value <= result.lower <= exact <= result.upper <= 1.3 * result.value
+    assert next(model.parameters()).dtype == torch.float32
+    monkeypatch.setattr(approach, "in_float64", lambda passes: None)
+    stalled = fs.effective_dimension(model, X, **options)
+    assert stalled.lower <= exact <= stalled.upper
+    assert any("rounding allows no better" in warning for warning in stalled.warnings)
+
+
+def test_a_model_that_differentiates_in_its_forward_pass_is_measured():
+    def slopes(net, x):
+        x = x.requires_grad_()
+        return torch.autograd.grad(net.inner(x).sum(), x, create_graph=True)[0]
+
+    net, X = Net(slopes, inner=mlp(3, 12, 1)), normal(30, 3)
+    result = measured(net, X, max_rank=2, tolerance=0.2)
+    assert result.lower <= measured(net, X).value <= result.upper <= 1.2 * result.value
 
 
 def test_the_error_of_the_sampled_trace_widens_the_dimension_alone():

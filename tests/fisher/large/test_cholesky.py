@@ -7,15 +7,15 @@ from fisherscope.fisher.large.cholesky import factored
 from tests.fisher.oracle import dimension, mlp, normal, oracle
 
 
-@pytest.mark.parametrize("resolved", [0, 1, 77, 150])
-def test_the_factors_give_the_determinant_and_the_count_and_leave_the_matrix(resolved):
-    values = torch.logspace(-3, 3, 300, dtype=torch.float64)[resolved : resolved + 150] / 7
+@pytest.mark.parametrize("start", [0, 1, 77, 149, 151, 240])
+def test_the_factors_give_the_determinant_and_the_count_and_leave_the_matrix(start):
+    values = torch.logspace(-3, 5, 399, dtype=torch.float64)[start : start + 150] / 7.2
     turn = torch.linalg.qr(normal(150, 150))[0]
     lower = (turn * values @ turn.T).tril()
     before = lower.clone()
     found = factored(lower, 7, torch.zeros(1), count=True)
     assert found.value == pytest.approx(float((7 * values).log1p().sum()), rel=1e-12)
-    assert found.resolved == resolved
+    assert found.resolved == int((7 * values >= 1).sum())
     assert torch.equal(lower.tril(), before)
 
 

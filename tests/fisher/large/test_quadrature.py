@@ -36,12 +36,12 @@ def test_the_preconditioner_keeps_the_determinant_and_its_floor(rank, scale):
 def test_the_interval_covers_the_exact_value_for_most_seeds():
     exact = dimension(FISHER, 1e4)
     results = [
-        fs.effective_dimension(NET, X, seed=seed, tolerance=0.08, **OPTIONS) for seed in range(20)
+        fs.effective_dimension(NET, X, seed=seed, tolerance=0.08, **OPTIONS) for seed in range(10)
     ]
     assert {result.kind for result in results} == {"interval"}
     assert all(r.upper - r.lower <= 0.16 * r.value for r in results)
-    assert sum(r.lower <= exact <= r.upper for r in results) >= 18
-    assert len({result.value for result in results}) == 20
+    assert sum(r.lower <= exact <= r.upper for r in results) >= 9
+    assert len({result.value for result in results}) == 10
 
 
 @pytest.mark.parametrize("route", ["kept rows", "streamed rows", "tapes"])

@@ -7,8 +7,8 @@ once it looks dearer.
 
 import math
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 from fisherscope.core.spectra import Spectra
 from fisherscope.execution import progress
@@ -23,18 +23,19 @@ from fisherscope.fisher.large.quadrature import MOST_PROBES, MOST_STEPS, Estimat
 from fisherscope.fisher.passes import Passes
 
 TOLERANCE = 0.05
-# What to aim for next when only a time is given: more than any run reaches.
-_FINEST = 1e-4
+# What to aim for in turn when only a time is given. No run reaches the last.
+_EVER_FINER = [TOLERANCE / 4**rung for rung in range(6)]
 # The limit of work for each c at the defaults: so many products, or operations if that is more.
 _MOST_PRODUCTS, _MOST_OPERATIONS = 400, 1e13
 # What quadrature is expected to take, until its own steps can tell.
 _USUAL_PRODUCTS, _PILOT_STEPS = 100, 16
 # Of two cores. It serves only to warn of a long job before that starts.
-_OPERATIONS_A_SECOND = 1e11
+_OPERATIONS_A_SECOND = 1.5e11
 _AT_LIMIT = (
     f"it stopped at the default limit of work, {_MOST_PRODUCTS} products with F or 1e13 "
     "operations. Pass tolerance= or seconds= to go on."
 )
+_OUT_OF_TIME = "the time was up. Raise seconds=."
 _EXHAUSTED = f"quadrature stops at {MOST_STEPS:,} steps and {MOST_PROBES} probes. Raise max_rank."
 _ROUNDED = "the model's rounding allows no better. Use a smaller n, or raise max_rank."
 
@@ -66,19 +67,20 @@ class LogDets:
         normalised: bool = False,
     ) -> None:
         self._deadline = time.monotonic() + (seconds or math.inf)
-        self._tolerances = [tolerance] if tolerance else [TOLERANCE, _FINEST][: 1 + bool(seconds)]
+        self._tolerances = [tolerance] if tolerance else _EVER_FINER if seconds else [TOLERANCE]
         self._limited, self._normalised = not (tolerance or seconds), normalised
         self._d, self._work = engine.d, Work(runner or Runner())
         self._intervals: dict[float, LogDet] = {}
         self._approach: Approach | None = None
         self._status, self._left = progress.Status("Narrowing"), 0.0
+        self._asked: set[float] = set()
         self._stops: dict[float, str] = {}
         if not (engine.sampled or narrows(engine, tolerance, seconds)):
             self._spectra = engine.spectra(runner=runner)
             return
         passes = Passes(engine, None, self._work)
         costs, rank, seed = Costs.of(passes), engine.max_rank, engine.seed
-        usual = 4 * _USUAL_PRODUCTS * costs.forward / _OPERATIONS_A_SECOND
+        usual = _USUAL_PRODUCTS * costs.taped / _OPERATIONS_A_SECOND
         progress.expect(f"{engine.d:,} parameters", min(usual, seconds or math.inf))
         if engine.sampled:
             self._approach = ByProducts(passes, self._work, costs, rank, seed, normalised)
@@ -101,76 +103,77 @@ class LogDets:
     def at(self, scales: Sequence[float]) -> list[LogDet]:
         """Return the log-determinant at each of these positive scales."""
         scales = list(map(float, scales))
+        self._asked.update(scales)
         if self._approach is not None and self.spectra.traces[0]:
-            with progress.task(self._status, 1.0) as advance, suppress(OutOfTime):
+            with progress.task(self._status, 1.0) as advance, self._share_of_time(1):
                 self._follow(advance)
                 for tolerance in self._tolerances:
-                    self._work.deadline = self._deadline
-                    self._approach.prepare(tolerance)
+                    with self._share_of_time(3):
+                        self._approach.prepare(tolerance)
                     self._narrow(self._approach, sorted(set(scales)), tolerance)
-            if not math.isinf(self._deadline):
-                self._stops = (
-                    dict.fromkeys(scales, "the time was up. Raise seconds=.") | self._stops
-                )
         return list(map(self._best, scales))
 
     def shortfall(self, scale: float) -> str:
         """Say why the answer at this scale misses the tolerance, or nothing if it does not."""
         found, tolerance = self._best(scale), self._tolerances[0]
-        if scale not in self._stops or found.error <= tolerance:
+        if self._approach is None or found.error <= tolerance:
             return ""
         reached = 100 * (found.upper - found.lower) / (found.upper + found.lower)
         return (
             f"the tolerance of {100 * tolerance:g}% was missed, with a half-width of "
-            f"{reached:.2g}%: {self._stops[scale]}"
+            f"{reached:.2g}%: {self._stops.get(scale, _OUT_OF_TIME)}"
         )
 
     @property
     def warnings(self) -> list[str]:
         """The shortfall of the worst answer so far, if there is one."""
-        worst = max(self._stops, key=lambda scale: self._best(scale).error, default=None)
+        worst = max(self._asked, key=lambda scale: self._best(scale).error, default=None)
         said = "" if worst is None else self.shortfall(worst)
         return [f"For the log-determinant, {said}"] if said else []
 
     def _narrow(self, approach: Approach, scales: list[float], tolerance: float) -> None:
         # Between near neighbours no run is needed, if theirs leave a little slack.
         crowded = any(far < 4 * near for near, far in zip(scales, scales[2:], strict=False))
-        pending, tried = list(scales), set[str]()
-        while pending := [s for s in pending if self._best(s).error > tolerance]:
+        probed, tried = set[float](), set[str]()
+        while pending := [s for s in scales if s not in probed and self._best(s).error > tolerance]:
             ends = [scale for scale in (scales[-1], scales[0]) if scale in pending]
             scale = ends[0] if ends else pending[len(pending) // 2]
             route = self._cheapest(approach, pending, tolerance, tried)
-            runs = min(len(pending), 3)
+            runs = _runs(approach, pending)
             self._left = approach.set_up + runs * _USUAL_PRODUCTS * approach.product
             if route is None or route.operations > self._left:
-                # Time that one leaves passes to the rest.
-                now = time.monotonic()
-                self._work.deadline = now + (self._deadline - now) / runs
-                aim = tolerance * (0.7 if crowded else 1)
-                route = None
-                with suppress(OutOfTime):
+                aim, route = tolerance * (0.7 if crowded and not approach.one_run else 1), None
+                with self._share_of_time(runs):
                     route = self._probe(approach, scale, pending, aim, tried)
-                self._work.deadline = self._deadline
                 self._work.check()
             if route is None:
-                pending.remove(scale)
+                probed.add(scale)
             else:
                 tried.add(route.name)
                 self._show(scale, route.operations)
                 route.run()
                 self._work.charge(route.operations)
 
+    @contextmanager
+    def _share_of_time(self, shares: int) -> Iterator[None]:
+        """End the block if it takes more than its share. What it leaves passes to the rest."""
+        outer, now = self._work.deadline, time.monotonic()
+        self._work.deadline = now + (self._deadline - now) / shares
+        with suppress(OutOfTime):
+            yield
+        self._work.deadline = outer
+
     def _probe(
         self, approach: Approach, scale: float, pending: list[float], aim: float, tried: set[str]
     ) -> Route | None:
         """Run quadrature until it meets the aim or can do no more, or return a cheaper route."""
         approach.quadrature(self._c(scale))
-        start = self._work.spent
+        start, earlier = self._work.spent, self._intervals.get(scale)
         while True:
             run, view = approach.quadrature(self._c(scale))
             estimate, width, left = run.estimate(view), 0.0, self._left
             if estimate is not None:
-                found = self._record(approach, scale, run, estimate)
+                found = self._record(approach, scale, run, estimate, earlier)
                 if found.error <= aim and (estimate.trusted or found.kind != "interval"):
                     return None
                 width = aim * max(found.value, estimate.reach * aim)
@@ -180,7 +183,7 @@ class LogDets:
             spent = self._work.spent - start
             route = self._cheapest(approach, pending, aim, tried)
             settled = run.steps >= _PILOT_STEPS or run.probes > 1
-            if route and settled and route.operations < max(left, spent) * min(len(pending), 3):
+            if route and settled and route.operations < max(left, spent) * _runs(approach, pending):
                 return route
             if self._limited and spent >= self._limit(approach):
                 self._stops[scale] = _AT_LIMIT
@@ -191,11 +194,20 @@ class LogDets:
             if not (stalled and approach.widen()):
                 self._stops[scale] = _ROUNDED if stalled else _EXHAUSTED
                 return route
+            earlier = self._intervals[scale]
 
     def _record(
-        self, approach: Approach, scale: float, run: Quadrature, estimate: Estimate
+        self,
+        approach: Approach,
+        scale: float,
+        run: Quadrature,
+        estimate: Estimate,
+        earlier: LogDet | None,
     ) -> LogDet:
+        """Return the best answer now. An `earlier` one stands until this run is narrower."""
         lower, upper = estimate.ends
+        if earlier and upper - lower > earlier.upper - earlier.lower:
+            return self._best(scale)
         self._intervals[scale] = LogDet(estimate.middle, lower, upper, "interval")
         approach.learn(run)
         probes = "1 probe" if run.probes == 1 else f"{run.probes} probes"
@@ -252,7 +264,7 @@ class LogDets:
             advance(share)
 
         assert self._approach is not None
-        self._left = _USUAL_PRODUCTS * 4 * self._approach.costs.forward
+        self._left = _USUAL_PRODUCTS * self._approach.costs.taped
         self._work.advance = moved
 
     def _show(self, scale: float, operations: float) -> None:
@@ -261,6 +273,11 @@ class LogDets:
         self._status.text = f"{name} {found.lower / unit:,.0f} to {found.upper / unit:,.0f}"
         self._left = min(operations, self._work.affordable(self._deadline))
         self._work.advance(0)
+
+
+def _runs(approach: Approach, pending: Sequence[float]) -> int:
+    """Return about how many runs are to come. Past a few, the rest tend to lie between them."""
+    return 1 if approach.one_run else min(len(pending), 3)
 
 
 def _between(known: dict[float, LogDet], scale: float) -> tuple[float, float]:

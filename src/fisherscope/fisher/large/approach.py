@@ -75,10 +75,12 @@ class Approach(ABC):
         bracket: All that is guaranteed so far.
         set_up: The operations that quadrature would take before its first step.
         trace_error: The relative half-width of the bracket's trace, if that is sampled.
+        one_run: Whether the same probes serve every c.
     """
 
     bracket: Bracket
     set_up = trace_error = 0.0
+    one_run = False
 
     def __init__(self, passes: Passes, work: Work, costs: Costs, max_rank: int, seed: int) -> None:
         self.passes, self.source, self.work, self.costs = passes, passes.source, work, costs
@@ -100,7 +102,8 @@ class Approach(ABC):
         """Return F·v for each of the vectors (k, d), as work that counts."""
         self.work.check()
         # Lanczos steps amplify any difference, so a stored product serves that very vector alone.
-        found = self.fisher(vectors, f"product in {self.fisher.dtype} with {digest(vectors)}")
+        name = digest(vectors[:, :: 1 + self.source.d // 2**16], vectors.sum(dim=1))
+        found = self.fisher(vectors, f"product in {self.fisher.dtype} with {name}")
         self.work.charge(len(vectors) * self.product)
         return found
 

@@ -74,6 +74,7 @@ class Bracket:
         self._eigenvalues = self._trace * 0
         self._ceilings: list[tuple[Tensor, Tensor]] = []
         self._factors: dict[float, LogDet] = {}
+        self._bounds: Spectra | None = None
 
     @classmethod
     def from_diagonals(cls, source: Source, diagonal: Diagonals) -> "Bracket":
@@ -94,12 +95,14 @@ class Bracket:
 
     def add_ceiling(self, values: Tensor, count: int) -> None:
         self._ceilings.append((values, torch.full_like(values, count)))
+        self._bounds = None
 
     def add_eigenvalues(self, values: Tensor) -> None:
         """Add lower bounds on the largest, in descending order."""
         width = max(len(values), len(self._eigenvalues))
         both = (_padded(each.cpu(), width) for each in (values, self._eigenvalues))
         self._eigenvalues = torch.maximum(*both).clamp(min=0)
+        self._bounds = None
 
     def add_minorant(self, method: str, eigenvalues: Tensor, remainder: Tensor) -> None:
         """Add what a function of `minorants` returns."""
@@ -155,8 +158,8 @@ class Bracket:
         )
 
     def at(self, scale: float) -> LogDet:
-        spectra = self.spectra()
-        found = log_det(spectra, scale)
+        self._bounds = self._bounds or self.spectra()
+        found = log_det(self.exact or self._bounds, scale)
         factor = self._factors.get(scale)
         if factor is None or found.kind == "exact":
             return found

@@ -28,6 +28,10 @@ from fisherscope.numerics.lanczos import Floor
 from fisherscope.numerics.monte_carlo import student_factor
 
 _EXACT_DIRECTIONS, _LEAST_SCORES, _MOST_SCORES = 8, 12, 1024
+# The most entries of the scores that are held at once.
+_SCORE_ENTRIES = 2**26
+# Of the tolerance, how much the trace may take.
+_TRACE_SHARE = 0.7
 # Bounds allow for this many 95% half-widths of the trace.
 _TRACE_MARGIN = 4
 _ROUTE = "products over the whole vocabulary"
@@ -40,42 +44,46 @@ class ByProducts(Approach):
         normalised: Whether each c is to be in proportion to 1 / tr F, and so shares its error.
     """
 
+    one_run = True
+
     def __init__(
         self, passes: Passes, work: Work, costs: Costs, max_rank: int, seed: int, normalised: bool
     ) -> None:
         super().__init__(passes, work, costs, max_rank, seed)
         self._normalised = normalised
         self._run: tuple[torch.dtype, Quadrature] | None = None
+        d = self.source.d
+        self._at_once = max(1, min(_EXACT_DIRECTIONS, _SCORE_ENTRIES // d))
         require_memory(
-            24 * _EXACT_DIRECTIONS * self.source.d,
+            40 * self._at_once * d,
             job="Sampling the trace",
             remedy="Choose fewer parameters with params=.",
             device=self.source.device,
         )
-        self._first, notes = self._scores(range(_EXACT_DIRECTIONS))
-        used = (i for i, p in enumerate(self.source.parameters) if self._first[:, p.columns].any())
+        first, notes = self._scores(range(self._at_once))
+        used = (i for i, p in enumerate(self.source.parameters) if first[:, p.columns].any())
         self._notes = replace(notes, used=frozenset(used), routes=frozenset([_ROUTE]))
-        self._directions: Tensor | None = None
-        self._eigenvalues = self._first.new_zeros(0)
-        self._squares: list[float] = []
-        self._set_trace(0.0, self._first.square().sum(dim=1))
+        self._directions = torch.linalg.qr(first.T)[0].T.contiguous()
+        self._eigenvalues, self._drawn = first.new_zeros(0), len(first)
+        self._squares: list[float] = first.square().sum(dim=1).tolist()
+        while len(self._squares) < 4:
+            self._draw()
+        self._set_trace()
 
     def prepare(self, tolerance: float) -> None:
-        """Sample the trace to half the tolerance: the dimension moves by less than it does."""
-        if self._directions is None:
-            directions = torch.linalg.qr(self._first.T)[0].T.contiguous()
-            projected = self.multiply(directions) @ directions.T
+        """Sample the trace until it leaves room: the dimension moves by less than it does."""
+        if self.bracket.exact is not None:
+            return
+        if not len(self._eigenvalues):
+            projected = self.multiply(self._directions) @ self._directions.T
             self._eigenvalues = torch.linalg.eigvalsh((projected + projected.T) / 2).flip(0)
-            self._directions, self._first = directions, directions[:0]
-        few = self.source.d <= min(self.max_rank, 4 * _LEAST_SCORES)
-        while not few and len(self._squares) < _MOST_SCORES and self.bracket.exact is None:
-            if len(self._squares) >= _LEAST_SCORES and self.trace_error <= tolerance / 2:
-                break
-            start = _EXACT_DIRECTIONS + len(self._squares)
-            scores = self._scores(range(start, start + 4))[0]
-            scores -= scores @ self._directions.T @ self._directions
-            self._squares += scores.square().sum(dim=1).tolist()
-            self._set_trace(float(self._eigenvalues.sum()), torch.tensor(self._squares))
+            self._squares = []
+        while len(self._squares) < _LEAST_SCORES or (
+            self.trace_error > _TRACE_SHARE * tolerance and len(self._squares) < _MOST_SCORES
+        ):
+            self._draw()
+            if len(self._squares) >= 4:
+                self._set_trace()
 
     def routes(self, known: Mapping[float, LogDet], tolerance: float) -> Iterator[Route]:
         if (d := self.source.d) <= self.max_rank:
@@ -104,9 +112,18 @@ class ByProducts(Approach):
         self.work.charge(len(numbers) * self.product / 2)
         return found
 
-    def _set_trace(self, exact: float, squares: Tensor) -> None:
-        trace, count, d = exact + float(squares.mean()), len(squares), self.source.d
-        reach = student_factor(count) * float(squares.std()) / math.sqrt(count)
+    def _draw(self) -> None:
+        """Sample what the exact directions leave of the trace: all of it, until they are known."""
+        scores = self._scores(range(self._drawn, self._drawn + min(4, self._at_once)))[0]
+        if len(self._eigenvalues):
+            scores -= scores @ self._directions.T @ self._directions
+        self._drawn += len(scores)
+        self._squares += scores.square_().sum(dim=1).tolist()
+
+    def _set_trace(self) -> None:
+        count, d = len(self._squares), self.source.d
+        trace = float(self._eigenvalues.sum()) + float(np.mean(self._squares))
+        reach = student_factor(count) * float(np.std(self._squares, ddof=1)) / math.sqrt(count)
         self.trace_error = reach / trace if trace else 0.0
         self._slack = 1 + _TRACE_MARGIN * self.trace_error
         self.bracket = Bracket(self.source, trace, self._notes)

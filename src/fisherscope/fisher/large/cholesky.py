@@ -7,12 +7,14 @@ import numpy as np
 from scipy.linalg import lapack
 from torch import Tensor
 
+from fisherscope.core.seeds import GENERIC_WEIGHTS, generator
 from fisherscope.execution import progress
 from fisherscope.fisher.exact.decompose import noise_floors
 from fisherscope.numerics.symmetric import mirrored
 
 # The share of the value that eigenvalues under the noise floor may be able to make up.
 _NEGLIGIBLE = 1e-4
+_PROBES, _POWERS = 16, 4
 
 
 class Factored(NamedTuple):
@@ -41,7 +43,7 @@ def factored(lower: Tensor, scale: float, noise: Tensor, *, count: bool) -> Fact
         lower: The lower triangle of M, on the CPU.
         scale: c.
         noise: The trace of the rounding errors' matrix.
-        count: Whether to count the resolved eigenvalues, which takes up to twice as long again.
+        count: Whether to count the resolved eigenvalues, which can take twice as long again.
     """
     side, diagonal = len(lower), lower.diagonal().clone()
     # The trace stands in for the largest eigenvalue.
@@ -63,13 +65,25 @@ def factored(lower: Tensor, scale: float, noise: Tensor, *, count: bool) -> Fact
         resolved = None
         if count:
             with progress.task("Counting directions"):
-                definite = not lapack.dpotrf(shifted(-1 / scale), lower=1, overwrite_a=1, clean=0)[
-                    1
-                ]
-                resolved = side if definite else _positive_count(shifted(-1 / scale))
+                every = _all_resolved(factor, scale)
+                resolved = side if every else _positive_count(shifted(-1 / scale))
     finally:
         lower.diagonal().copy_(diagonal)
     return Factored(value, resolved, (side - (resolved or 0)) * math.log1p(floor))
+
+
+def _all_resolved(factor: np.ndarray, scale: float) -> bool:
+    """Whether (I + cM)⁻¹ is surely below ½, which a few solves can show and spare a second factor.
+
+    ‖B‖ exceeds 8 max ‖Bω‖ over r normal vectors ω with probability under 10⁻ʳ (Halko, Martinsson
+    and Tropp, Lemma 4.1). Here B is a power of twice that inverse.
+    """
+    probes = generator(GENERIC_WEIGHTS).standard_normal((len(factor), _PROBES))
+    for _ in range(_POWERS):
+        probes = 2 / scale * lapack.dpotrs(factor, probes, lower=1)[0]
+        if 8 * np.linalg.norm(probes, axis=0).max() < 1:
+            return True
+    return False
 
 
 def _positive_count(matrix: np.ndarray) -> int:

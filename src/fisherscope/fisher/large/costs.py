@@ -53,10 +53,15 @@ class Costs:
     def over_rows(self) -> float:
         return 3 * self.forward + self.rows * self.row + 10 * _CALL
 
+    @property
+    def taped(self) -> float:
+        """A product from recorded passes, in float32."""
+        return 3 * self.forward + _CALL
+
     def product(self, fisher: Products) -> float:
         if isinstance(fisher, RowProducts):
             return 2 * self.push + (_CALL / 10 if fisher.kept else self.over_rows)
-        return 1.5 * fisher.dtype.itemsize / 2 * self.forward + _CALL
+        return self.taped * fisher.dtype.itemsize / 4
 
     def gram(self, rows: int) -> float:
         return 3 * rows * self.row + rows**2 / 2 * self.pair

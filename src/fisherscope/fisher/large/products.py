@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from fisherscope.core.seeds import TRACE_SCORES, generator
-from fisherscope.execution.memory import available_bytes
+from fisherscope.execution.memory import available_bytes, return_freed_memory
 from fisherscope.execution.runner import Notes, Sums, Totals
 from fisherscope.execution.threads import one_to_a_core
 from fisherscope.fisher.blocks import TILE_ENTRIES, Block, sum_of
@@ -208,6 +208,8 @@ def _over_tapes(add: _Add, shelf: _Shelf, part: _Batches) -> Sums:
                 tape, inputs = record(batch), batch.index.tolist()
                 if tape.size <= shelf.room and 4 * tape.size < available_bytes():
                     shelf.kept[number], shelf.room = (tape, inputs), shelf.room - tape.size
+                    if tape.size > _SMALL_BYTES // 4:
+                        return_freed_memory()
             add(shelf.source, tape, inputs, sums)
             sums.notes += Notes(warnings=frozenset(tape.warnings))
             del tape  # Before the next is recorded.

@@ -305,10 +305,13 @@ class ModuleSource(Source):
         from torch.utils.flop_counter import FlopCounterMode
 
         one, counter = next(self.batches(1)), FlopCounterMode(display=False)
-        with self.model.session(active=()) as session, torch.no_grad(), counter:
+        operations = 2 * self.d
+        # The counter's hooks cannot follow a model that differentiates inside its forward pass.
+        with suppress(RuntimeError), self.model.session(active=()) as session, counter:
             session.call(session.arguments(one))
+            operations = counter.get_total_flops()
         written = self._survey.traces[one.layout].forward_bytes
-        return float(self.inputs * (counter.get_total_flops() + _BYTE_OPERATIONS * written))
+        return float(self.inputs * (operations + _BYTE_OPERATIONS * written))
 
 
 def _each(at: Callable[[Tensor], Tensor], thetas: Tensor) -> Tensor:

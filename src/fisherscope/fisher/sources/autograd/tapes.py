@@ -78,6 +78,7 @@ class RecordedBatch(Tape):
         else:
             root = replace(measurement, label_seed=None).root(outputs, batch)
             self._metric = _AnyOutputs(root, scored)
+        shared = shared | {t.untyped_storage().data_ptr() for t in saved.originals.values()}
         own = (size for place, size in saved.sizes.items() if place not in shared)
         self.size = sum(own) + self._metric.entry_bytes * outputs.numel()
 
