@@ -30,6 +30,7 @@ class RowModel(ABC):
         bytes_per_pair: The memory that one more pair of a draw and an input adds to `rows`.
         noise: The absolute error of an entry of `rows`, which sets the noise floor.
         bounds: The lower and upper limits of the parameters, each shape (d,), if it has any.
+        by_differences: Whether `jacobians` runs the model many times for each parameter.
         warnings: What the result should say. The methods may add to it.
         thread_safe: Whether several threads may ask for rows at once.
     """
@@ -45,6 +46,7 @@ class RowModel(ABC):
     warnings: list[str]
     bounds: tuple[np.ndarray, np.ndarray] | None = None
     thread_safe: bool = False
+    by_differences: bool = False
     device: torch.device = torch.device("cpu")
 
     @abstractmethod

@@ -107,7 +107,7 @@ class Fit:
                 "classification head, or an fs.Ensemble of models."
             )
         engine = bind(adapted)
-        self.adapted, self.source, self._X = adapted, engine.source, X
+        self.adapted, self.engine, self.source, self._X = adapted, engine, engine.source, X
         self.binding = Binding(at, bind, engine.current(), weighted, adapted.completed)
         self.y, self.relative = adapted.y if y is None else y, prior_precision is None
         self._noise_given = isinstance(family, Gaussian)

@@ -15,9 +15,16 @@ from fisherscope.divergences.distributions import checked
 from fisherscope.divergences.laws import NormalLaw
 from fisherscope.execution.memory import require_memory
 from fisherscope.fisher.engine import MAX_RANK
-from fisherscope.generalization import sampling
 from fisherscope.generalization.laplace.outputs import require_determined
 from fisherscope.generalization.posterior import ConditionalPosterior
+from fisherscope.generalization.sampled.chains import (
+    agreement,
+    doubts,
+    predicted_law,
+    sample,
+    usual_chains,
+)
+from fisherscope.generalization.sampled.density import ModelDensity
 from fisherscope.numerics.real_arrays import Origin
 
 
@@ -36,7 +43,7 @@ class Sampled(ConditionalPosterior):
         family: What a torch model's outputs mean. `fs.families.Gaussian(sd=...)` fixes the noise.
         params: The parameters that are uncertain; by default all that are trainable.
         sample_weight: What a scikit-learn estimator's `fit` was given.
-        chains: How many to run, as one batch.
+        chains: How many to run, as one batch. By default 4, or 16 for a small torch model.
         tolerance: The standard error of the δ-error to reach, as a share of it.
         max_evaluations: The limit of work, in gradients of the batch. A third may go to warm-up.
         max_rank: As for `Laplace`.
@@ -74,14 +81,14 @@ class Sampled(ConditionalPosterior):
         family: Any = None,
         params: Any = None,
         sample_weight: Any = None,
-        chains: int = 4,
+        chains: int | None = None,
         tolerance: float = 0.025,
         max_evaluations: int = 20_000,
         max_rank: int = MAX_RANK,
         device: Any = None,
         seed: int = 0,
     ) -> None:
-        chains = whole_number("chains", chains)
+        chains = None if chains is None else whole_number("chains", chains)
         random = generator(whole_number("seed", seed, least=0))
         tolerance = real_number("tolerance", tolerance, above=0)
         limit = whole_number("max_evaluations", max_evaluations, least=100)
@@ -89,13 +96,14 @@ class Sampled(ConditionalPosterior):
         fit = Fit(model, X, y, prior_precision, sample_weight, **options)
         if fit.y is None:
             raise InputError("Sampling needs the targets that the model was fitted to. Pass y.")
-        density = sampling.ModelDensity(
+        density = ModelDensity(
             *(fit.source, fit.targets(), fit.binding.mean.numpy(), fit.covariance, fit.prior),
             noise=fit.noise,
             observations=fit.observations() if fit.noise_is_unknown else None,
             relative=fit.relative,
         )
-        found = sampling.sample(density, chains, random, tolerance=tolerance, max_evaluations=limit)
+        chains = chains or usual_chains(fit.engine)
+        found = sample(density, chains, random, tolerance=tolerance, max_evaluations=limit)
         self._chains, self._binding, self._free = found, fit.binding, fit.covariance.free
         self._origin, self._family_name = Origin.of(X), fit.source.family.name
         self.r_hat, self.effective_sample_size = found.r_hat, found.effective_draws
@@ -141,15 +149,15 @@ class Sampled(ConditionalPosterior):
         if self._free is not None:
             require_determined(source, self._free)
         outputs = source.outputs(thetas.flatten(0, 1)).unflatten(0, noises.shape)
-        law = sampling.predicted_law(source, outputs, noises)
+        law = predicted_law(source, outputs, noises)
         if isinstance(law, NormalLaw):
             scale = np.sqrt(precisions).reshape(-1, *[1] * (len(law.shape) - 3))
             law = NormalLaw(law.location, law.scale / torch.from_numpy(scale))
         law, origin = checked("a draw's prediction at X", law), Origin.of(X)
-        doubts = [] if self._chains.unreliable else sampling.doubts(*sampling.agreement(law), "X")
+        new = [] if self._chains.unreliable else doubts(*agreement(law), "X")
         ensemble = Ensemble._of_chains(law.to(origin.device))
-        ensemble._unreliable = self._chains.unreliable or bool(doubts)
-        said = tuple(dict.fromkeys([*self._warnings, *warnings, *doubts]))
+        ensemble._unreliable = self._chains.unreliable or bool(new)
+        said = tuple(dict.fromkeys([*self._warnings, *warnings, *new]))
         # In float64, since rounding would lose a small excess error.
         return ensemble._reported(Origin(origin.dtype and torch.float64, origin.device), said)
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -123,6 +123,7 @@ class Source(ABC):
         rounding: The relative precision of the derivatives.
         streamed: Whether reading the pieces again is costly.
         bounds: The lower and upper limits of θ, each shape (d,), if the model has any.
+        by_differences: Whether a derivative costs many runs of the model.
         sampled: Whether the rows come from sampled labels.
         warnings: What every result should say.
     """
@@ -137,6 +138,7 @@ class Source(ABC):
     warnings: list[str]
     streamed: bool = False
     sampled: bool = False
+    by_differences: bool = False
     bounds: tuple[np.ndarray, np.ndarray] | None = None
 
     @property
@@ -167,6 +169,10 @@ class Source(ABC):
 
         Those have shape (inputs, positions·k, d).
         """
+
+    def opened(self) -> AbstractContextManager[Callable[[Tensor], Tensor]]:
+        """Return a context that gives `outputs` for many calls, with the model set up once."""
+        return nullcontext(self.outputs)
 
     def output_batches(self, theta: Tensor) -> Iterator[OutputBatch]:
         """Yield `outputs` at one θ in batches, each with a graph of its own if θ asks for one."""

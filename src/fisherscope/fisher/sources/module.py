@@ -140,20 +140,33 @@ class ModuleSource(Source):
         return self.model.current()
 
     def outputs(self, thetas: Tensor | None = None) -> Tensor:
-        differentiable = thetas is not None and thetas.requires_grad and torch.is_grad_enabled()
+        thetas, tracked = (
+            self.current()[None] if thetas is None else thetas,
+            torch.is_grad_enabled(),
+        )
+        with self.opened() as outputs, torch.set_grad_enabled(tracked):
+            return outputs(thetas)
 
+    @contextmanager
+    def opened(self) -> Iterator[Callable[[Tensor], Tensor]]:
         def at(batch: Batch, theta: Tensor) -> Tensor:
             with session.replacing(session.unflattened(theta.clone())):
                 return self.measurement.outputs(session, session.arguments(batch))
 
-        thetas, found = self.current()[None] if thetas is None else thetas, []
-        with self.model.session(active=()) as session, torch.set_grad_enabled(differentiable):
-            for batch in self.batches(self._forward_size):
-                chunks = thetas.split(max(1, self._forward_size // len(batch)))
-                found.append(torch.cat([_each(partial(at, batch), some) for some in chunks]))
-        if len({outputs.shape[2:] for outputs in found}) > 1:
-            raise InputError("The outputs change shape between batches. Pass each shape apart.")
-        return torch.cat(found, dim=1).double().cpu()
+        def outputs(thetas: Tensor) -> Tensor:
+            found = []
+            with torch.set_grad_enabled(thetas.requires_grad and torch.is_grad_enabled()):
+                for batch in self.batches(self._forward_size):
+                    chunks = thetas.split(max(1, self._forward_size // len(batch)))
+                    found.append(torch.cat([_each(partial(at, batch), some) for some in chunks]))
+                if len({part.shape[2:] for part in found}) > 1:
+                    raise InputError(
+                        "The outputs change shape between batches. Pass each shape apart."
+                    )
+                return torch.cat(found, dim=1).double().cpu()
+
+        with self.model.session(active=()) as session:
+            yield outputs
 
     def output_batches(self, theta: Tensor) -> Iterator[OutputBatch]:
         differentiable = theta.requires_grad and torch.is_grad_enabled()

@@ -48,6 +48,7 @@ class RowSource(Source):
         self.inputs = self.observations = len(self._whole)
         self.rows = self.inputs * model.rows_per_input
         self.family, self.device, self.warnings = model.family, model.device, []
+        self.by_differences = model.by_differences
         self.rounding = torch.finfo(torch.float64).eps
         require_memory(
             model.bytes_per_pair, job="One input", remedy="Use a smaller model.", device=self.device

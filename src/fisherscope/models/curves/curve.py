@@ -71,6 +71,10 @@ class Curve(RowModel):
         rough = self.calls.tolerance or self.slopes(self.theta[None].numpy()).rough[0]
         return f"{ROUGH_CURVE if rough else 'curve'}, {self._route}"
 
+    @property
+    def by_differences(self) -> bool:  # type: ignore[override]
+        return self._route == "finite differences"
+
     def with_family(self, family: str | Family) -> "Curve":
         other = copy.copy(self)
         other.warnings = list(self.warnings)

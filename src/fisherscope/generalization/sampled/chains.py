@@ -1,4 +1,4 @@
-"""Draws from a model's posterior, in the coordinates that make its Laplace posterior N(0, I)."""
+"""Draws from a model's posterior until its predictions settle."""
 
 import math
 from dataclasses import dataclass
@@ -16,13 +16,15 @@ from fisherscope.divergences.laws import Law, NormalLaw, PoissonLaw
 from fisherscope.divergences.outputs import family_law
 from fisherscope.execution.memory import require_memory
 from fisherscope.execution.progress import task
+from fisherscope.fisher.engine import Engine
 from fisherscope.fisher.sources.base import Source
-from fisherscope.generalization.laplace.covariance import Covariance
-from fisherscope.generalization.laplace.fit import pearson_squares
+from fisherscope.generalization.sampled.density import ModelDensity, Outputs
 from fisherscope.numerics.autocorrelation import chain_error
 from fisherscope.numerics.hamiltonian import Sampler
 
-_WARM_UP, _FEWEST_DRAWS = 80, 100
+_WARM_UP = 80
+# In all, and in each chain.
+_FEWEST_DRAWS, _SHORTEST = 400, 40
 # The inputs whose predictions are watched, and the outputs that are held at once.
 _WATCHED, _OUTPUTS_AT_ONCE = 256, 2**22
 # The chains run until the first holds for every watched prediction. Past the second they disagree.
@@ -30,67 +32,7 @@ _SETTLED, _DISAGREEING = 1.05, 1.1
 _FEWEST_EFFECTIVE = 50
 # How often the step is halved, and the draws dropped, on meeting a divergence.
 _RETRIES = 3
-# Jeffreys's prior on a variance is improper at 0 for a model that can fit y exactly. It is cut off
-# smoothly, below this share of Laplace's estimate.
-_LEAST_NOISE = 1e-3
-
-
-@dataclass(frozen=True, eq=False)
-class ModelDensity:
-    """The log posterior of θ = mean + √noise·Rz as a function of z, for the covariance's root R.
-
-    Attributes:
-        y: As `observed` gives it.
-        prior: Each parameter's precision, about zero.
-        noise: The factor on the family's noise variance.
-        observations: If the noise is unknown, their number. It is then integrated out.
-        relative: Whether the prior's variance grows with an unknown noise, as a ridge penalty's.
-    """
-
-    source: Source
-    y: Tensor
-    mean: np.ndarray
-    covariance: Covariance
-    prior: np.ndarray
-    noise: float
-    observations: float | None
-    relative: bool
-
-    def thetas(self, normals: np.ndarray) -> np.ndarray:
-        return self.mean + self.noise**0.5 * self.covariance.colour(normals)
-
-    def __call__(self, normals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        with torch.inference_mode(False), torch.enable_grad():
-            thetas = torch.from_numpy(self.thetas(normals)).nan_to_num_().requires_grad_()
-            logs = self._log_posterior(thetas, self.source.outputs(thetas))
-            (gradients,) = torch.autograd.grad(logs.sum(), thetas)
-        return logs.detach().numpy(), self.noise**0.5 * self.covariance.pull(gradients.numpy())
-
-    def noises(self, thetas: Tensor, outputs: Tensor, random: np.random.Generator) -> Tensor:
-        """Return a draw of the factor on the noise variance for each θ, given its outputs."""
-        if self.observations is None:
-            return thetas.new_full((len(thetas),), self.noise)
-        shape, rate = self._noise_posterior(thetas, outputs)
-        return self.noise * rate / torch.from_numpy(random.gamma(shape, size=len(rate)))
-
-    def _log_posterior(self, thetas: Tensor, outputs: Tensor) -> Tensor:
-        if self.observations is None:
-            logs = self.source.family.log_likelihood(outputs, self.y).flatten(1).sum(1)
-            return logs / self.noise - self._penalty(thetas)
-        shape, rate = self._noise_posterior(thetas, outputs)
-        return -shape * rate.log() - (0 if self.relative else self._penalty(thetas))
-
-    def _noise_posterior(self, thetas: Tensor, outputs: Tensor) -> tuple[float, Tensor]:
-        """Return the gamma law of `noise` over the true factor, given θ."""
-        assert self.observations is not None
-        squares = pearson_squares(self.source.family, outputs, self.y).flatten(1).sum(1)
-        shape, rate = self.observations / 2, squares / self.noise / 2 + _LEAST_NOISE
-        if self.relative:
-            return shape + np.count_nonzero(self.prior) / 2, rate + self._penalty(thetas)
-        return shape, rate
-
-    def _penalty(self, thetas: Tensor) -> Tensor:
-        return thetas.square() @ torch.from_numpy(self.prior) / 2
+_SMALL = 50_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,6 +58,11 @@ class Chains:
     unreliable: bool
 
 
+def usual_chains(engine: Engine) -> int:
+    """Return 4, or 16 for a model so small that a call costs the same for any batch of draws."""
+    return 16 if engine.rows * engine.d <= _SMALL and engine.differentiable else 4
+
+
 def sample(
     density: ModelDensity,
     chains: int,
@@ -126,22 +73,23 @@ def sample(
 ) -> Chains:
     """Run until the predictions agree and their δ-error is known to `tolerance`, or the limit."""
     d, rank = density.covariance.d, density.covariance.rank
-    _require_room(chains * _FEWEST_DRAWS, d)
-    if not rank or not np.isfinite(np.column_stack(density(np.zeros((1, rank))))).all():
-        raise InputError(
-            "The log posterior or its gradient is not finite at the model's parameters, or does "
-            "not depend on them. Fit the model to X and y first."
-        )
-    with task("Sampling", max_evaluations) as advance:
+    first = max(_FEWEST_DRAWS // chains, _SHORTEST)
+    _require_room(chains * first, d)
+    with task("Sampling", max_evaluations) as advance, density.source.opened() as model:
+        if not rank or not np.isfinite(np.column_stack(density(model, np.zeros((1, rank))))).all():
+            raise InputError(
+                "The log posterior or its gradient is not finite at the model's parameters, or "
+                "does not depend on them. Fit the model to X and y first."
+            )
 
         def counted_density(normals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             advance(1)
-            return density(normals)
+            return density(model, normals)
 
         sampler = Sampler(counted_density, (chains, rank), random)
         sampler.warm_up(_WARM_UP, max_evaluations / 3)
         rounds: list[tuple[Tensor, ...]] = []
-        count, retries = _FEWEST_DRAWS, _RETRIES
+        count, retries = first, _RETRIES
         while True:
             # However little is left, the errors of a mean need a few draws.
             normals = (
@@ -151,9 +99,9 @@ def sample(
             spare = 2 * sampler.evaluations < max_evaluations
             if sampler.divergences and retries and spare:
                 sampler.step, sampler.divergences = sampler.step / 2, 0
-                rounds, count, retries = [], _FEWEST_DRAWS, retries - 1
+                rounds, count, retries = [], first, retries - 1
                 continue
-            rounds.append(_watched(density, np.hstack(normals), random))
+            rounds.append(_watched(density, model, np.hstack(normals), random))
             thetas, noises, outputs = (torch.cat(part, dim=1) for part in zip(*rounds, strict=True))
             r_hat, effective, error = _diagnosis(density.source, outputs, noises)
             mixed = r_hat <= _SETTLED and effective >= _FEWEST_EFFECTIVE
@@ -223,15 +171,15 @@ def _agreement(series: Tensor) -> tuple[float, float]:
 
 
 def _watched(
-    density: ModelDensity, normals: np.ndarray, random: np.random.Generator
+    density: ModelDensity, model: Outputs, normals: np.ndarray, random: np.random.Generator
 ) -> tuple[Tensor, ...]:
     """Return θ, the noise and the outputs at a few inputs, each with axes (chains, draws, ...)."""
-    source, parts = density.source, []
+    parts = []
     thetas = torch.from_numpy(density.thetas(normals.reshape(-1, normals.shape[2])))
-    each = source.outputs()[0]
+    each = model(thetas[:1])[0]
     step = -(-len(each) * each.shape[1] // _WATCHED)
     for some in thetas.split(max(1, _OUTPUTS_AT_ONCE // each.numel())):
-        outputs = source.outputs(some)
+        outputs = model(some)
         watched = outputs.flatten(1, 2)[:, ::step, None].clone()
         parts.append((some, density.noises(some, outputs, random), watched))
     return tuple(

@@ -1,0 +1,1 @@
+"""A model's posterior by Hamiltonian Monte Carlo."""
