@@ -43,6 +43,7 @@ nav:
       - networks.md
       - quantum.md
       - ensembles.md
+      - posteriors.md
       - description-length.md
       - evidence.md
   - In depth:

@@ -104,3 +104,16 @@ else:
         with torch.device(DEVICE):
             found = fs.effective_dimension(model, X, family="categorical", device=DEVICE).value
         assert found == pytest.approx(expected, rel=1e-9)
+
+    @pytest.mark.parametrize("max_rank", [20, 100], ids=["gram side", "parameter side"])
+    def test_posteriors_give_the_cpus_predictions(max_rank):
+        model, X, y = mlp(5, 4, 3), normal(6, 5), torch.arange(6) % 3
+        options = {"family": "categorical", "prior_precision": 30, "max_rank": max_rank}
+        brief = partial(fs.posteriors.Sampled, max_evaluations=100, chains=4)
+        kinds = [(fs.posteriors.Laplace, 1e-5), (brief, 0.3)]
+        for kind, tolerance in kinds[: 1 + (max_rank == 20)]:
+            cpu = fs.delta_estimate(kind(model, X, y, **options).predict(X), 0)
+            with torch.device(DEVICE):
+                there = kind(model, X, y, device=DEVICE, **options).predict(X)
+            found = fs.delta_estimate(there, 0).distribution
+            torch.testing.assert_close(found, cpu.distribution, rtol=tolerance, atol=0)

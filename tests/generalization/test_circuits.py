@@ -60,3 +60,13 @@ def test_a_circuit_is_projected_on_the_weights_that_made_the_posterior(params):
     np.testing.assert_allclose(found.distribution, teacher, atol=1e-5)
     assert found.converged
     assert start[1] == 1
+
+
+def test_a_circuits_shots_give_a_sampled_posterior_of_the_width_that_they_are_worth():
+    counts = (1000 * closed_form(torch.tensor(WEIGHTS), torch.tensor(X))).round()
+    posterior = fs.posteriors.Sampled(
+        node, (X, WEIGHTS), counts, prior_precision=0, tolerance=1, max_evaluations=700
+    )
+    np.testing.assert_allclose(posterior.mean, WEIGHTS, atol=0.004)
+    np.testing.assert_allclose(posterior.covariance.diagonal(), 1 / 7000, rtol=0.3)
+    assert fs.delta_estimate(posterior.predict((X, WEIGHTS)), 1).kind == "estimate"

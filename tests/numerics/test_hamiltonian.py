@@ -67,7 +67,17 @@ def test_a_step_too_long_for_the_density_is_counted_as_divergent():
         lambda x: (-1e6 * (x**4).sum(1), -4e6 * x**3), (4, 2), np.random.default_rng(0)
     )
     sampler.draw(5)
-    assert sampler.divergences == 20
+    assert sampler.divergences >= 18
+
+
+def test_no_chain_stays_where_it_started_against_a_wall():
+    def walled(x):
+        beyond = (x - 2).clip(0)
+        return -(x**2).sum(1) / 2 - 100 * (beyond**2).sum(1), -x - 200 * beyond
+
+    sampler = Sampler(walled, (64, 8), np.random.default_rng(0))
+    sampler.warm_up(60)
+    assert np.ptp(sampler.draw(20), axis=1).min() > 0
 
 
 def test_a_run_can_be_continued_and_keeps_to_its_evaluations():

@@ -144,6 +144,15 @@ def _examples():
         *(posteriors.Dirichlet([1, 1]), posteriors.GaussianMean(0, 1, 1)),
         *(posteriors.NormalGamma(0, 1, 1, 1), posteriors.GammaPoisson(1, 1)),
         posteriors.LinearRegression([0], 1, 1),
+        posteriors.Sampled(
+            line,
+            [1],
+            [1],
+            prior_precision=1,
+            family=fs.families.Gaussian(),
+            chains=1,
+            max_evaluations=100,
+        ),
         posteriors.Laplace(line, torch.ones(2), prior_precision=1, family=fs.families.Gaussian()),
     ]
 

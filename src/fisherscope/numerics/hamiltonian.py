@@ -13,6 +13,8 @@ import numpy as np
 # Takes points (chains, d). Returns their log densities, up to a constant, and the gradients. Both
 # may be infinite or NaN outside the support.
 LogDensity = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+# Is told of each transition.
+Advance = Callable[[float], None]
 
 # Stan's threshold: an energy error beyond it means that the trajectory has left the true one.
 _DIVERGENCE = 1000.0
@@ -20,6 +22,7 @@ _ACCEPTANCE = 0.8
 # The shares of the warm-up after which the Gaussian is refitted.
 _REFITS = (0.1, 0.25, 0.45, 0.7)
 _REMEMBERED = 50
+_SHORT_SHARE = 0.05
 # Varying the duration keeps a chain from meeting the same resonance or wall every time.
 _JITTER = (0.7, 1.3)
 
@@ -85,13 +88,21 @@ class Sampler:
                 break
             self._points[~likely] *= factor
 
-    def warm_up(self, transitions: int, evaluations: float = math.inf) -> None:
+    def warm_up(
+        self, transitions: int, evaluations: float = math.inf, advance: Advance = lambda _: None
+    ) -> None:
         """Tune the Gaussian, the step and the duration, until either limit is reached."""
         tuner, refits, first = _DualAveraging(self.step), list(_REFITS), self.evaluations
         points: list[np.ndarray] = []
         gradients: list[np.ndarray] = []
+        rejections = np.zeros(len(self._points))
         for count in range(1, transitions + 1):
-            chances, diverged, inside = self._transition()
+            # A chain may start where the density is far steeper than the others ever find it.
+            before, stuck = self._points, rejections >= 3
+            chances, diverged, inside = self._transition(0.5 ** (rejections - 2).clip(0, 20))
+            rejections = np.where((self._points == before).all(axis=1), rejections + 1, 0)
+            chances[stuck] = 0
+            advance(1)
             # A trajectory that left the support says nothing about the step.
             if diverged.any() or inside.any():
                 acceptance = 0.0 if diverged.any() else chances[inside].mean()
@@ -111,12 +122,17 @@ class Sampler:
                 self.duration = math.pi / 2 * (_widest(np.array(points) / self._scale) or 1)
         self.step = tuner.average
 
-    def draw(self, count: int, evaluations: float = math.inf) -> np.ndarray:
+    def draw(
+        self, count: int, evaluations: float = math.inf, advance: Advance = lambda _: None
+    ) -> np.ndarray:
         """Return shape (chains, count, d), or fewer draws once `evaluations` more are spent."""
         draws: list[np.ndarray] = []
         last = self.evaluations + evaluations
         while len(draws) < count and (self.evaluations < last or not draws):
-            chances, diverged, _ = self._transition()
+            # A short step now and then frees a chain from a steep corner.
+            short = self._random.random(len(self._points)) < _SHORT_SHARE
+            chances, diverged, _ = self._transition(np.where(short, 0.25, 1))
+            advance(1)
             self.divergences += int(diverged.sum())
             self.acceptances.append(float(chances.mean()))
             draws.append(self._points)
@@ -128,7 +144,7 @@ class Sampler:
         return np.where(np.isfinite(logs), logs, -np.inf).astype(float), gradients
 
     @np.errstate(all="ignore")
-    def _transition(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _transition(self, shortening: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return each chain's chance of moving, and whether it diverged and kept to the support."""
         chains = len(self._points)
         inside = np.ones(chains, bool)
@@ -145,6 +161,7 @@ class Sampler:
         duration = self.duration * self._random.uniform(*_JITTER)
         leaps = min(math.ceil(duration / self.step), self._most_leaps)
         angles = min(self.step, duration / leaps) * self._random.uniform(0.9, 1.1, (chains, 1))
+        angles *= shortening[:, None]
         position = (self._points - self._centre) / self._scale
         velocity = self._random.standard_normal(position.shape)
         kinetic = half_square(velocity)

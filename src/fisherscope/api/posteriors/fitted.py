@@ -83,6 +83,7 @@ class Fit:
 
     Attributes:
         noise: The factor on the family's noise variance: 1 unless y had to give it.
+        estimated: Whether it did.
         covariance: Σ/noise.
         prior: Each parameter's precision.
         relative: Whether that is a penalty, whose meaning scales with the noise.
@@ -114,7 +115,8 @@ class Fit:
         prior, information = _prior(prior_precision, adapted, self.source), Information(engine)
         # A penalty is stated at unit noise.
         prior = prior / (self.sd_at(1.0) or 1.0) ** 2 if self.relative else prior
-        if estimated := self._estimates_noise():
+        self.estimated = estimated = self._estimates_noise()
+        if estimated:
             outputs = self.source.outputs()[0]
             squares = float(pearson_squares(self.source.family, outputs, self.targets()).sum())
             self.covariance, self.noise = with_noise(

@@ -8,6 +8,7 @@ import torch
 from fisherscope.api.posteriors.fitted import Fit
 from fisherscope.api.verb import verb
 from fisherscope.core.arguments import whole_number
+from fisherscope.core.errors import InputError
 from fisherscope.execution.memory import require_memory
 from fisherscope.fisher.engine import MAX_RANK
 from fisherscope.generalization.laplace.outputs import output_posterior
@@ -73,6 +74,11 @@ class Laplace(ConditionalPosterior):
         self._seed, self._origin = whole_number("seed", seed, least=0), Origin.of(X)
         options = {"family": family, "params": params, "max_rank": max_rank, "device": device}
         fit = Fit(model, X, y, prior_precision, sample_weight, **options)
+        if fit.estimated and len(fit.targets()) != fit.source.inputs:
+            raise InputError(
+                "y holds several observations of one input, and the posterior counts the inputs. "
+                "Repeat the input in X, once for each."
+            )
         self._binding, self._prior, self._noise = fit.binding, fit.prior, fit.noise
         self._family_name, self.sd = fit.source.family.name, fit.sd_at(fit.noise)
         robust = fit.robust_covariance(params)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -75,33 +76,28 @@ def sample(
     d, rank = density.covariance.d, density.covariance.rank
     first = max(_FEWEST_DRAWS // chains, _SHORTEST)
     _require_room(chains * first, d)
-    with task("Sampling", max_evaluations) as advance, density.source.opened() as model:
+    with density.source.opened() as model:
         if not rank or not np.isfinite(np.column_stack(density(model, np.zeros((1, rank))))).all():
             raise InputError(
                 "The log posterior or its gradient is not finite at the model's parameters, or "
                 "does not depend on them. Fit the model to X and y first."
             )
-
-        def counted_density(normals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            advance(1)
-            return density(model, normals)
-
-        sampler = Sampler(counted_density, (chains, rank), random)
-        sampler.warm_up(_WARM_UP, max_evaluations / 3)
+        sampler = Sampler(partial(density, model), (chains, rank), random)
+        with task("Warming up", _WARM_UP) as advance:
+            sampler.warm_up(_WARM_UP, max_evaluations / 3, advance)
         rounds: list[tuple[Tensor, ...]] = []
         count, retries = first, _RETRIES
         while True:
-            # However little is left, the errors of a mean need a few draws.
-            normals = (
-                sampler.draw(4),
-                sampler.draw(count - 4, max_evaluations - sampler.evaluations),
-            )
+            with task("Sampling", count) as advance:
+                # However little work is left, the error of a mean needs a few draws.
+                few = sampler.draw(4, advance=advance)
+                more = sampler.draw(count - 4, max_evaluations - sampler.evaluations, advance)
             spare = 2 * sampler.evaluations < max_evaluations
             if sampler.divergences and retries and spare:
                 sampler.step, sampler.divergences = sampler.step / 2, 0
                 rounds, count, retries = [], first, retries - 1
                 continue
-            rounds.append(_watched(density, model, np.hstack(normals), random))
+            rounds.append(_watched(density, model, np.hstack([few, more]), random))
             thetas, noises, outputs = (torch.cat(part, dim=1) for part in zip(*rounds, strict=True))
             r_hat, effective, error = _diagnosis(density.source, outputs, noises)
             mixed = r_hat <= _SETTLED and effective >= _FEWEST_EFFECTIVE
