@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -20,7 +21,11 @@ def mixed(family):
 
 
 def numbers(r):
-    return [item for _, item in tables.leaves(r.to_dict()) if isinstance(item, int | float)]
+    """All but the effects in the columns' own units, which for classes are under their labels."""
+    own = ("unit_estimate", "unit_half_width", *r.classes)
+    return [
+        x for key, x in tables.leaves(r.to_dict()) if isinstance(x, int | float) and key not in own
+    ]
 
 
 @pytest.mark.parametrize("family", tables.FAMILIES)
@@ -80,7 +85,11 @@ def test_the_result_is_frozen_prints_plots_and_turns_into_json(tmp_path):
     assert [m["name"] for m in fields["models"]] == ["baseline", "linear", "mlp:2"]
     assert [m["reliability"] for m in fields["models"]] == ["reliable", "reliable", "rough"]
     for words in (r.recommendation[:40], "standardised after any formula", "ID ", "3 rows"):
-        assert words in " ".join(repr(r).split())
+        assert words in " ".join(r.details().split())
+    screen = repr(r).splitlines()
+    assert len(screen) <= 24
+    assert [line[:2] for line in screen if line[1:2] == "."] == ["1.", "2.", "3."]
+    assert sum("-----" in line for line in screen) == 1
     assert "if this model is right. It is not for ranking" in r._repr_html_()
     assert r.to_html(tmp_path / "page.html") == (tmp_path / "page.html").read_text("utf-8")
     curves = r.plot().axes[2].lines
@@ -167,18 +176,21 @@ def odd_report(seed):
     options = [{}, {}, {"group": "c"}, {"time": "c"}, {"folds": 3}][random.integers(5)]
     family = random.choice([None, None, "poisson", "gaussian"])
     delta = random.choice([0, 0.5, 1, 3])
-    return fs.report(frame, "y", models=models, family=family, delta=delta, **options)
+    return frame, fs.report(frame, "y", models=models, family=family, delta=delta, **options)
 
 
 def test_odd_tables_give_a_sound_report_or_a_clear_error():
     sound = 0
     for seed in range(60):
         try:
-            r = odd_report(seed)
+            frame, r = odd_report(seed)
         except fs.FisherscopeError:
             continue
         tables.assert_sound(r.to_dict())
-        assert "nan" not in repr(r).split()
+        assert "nan" not in re.split(r"[\s+-]", f"{r}\n{r.details()}")
+        for found in (r.held_out(), *(r.predict(frame, model.name) for model in r.models)):
+            assert (found.prediction.isna() == (found.reason != "")).all()
+            assert found.prediction.notna().any()
         sound += 1
         if sound % 12 == 0:
             assert r.to_html().count("<img") == 4

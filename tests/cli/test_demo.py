@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from matplotlib.image import imread
 
 from fisherscope.cli.main import main
@@ -19,4 +20,7 @@ def test_the_demo_compares_three_models_on_the_digits_and_draws_them(tmp_path, m
         assert model["accuracy"] > 0.96
         assert model["effective_dimension"]["kind"] == "exact"
         assert 100 < model["effective_dimension"]["value"] < model["parameters"]
+    assert [model["reliability"] for model in fields["models"]] == ["reliable"] * 2 + ["rough"] * 2
+    # From four chains of 7,000 gradients each.
+    assert fields["models"][1]["delta_error"]["value"] == pytest.approx(0.0448, rel=0.05)
     assert imread(tmp_path / "fisherscope-demo.png").std() > 0.05

@@ -1,3 +1,4 @@
+import csv
 import json
 import re
 import subprocess
@@ -5,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import fisherscope as fs
@@ -80,6 +82,12 @@ def test_names_stay_text_in_the_terminal(run):
         ("table.csv --target y --sheet 2", "--sheet"),
         ("table.csv --target y --plot nowhere/r.png", "is missing"),
         ("table.csv --target y --plot r.doc", "End its name in"),
+        ("table.csv --target y --predict table.csv", "Pass both"),
+        ("table.csv --target y --predict absent.csv --output p.csv", "Cannot read"),
+        ("table.csv --target y --models linear --predict empty.csv --output p.csv", "empty"),
+        ("table.csv --target y --predict empty.csv --output empty.csv", "overwrite an input"),
+        ("table.csv --target y --held-out p.xlsx", "End its name in"),
+        ("table.csv --target y --held-out p.csv --candidate mlp:9", "Did you mean 'mlp:8'"),
     ],
 )
 def test_a_failed_run_is_one_message_and_keeps_the_old_page(run, tmp_path, arguments, message):
@@ -164,3 +172,28 @@ def test_a_full_disk_gives_one_message(flag):
         done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
     assert "No space left" in done.stderr
+
+
+def test_predictions_are_written_with_every_row(run):
+    FRAME[:4].assign(a=[1, None, 2, 3]).drop(columns="y").to_csv("new.csv", index=False)
+    flags = "--target y --models linear --predict new.csv --output p.csv --held-out h.tsv --details"
+    status, out, _ = run("table.csv", *flags.split())
+    assert (status, "What more rows would buy" in out) == (0, True)
+    assert "3 predictions by linear" in out
+    r, found = fs.report("table.csv", "y", models="linear"), pd.read_csv("p.csv", index_col="row")
+    np.testing.assert_allclose(found.iloc[:, :3], r.predict("new.csv").iloc[:, :3])
+    assert found.reason.dropna().to_dict() == {3: "missing value in 'a'"}
+    np.testing.assert_allclose(pd.read_csv("h.tsv", sep="\t").prediction, r.held_out().prediction)
+
+
+def test_labels_stay_text_in_a_spreadsheet(run):
+    labels = np.array(["=1+1", "@é;=2", "-3+x"])
+    FRAME.assign(y=labels[pd.qcut(FRAME.y, 3, labels=False)]).to_csv("odd.csv", index=False)
+    flags = "--target y --models linear --predict odd.csv --output p.csv --held-out h.csv --json"
+    status, out, _ = run("odd.csv", *flags.split(), "--candidate", "Linear")
+    assert (status, json.loads(out)["target"]) == (0, "y")
+    for name in ("p.csv", "h.csv"):
+        assert Path(name).read_bytes().startswith(b"\xef\xbb\xbf")
+        rows = list(csv.reader(Path(name).read_text("utf-8-sig").splitlines()))
+        assert {row[1] for row in rows[1:]} == {f"'{label}" for label in labels}
+        assert not [cell for row in rows for cell in row if cell.startswith(tuple("=+-@"))]

@@ -10,6 +10,7 @@ from fisherscope.selection.comparison.decision import (
     stacking_weights,
     standard_error,
 )
+from fisherscope.selection.data.folds import stratified_folds
 from tests.selection import tables
 
 ROWS = np.arange(400)
@@ -38,16 +39,51 @@ def test_clustered_standard_errors_match_statsmodels():
 @pytest.mark.parametrize(
     ("means", "start", "end"),
     [
-        ((1, 0.04, 0.03, 0), "Use linear:", "apart from mlp:8 or mlp:32."),
-        ((1, 0.1, 0, 0.03), "Use mlp:8:", "apart from mlp:32."),
+        ((1, 0.04, 0.03, 0), "Use linear: it is the simplest", "apart from mlp:8 or mlp:32."),
+        ((1, 0.3, 0, 0.03), "Use mlp:8: it is the simplest", "apart from mlp:32."),
+        ((1, 0.1, 0, 0.3), "Use mlp:8: it scores best, but", "apart from linear."),
         ((1, 0.5, 0.2, 0), "Use mlp:32:", "every other model."),
         ((0.02, 0, 1, 1), "Use baseline:", "apart from linear."),
     ],
 )
 def test_the_simplest_within_one_standard_error_is_recommended(means, start, end):
-    sentence = recommendation(decision_for(*means), NAMES)
+    decision = decision_for(*means)
+    sentence = recommendation(decision, NAMES, [1, 4, 41, 161])
     assert sentence.startswith(start)
     assert sentence.endswith(end)
+    assert decision.decided == ("apart" not in end)
+
+
+def test_a_simple_model_that_is_far_behind_is_not_recommended_for_a_tie():
+    from statsmodels.datasets import grunfeld
+
+    r = fs.report(grunfeld.load_pandas().data, "invest", models="linear", group="firm")
+    assert r["baseline"].difference < r["baseline"].standard_error
+    assert (r.recommended, r.decided, r.indistinguishable) == (
+        "linear",
+        False,
+        ("linear", "baseline"),
+    )
+    assert "cannot tell it apart from baseline" in r.recommendation
+
+
+def test_a_close_call_gets_more_folds_and_a_clear_one_does_not():
+    frame = tables.table().assign(y=lambda f: f.y + 0.25 * f.a * f.b)
+    close = fs.report(frame, "y", models=["linear", "y ~ a * b + c"])
+    assert [model.rounds for model in close.models] == [1, 5, 5]
+    assert not close.decided
+    assert "repeated: 5 rounds" in close.folds
+    # Least squares' leave-one-out errors, in closed form.
+    fit = sm.OLS(frame.y, sm.add_constant(frame[list("abc")])).fit().get_influence()
+    assert close["linear"].rmse == pytest.approx(np.sqrt(np.mean(fit.resid_press**2)), rel=0.01)
+    clear = fs.report(frame, "y", models=["linear"])
+    assert (clear.decided, clear["linear"].rounds) == (True, 1)
+
+
+def test_each_repeat_deals_even_unequal_groups_anew():
+    groups = np.repeat(np.arange(20), np.arange(1, 21))
+    dealt = [stratified_folds(0 * groups, groups, 5, 0, repeat).blocks for repeat in range(3)]
+    assert len({frozenset(frozenset(groups[b == i]) for i in range(5)) for b in dealt}) == 3
 
 
 def test_a_lead_of_under_one_nat_in_all_is_a_tie():

@@ -196,7 +196,7 @@ def test_a_few_draws_of_the_logits_agree_with_quadrature(classes, spread, tolera
     errors, scatter = predictive.class_errors(likelihood, outputs, covariances, 1, 0)
     assert errors.mean() == pytest.approx(expected.errors.mean(), rel=tolerance)
     assert errors.mean() == pytest.approx(expected.errors.mean(), abs=4 * scatter, rel=1e-3)
-    logs = predictive.class_log_predictive(likelihood, outputs, covariances, 0)
+    logs = predictive.class_log_estimate(likelihood, outputs, covariances, 1, 0)
     np.testing.assert_allclose(logs, expected.log_probabilities, atol=2 * tolerance)
 
 
@@ -218,12 +218,13 @@ def test_a_table_of_copies_is_worth_as_many_times_fewer_rows():
     assert r["linear"].doubts == ("related rows err together, as if there were 4 times fewer",)
 
 
-def test_a_laplace_predictive_that_loses_to_its_fit_is_marked(monkeypatch):
+def test_a_laplace_predictive_that_loses_to_its_fit_gives_way_to_sampling(monkeypatch):
     monkeypatch.setattr(explanation, "separated_classes", lambda *_: [])
     frame = tables.table()
     r = fs.report(frame.assign(y=frame.a + frame.b > 0), "y", models=["linear", "mlp:4"])
     assert r["mlp:4"].laplace_loss_increase.value > 0.02
-    assert r["mlp:4"].doubts == (
+    assert r["mlp:4"].forecast_doubts == (
         "the Laplace predictive cross-validates clearly worse than the fit",
     )
+    assert (r["mlp:4"].posterior, r["baseline"].posterior) == ("sampled", "laplace")
     assert abs(r["baseline"].laplace_loss_increase.value) < 1e-3

@@ -66,7 +66,7 @@ def test_losses_and_gradients_match_autograd(family, hidden):
 
 @pytest.mark.parametrize("hidden", [(), (3,), (3, 2), (12, 5)])
 @pytest.mark.parametrize("family", FAMILIES)
-def test_information_and_output_covariances_match_dense_jacobians(family, hidden):
+def test_information_and_output_covariances_match_dense_jacobians(family, hidden, monkeypatch):
     problem = tables.problem(family, hidden, rows=24)
     theta, rows = some_thetas(problem)[0], problem.rows(TRAINS[0])
     jacobians = torch.func.jacrev(lambda t: forward(problem, t))(torch.tensor(theta)).numpy()
@@ -74,6 +74,8 @@ def test_information_and_output_covariances_match_dense_jacobians(family, hidden
     hessian = torch.autograd.functional.hessian(lambda o: log_losses(problem, o).sum(), outputs)
     curvatures = np.einsum("nanb->nab", hessian.numpy())
     expected = np.einsum("nai,nab,nbj->ij", jacobians[rows], curvatures[rows], jacobians[rows])
+    np.testing.assert_allclose(information(problem, theta, TRAINS[0]), expected, atol=1e-10)
+    monkeypatch.setattr("fisherscope.selection.fitting.information._SMALL_JACOBIAN", 0)
     np.testing.assert_allclose(information(problem, theta, TRAINS[0]), expected, atol=1e-10)
 
     posterior = laplace(problem, theta, 0.3, TRAINS[0])

@@ -13,7 +13,7 @@ FRAME = tables.table(rows=90).assign(
 
 
 def design_of(text, frame=FRAME):
-    terms = formula_terms(parse_formula(text), frame.drop(columns="y"))
+    terms, _ = formula_terms(parse_formula(text), frame.drop(columns="y"))
     return build_design(terms, np.arange(len(frame)))
 
 

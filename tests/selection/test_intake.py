@@ -118,13 +118,13 @@ def test_a_near_copy_is_kept_with_a_warning(family, copy):
     assert warned(r, "'leak' nearly copies the target")
 
 
-def test_separation_makes_the_errors_unreliable_but_not_the_decision():
+def test_separation_makes_the_forecast_unreliable_but_not_the_decision():
     frame = tables.table(family="categorical")
     r = linear(frame.assign(y=frame.a + frame.b > 0))
     assert r.recommended == "linear"
     assert warned(r, "separation")
-    assert [model.reliability for model in r.models] == ["reliable", "unreliable"]
-    assert "(unreliable)" in str(r)
+    assert [model.forecast_reliability for model in r.models] == ["reliable", "unreliable"]
+    assert "on one side only" in " ".join(str(r).split())
     overlapping = linear(frame)
     assert (overlapping.warnings, overlapping["linear"].reliability) == ((), "reliable")
 

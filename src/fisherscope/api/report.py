@@ -39,8 +39,9 @@ def report(
     """Say which model a table supports, what it cannot pin down, and what more rows would buy.
 
     Cross-validated log loss decides: the recommendation is the simplest candidate within one
-    paired standard error of the best. The effective dimension and the δ-error explain. Where a
-    message names a flag, such as `--date-order`, pass the keyword of that name.
+    paired standard error of the best, and close calls get further folds. The effective dimension
+    and the δ-error explain. Where a message names a flag, such as `--date-order`, pass the keyword
+    of that name.
 
     Args:
         table: A pandas data frame, which is left as found, or the path of a CSV, TSV, XLSX or
@@ -100,8 +101,10 @@ def report(
         missing=missing,
         date_order=date_order,
         decimal=decimal,
+        layout=layout,
     )
     # Imported last, so that a bad option or table is refused before torch has loaded.
     from fisherscope.selection.study import study
 
-    return Report(**vars(study(prepared, options)))
+    findings, predictors = study(prepared, options)
+    return Report(**vars(findings), _predictors=predictors)

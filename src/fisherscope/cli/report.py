@@ -1,16 +1,33 @@
 """`fisherscope report`, and `fisherscope demo`, which runs it on a table of its own."""
 
+import os
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Group, Parameter
 
-from fisherscope.cli.output import Repeated, Switch, announce, check_outputs, write_files
+from fisherscope.cli.output import (
+    Repeated,
+    Switch,
+    announce,
+    check_outputs,
+    check_suffix,
+    write_files,
+)
+from fisherscope.cli.predictions import receipt, spreadsheet
+from fisherscope.core.arguments import one_of
+from fisherscope.core.errors import FileError, InputError
+from fisherscope.core.phrases import quoted
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from fisherscope.api.report_result import Report
 
-_COLUMNS, _FILE, _OUTPUT = (Group.create_ordered(name) for name in ("Columns", "File", "Output"))
+_COLUMNS, _FILE, _OUTPUT, _PREDICTIONS = map(
+    Group.create_ordered, ("Columns", "File", "Output", "Predictions")
+)
 
 Columns = Annotated[Repeated, Parameter(group=_COLUMNS)]
 FileOption = Annotated[str | None, Parameter(group=_FILE)]
@@ -44,6 +61,11 @@ def report(
     html: Annotated[Path | None, Parameter(group=_OUTPUT)] = None,
     plot: Annotated[Path | None, Parameter(group=_OUTPUT)] = None,
     json: Annotated[Switch, Parameter(group=_OUTPUT)] = False,
+    details: Annotated[Switch, Parameter(group=_OUTPUT)] = False,
+    predict: Annotated[Path | None, Parameter(group=_PREDICTIONS)] = None,
+    output: Annotated[Path | None, Parameter(group=_PREDICTIONS)] = None,
+    held_out: Annotated[Path | None, Parameter(group=_PREDICTIONS)] = None,
+    candidate: Annotated[str | None, Parameter(group=_PREDICTIONS)] = None,
 ) -> None:
     """Say which model a table supports, what it cannot pin down, and what more rows would buy.
 
@@ -73,16 +95,37 @@ def report(
         html: Write a self-contained page with plots to this file.
         plot: Write the main plots to this PNG, SVG or PDF file.
         json: Print JSON alone.
+        details: Print every table and note, and not only the first screen.
+        predict: A table of new rows to predict, which are cleaned as the table was.
+        output: Write their predictions to this CSV or TSV file.
+        held_out: Write the table's own held-out predictions to this CSV or TSV file.
+        candidate: The model that predicts. By default, the recommended one.
     """
-    check_outputs([table], html=html, plot=plot)
+    if (predict is None) != (output is None):
+        raise InputError("--predict names the new rows, and --output their predictions. Pass both.")
+    if candidate is not None and not (predict or held_out):
+        raise InputError("--candidate is for --predict or --held-out. Pass one, or use --models.")
+    if predict is not None and not os.path.exists(predict):
+        raise FileError(f"Cannot read {quoted(predict)}: there is no such file. Check the path.")
+    for path in (output, held_out):
+        check_suffix(path, ".csv", ".tsv")
+    check_outputs([table, predict], html=html, plot=plot, output=output, **{"held-out": held_out})
 
     from fisherscope.api.report import report as make_report
-    from fisherscope.selection.comparison.candidates import candidate_names
+    from fisherscope.selection.comparison.candidates import (
+        candidate_names,
+        parse_candidate,
+        parse_candidates,
+    )
 
+    names = candidate_names(models, formula or [])
+    if candidate is not None:
+        candidate = parse_candidate(candidate).name
+        one_of("--candidate", candidate, [each.name for each in parse_candidates(names)])
     result = make_report(
         table,
         target,
-        models=candidate_names(models, formula or []),
+        models=names,
         family=family,
         group=group,
         time=time,
@@ -101,7 +144,9 @@ def report(
         encoding=encoding,
         header=header,
     )
-    _deliver(result, html=html, plot=plot, json=json)
+    tables = {output: result.predict(predict, candidate)} if output else {}
+    tables |= {held_out: result.held_out(candidate)} if held_out else {}
+    _deliver(result, tables, html=html, plot=plot, json=json, details=details)
 
 
 def demo(
@@ -110,6 +155,7 @@ def demo(
     html: Path | None = None,
     seed: int = 0,
     json: Switch = False,
+    details: Switch = False,
 ) -> None:
     """Run the report on scikit-learn's handwritten digits: a linear model and two networks.
 
@@ -118,6 +164,7 @@ def demo(
         html: Write a self-contained page with plots to this file.
         seed: Of the folds and the networks' first weights.
         json: Print JSON alone.
+        details: Print every table and note, and not only the first screen.
     """
     check_outputs([], html=html, plot=plot)
 
@@ -126,18 +173,27 @@ def demo(
     from fisherscope.api.report import report
 
     digits = load_digits(as_frame=True).frame.rename(columns={"target": "digit"})
-    _deliver(
-        report(digits, "digit", models=_DEMO_MODELS, seed=seed), html=html, plot=plot, json=json
-    )
+    result = report(digits, "digit", models=_DEMO_MODELS, seed=seed)
+    _deliver(result, {}, html=html, plot=plot, json=json, details=details)
 
 
-def _deliver(report: "Report", *, html: Path | None, plot: Path | None, json: bool) -> None:
+def _deliver(
+    report: "Report",
+    tables: "dict[Path, pd.DataFrame]",
+    *,
+    html: Path | None,
+    plot: Path | None,
+    json: bool,
+    details: bool,
+) -> None:
     contents = {html: report.to_html().encode(errors="replace")} if html else {}
     if plot is not None:
         from fisherscope.render.figures import image
         from fisherscope.render.report_plots import overview
 
         contents[plot] = image(overview(report, managed=False), plot.suffix[1:].lower())
-    write_files(contents)
-    print(report.to_json() if json else report)
+    write_files(contents | {path: spreadsheet(table, path) for path, table in tables.items()})
+    print(report.to_json() if json else report.details() if details else report)
     announce(*contents, json=json)
+    for path, table in tables.items():
+        print(receipt(table, path), file=sys.stderr if json else sys.stdout)

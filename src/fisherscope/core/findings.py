@@ -51,29 +51,77 @@ class Combination:
 
 @dataclass(frozen=True)
 class Coefficient:
-    """A coefficient's 95% half-width today, and the rows that would reach the one asked for.
+    """One column's effect, from the fit with no penalty, with its 95% interval.
 
-    Both are infinite if its column is a combination of others.
+    Attributes:
+        estimate: The effect of one standard deviation of the column, or of a level against the
+            commonest. It is in standard deviations of the target, log odds, or log rate. If the
+            half-width is infinite, it is only the value that the penalised fit chose.
+        half_width: In the same units. Infinite if the column is a combination of others, or its
+            effect is `one_sided`.
+        rows_needed: To bring the half-width to the one asked for.
+        unit_estimate: The effect of one of the column's own units, in the target's own units, log
+            odds or log rate.
+        unit_half_width: In those units.
+        is_level: Whether the column marks a level of a factor.
+        one_sided: Whether separation leaves the effect unbounded on at least one side.
+        classes: The log odds are of the first of these against the second. Among more than two
+            classes, they are the least known pair.
+        by_class: Each class's `unit_estimate` against the first in sorted order. All are known
+            to `unit_half_width` or better.
     """
 
     name: str
     half_width: float
     rows_needed: float
+    estimate: float
+    unit_estimate: float
+    unit_half_width: float
+    is_level: bool
+    one_sided: bool
+    classes: tuple[str, ...]
+    by_class: dict[str, float]
 
 
 @dataclass(frozen=True)
 class Identifiability:
-    """What the data cannot tell about a linear or formula model.
+    """A linear or formula model's effects, and what the data cannot tell about them.
 
     Attributes:
         unresolved_count: The number of independent combinations left unresolved.
         unresolved: The least resolved of them.
         coefficients: One for each named column.
+        covariance: Behind the half-widths: "model", or the sandwich "robust", "clustered" or
+            "serial".
+        covariance_reason: The same in words.
+        nested: Whether some term, such as a:b after a, is measured apart from earlier ones. The
+            effect of a is then an average over the table, and not that at b = 0.
+        doubts: Reasons to take the half-widths as rough.
     """
 
     unresolved_count: int
     unresolved: tuple[Combination, ...]
     coefficients: tuple[Coefficient, ...]
+    covariance: str
+    covariance_reason: str
+    nested: bool
+    doubts: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How a posterior was sampled. With no chains, Laplace's was used.
+
+    Attributes:
+        draws: Over all the chains.
+        r_hat: Of the predictions. It is near 1 if the chains agree.
+        divergences: The share of trajectories that blew up.
+    """
+
+    chains: int = 0
+    draws: int = 0
+    r_hat: float = 1.0
+    divergences: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -96,8 +144,13 @@ class ModelFindings:
         noise_variance: RSS/(n - γ), in the target's units squared, for the Gaussian family.
         laplace_loss_increase: How much worse the Laplace predictive cross-validates than the fit.
         forecast: At 1, 2, 5 and 10 times the rows.
-        reliability: Of `delta_error` and `forecast`: "reliable", "rough" or "unreliable".
+        reliability: Of `delta_error`: "reliable", "rough" or "unreliable".
         doubts: The reasons for "unreliable".
+        forecast_reliability: The same for `forecast`.
+        forecast_doubts: The reasons for that.
+        posterior: Behind `delta_error` and the predictions: "laplace" or "sampled".
+        sampling: The sampler's diagnostics.
+        rounds: How many times it was cross-validated. Close calls get more than one.
     """
 
     name: str
@@ -123,6 +176,11 @@ class ModelFindings:
     reliability: str
     doubts: tuple[str, ...]
     identifiability: Identifiability | None
+    forecast_reliability: str
+    forecast_doubts: tuple[str, ...]
+    posterior: str
+    sampling: Sampling
+    rounds: int
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -149,3 +207,5 @@ class Findings:
     seed: int
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
+    decided: bool
+    _reading_notes: tuple[str, ...]

@@ -14,7 +14,7 @@ SEARCH_STARTS, SEARCH_MOVES, FIT_JITTER = 14, 15, 16
 # A log-determinant by quadrature.
 SIGN_PROBES, TRACE_SCORES, KRYLOV_STARTS = 1, 21, 22
 # The report on a table.
-FOLDS, STARTING_WEIGHTS, SHUFFLE, MEASURED_ROWS = 0, 1, 2, 3
+FOLDS, STARTING_WEIGHTS, SHUFFLE, MEASURED_ROWS, CHAINS = 0, 1, 2, 3, 4
 
 # Whole seeds, for generic values that must not vary with the user's seed.
 GENERIC_POINTS, GENERIC_WEIGHTS, GENERIC_DIRECTIONS = 0, 1, 2

@@ -8,6 +8,7 @@ import jinja2
 from fisherscope.core.findings import Findings
 from fisherscope.render import report_plots, report_text
 from fisherscope.render.figures import image
+from fisherscope.render.report_screen import highlights
 
 _PAGE_ROWS = 40
 
@@ -26,6 +27,7 @@ def page(findings: Findings) -> str:
     return environment.from_string(source).render(
         report=findings,
         text=report_text,
+        highlights=highlights(findings),
         plot=plot,
         most_rows=_PAGE_ROWS,
         chosen=report_text.label(findings, chosen),

@@ -104,8 +104,10 @@ def draw_forecast(panel: Axes, findings: Findings) -> None:
     styles = {"reliable": "-", "rough": "--", "unreliable": ":"}
     for index, model in list(enumerate(findings.models))[1:]:
         rows, errors = np.transpose([(step.rows, step.error) for step in model.forecast])
-        mark = "" if model.reliability == "reliable" else f" ({model.reliability})"
-        line = f"o{styles[model.reliability]}"
+        mark = (
+            "" if model.forecast_reliability == "reliable" else f" ({model.forecast_reliability})"
+        )
+        line = f"o{styles[model.forecast_reliability]}"
         panel.plot(rows, errors, line, color=_colour(index), label=_label(findings, model) + mark)
     panel.set(xlabel="rows", ylabel="expected log loss above the truth")
     from_zero(panel)

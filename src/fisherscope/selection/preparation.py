@@ -14,11 +14,20 @@ from fisherscope.io.tables.clean import clean_table
 from fisherscope.io.tables.names import find_column, matching_columns
 from fisherscope.io.tables.records import CleanTable, RawTable
 from fisherscope.selection.comparison.candidates import Candidate
-from fisherscope.selection.data.design import DesignMatrix, Term, build_design, plain_terms, width
+from fisherscope.selection.data.design import (
+    Coding,
+    DesignMatrix,
+    Term,
+    build_design,
+    is_numeric,
+    levels_of,
+    width,
+)
 from fisherscope.selection.data.folds import LEAST_FOLDS, Folds, split
 from fisherscope.selection.data.formulas import Formula, formula_terms, parse_formula
 from fisherscope.selection.data.intake import Intake, leave_out, take_in
 from fisherscope.selection.data.limits import MAX_DELTA, MAX_FOLDS, check_design, check_parameters
+from fisherscope.selection.data.new_rows import RowReader, named_columns
 from fisherscope.selection.data.targets import FAMILIES, Target
 from fisherscope.selection.fitting.architecture import Architecture
 
@@ -55,13 +64,26 @@ class Options:
 
 @dataclass(frozen=True, eq=False)
 class Prepared:
-    """The rows of `target`, `folds` and each candidate's design are sorted by block."""
+    """The rows of `target`, `folds` and each candidate's design are the table's in `order`.
+
+    Attributes:
+        reader: Cleans new rows in the same way.
+        index: Of the table as it was given, or a file's row numbers.
+        observed: The target in each of those rows that is used.
+        labels: Each class number's label, in the table's own type.
+    """
 
     intake: Intake
     target: Target
     folds: Folds
     folds_in_words: str
     designs: dict[Candidate, DesignMatrix]
+    codings: dict[Candidate, Coding]
+    order: np.ndarray
+    reader: RowReader
+    index: pd.Index
+    observed: Any
+    labels: pd.Series
 
 
 def parse_formulas(candidates: Sequence[Candidate]) -> dict[Candidate, Formula]:
@@ -84,20 +106,31 @@ def prepare(
     *,
     use: Any,
     drop: Any,
-    **cleaning: Any,
+    layout: dict[str, Any] | None = None,
+    categorical: Any = (),
+    missing: Any = (),
+    date_order: str | None = None,
+    decimal: str | None = None,
 ) -> Prepared:
-    """Clean and split the table. The keywords are those of `clean_table`."""
+    """Clean and split the table. The keywords but `layout` are those of `clean_table`."""
     formulas = parse_formulas(candidates)
     splitter = options.time if options.group is None else options.group
     named = [name for formula in formulas.values() for name in formula.predictors]
     use, drop = [*_as_list(use), *named], _as_list(drop)
     keep = [*_as_list(splitter), *named]
-    clean = partial(clean_table, source, target=target, keep=keep, use=use, **cleaning)
+    categorical = _as_list(categorical)
+    cleaning: dict[str, Any] = {
+        "missing": _as_list(missing),
+        "date_order": date_order,
+        "decimal": decimal,
+    }
+    clean = partial(
+        clean_table, source, target=target, keep=keep, use=use, categorical=categorical, **cleaning
+    )
     table = clean(drop=drop)
 
     columns = list(table.frame.columns)
-    words = [part for item in use for part in (item, *str(item).split(","))]
-    insisted = {name for word in words for name in matching_columns(word, columns)}
+    insisted = _meant(use, columns)
     for formula in formulas.values():
         _check_target(formula, table)
     if splitter is not None:
@@ -120,12 +153,23 @@ def prepare(
         seed=options.seed,
     )
     order = np.argsort(folds.blocks, kind="stable")
+    designs, codings = _designs(intake, candidates, formulas, order)
+    reader = RowReader.of(source, intake.table, cleaning, _meant(categorical, columns))
+    index = source.frame.index.rename("row") if isinstance(source, RawTable) else source.index
+    observed, positions = _observed(source, intake), intake.table.positions
+    first = np.unique(intake.target.y, return_index=True)[1][: len(intake.target.classes)]
     return Prepared(
         intake=intake,
         target=replace(intake.target, y=intake.target.y[order]),
-        folds=replace(folds, blocks=folds.blocks[order], clusters=folds.clusters[order]),
+        folds=folds.at(order),
         folds_in_words=folds_in_words,
-        designs=_designs(intake, candidates, formulas, order),
+        designs=designs,
+        codings=codings,
+        order=order,
+        reader=replace(reader, layout=layout or {}),
+        index=index,
+        observed=observed.set_axis(positions).reindex(range(len(index))).array,
+        labels=observed.iloc[first].reset_index(drop=True),
     )
 
 
@@ -134,17 +178,18 @@ def _designs(
     candidates: Sequence[Candidate],
     formulas: dict[Candidate, Formula],
     order: np.ndarray,
-) -> dict[Candidate, DesignMatrix]:
+) -> tuple[dict[Candidate, DesignMatrix], dict[Candidate, Coding]]:
     table, rows = intake.table, len(order)
     predictors = table.frame[list(table.predictors)]
     terms: dict[Candidate, list[Term]] = {}
+    codings = dict.fromkeys(candidates, coding := Coding(levels_of(predictors)))
     for candidate in candidates:
         if candidate.kind == "baseline":
-            terms[candidate] = []
+            terms[candidate], codings[candidate] = [], Coding({})
         elif candidate in formulas:
             named = (find_column(n, table.frame.columns) for n in formulas[candidate].predictors)
             columns = table.frame[list(dict.fromkeys([*predictors, *named]))]
-            terms[candidate] = formula_terms(formulas[candidate], columns)
+            terms[candidate], codings[candidate] = formula_terms(formulas[candidate], columns)
 
     # Whitening many columns takes minutes, so every candidate's size is checked before any of it.
     plain_width = sum(width(column) for _, column in predictors.items())
@@ -155,8 +200,27 @@ def _designs(
         check_parameters(candidate.name, Architecture(widths), rows)
 
     is_plain = len(terms) < len(candidates)
-    plain = build_design(plain_terms(predictors) if is_plain else [], order)
-    return {c: build_design(terms[c], order) if c in terms else plain for c in candidates}
+    plain = build_design(coding.terms(predictors) if is_plain else [], order)
+    return {c: build_design(terms[c], order) if c in terms else plain for c in candidates}, codings
+
+
+def _meant(words: list[Any], columns: list[str]) -> set[str]:
+    parts = [part for item in words for part in (item, *str(item).split(","))]
+    return {name for part in parts for name in matching_columns(part, columns)}
+
+
+def _observed(source: RawTable | pd.DataFrame, intake: Intake) -> pd.Series:
+    """Return the target. Classes keep a data frame's own type, so that they compare as equal."""
+    table = intake.table
+    column = table.frame[table.target]
+    if not intake.target.classes:
+        return column
+    given = named_columns(source)[table.target].iloc[table.positions]
+    if isinstance(given.dtype, pd.CategoricalDtype):
+        given = given.astype(given.dtype.categories.dtype)
+    if is_numeric(column) or given.infer_objects().dtype.kind in "biuf":
+        return (column if is_numeric(column) else given.infer_objects()).convert_dtypes()
+    return column.astype(str)
 
 
 def _as_list(names: Any) -> list[Any]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from fisherscope.core.findings import ModelFindings
 from fisherscope.core.phrases import listed
 from fisherscope.dimension.formula import Scale
 from fisherscope.selection.comparison.decision import Decision
@@ -10,7 +11,15 @@ from fisherscope.selection.comparison.trial import LARGEST_LOG_RATE, Trial
 from fisherscope.selection.measures.explanation import Explanation, sample_size
 
 
-def notes(trials: Sequence[Trial]) -> list[str]:
+def repeats(models: Sequence[ModelFindings]) -> str:
+    rounds = max(model.rounds for model in models)
+    names = ", ".join(model.name for model in models if model.rounds > 1)
+    return f" The call was close, so the test was repeated: {rounds} rounds for {names}." * (
+        rounds > 1
+    )
+
+
+def notes(trials: Sequence[Trial], explanations: Sequence[Explanation]) -> list[str]:
     found = [
         "Columns are standardised after any formula, and each factor's columns are whitened. "
         "Dimensions are in those coordinates, so units and baseline levels do not matter."
@@ -19,6 +28,12 @@ def notes(trials: Sequence[Trial]) -> list[str]:
         found.append(
             "Networks have tanh units. A network's dimension describes this one fit, and can "
             "differ widely on another sample."
+        )
+    pairs = zip(trials, explanations, strict=True)
+    if sampled := [trial.candidate.name for trial, e in pairs if e.draws is not None]:
+        found.append(
+            f"Laplace's posterior failed its check for {', '.join(sampled)}, so the δ-errors and "
+            "predictions of those come from Hamiltonian Monte Carlo."
         )
     problem = trials[0].problem
     if problem.likelihood.outputs > 1:
@@ -41,10 +56,12 @@ def warnings(
     names = [trial.candidate.name for trial in trials]
     if split := [(n, e.separated) for n, e in zip(names, explanations, strict=True) if e.separated]:
         classes = dict.fromkeys(label for _, labels in split for label in labels)
+        is_all = len(classes) == trials[0].problem.likelihood.outputs + 1
+        which = "every class" if is_all else listed(classes, most=3)
         found.append(
-            f"Perfect or near-perfect separation of {listed(classes, most=3)}, by "
+            f"Perfect or near-perfect separation of {which}, by "
             f"{', '.join(name for name, _ in split)}. The penalty, not the data, sets the size "
-            "of the weights. The comparison holds, but those δ-errors and forecasts are unreliable."
+            "of the weights. The comparison holds, but those forecasts are unreliable."
         )
     if stalled := [trial.candidate.name for trial in trials if not trial.fits.converged.all()]:
         found.append(

@@ -9,14 +9,12 @@ from fisherscope.core.findings import Findings, Mean, ModelFindings
 from fisherscope.execution.progress import track
 from fisherscope.selection import remarks
 from fisherscope.selection.comparison.decision import (
-    Decision,
-    decide,
     recommendation,
     stacking_weights,
 )
+from fisherscope.selection.comparison.repeats import Comparison, compare
 from fisherscope.selection.comparison.trial import Trial, run_trial
 from fisherscope.selection.data.targets import Target
-from fisherscope.selection.fitting.likelihoods import CategoricalLikelihood
 from fisherscope.selection.fitting.threads import one_thread
 from fisherscope.selection.measures.explanation import (
     Explanation,
@@ -25,35 +23,30 @@ from fisherscope.selection.measures.explanation import (
     sampled_rows,
 )
 from fisherscope.selection.measures.mixture import excess_errors
+from fisherscope.selection.prediction import Predictor
 from fisherscope.selection.preparation import Options, Prepared
 
 
 @one_thread()
-def study(prepared: Prepared, options: Options) -> Findings:
+def study(prepared: Prepared, options: Options) -> tuple[Findings, dict[str, Predictor]]:
+    """Return the findings, and each candidate's predictor by name."""
     target, folds, seed = prepared.target, prepared.folds, options.seed
     trials, explanations = [], []
     for candidate, design in track(prepared.designs.items(), "Models", len(prepared.designs)):
-        trial = run_trial(candidate, design, target, folds, seed)
-        trials.append(trial)
-        explanations.append(
-            explain(
-                trial, target, folds, delta=options.delta, tolerance=options.half_width, seed=seed
-            )
-        )
+        trials.append(run_trial(candidate, design, target, folds, seed))
+        explanations.append(explain(trials[-1], target, folds, options))
 
-    losses = np.stack([trial.losses for trial in trials])
-    clusters = folds.clusters[-losses.shape[1] :]
-    decision = decide(losses, [trial.parameters for trial in trials], clusters)
-    weights = stacking_weights(losses)
+    comparison = compare(trials, target, folds, seed)
+    decision, weights = comparison.decision, stacking_weights(comparison.losses)
     excesses = _excess_errors(trials, weights, options)
     models = tuple(
-        _model(trials[i], explanations[i], target, decision, i, excesses[i], float(weights[i]))
+        _model(trials[i], explanations[i], target, comparison, i, excesses[i], float(weights[i]))
         for i in range(len(trials))
     )
 
     table, names = prepared.intake.table, [model.name for model in models]
     sizes = np.bincount(target.y).tolist() if target.classes else []
-    return Findings(
+    findings = Findings(
         target=table.target,
         family=target.likelihood.name,
         family_reason=prepared.intake.family_reason,
@@ -63,18 +56,22 @@ def study(prepared: Prepared, options: Options) -> Findings:
         dropped={part.reason: part.rows for part in table.dropped},
         predictors=table.predictors,
         left_out={part.column: part.reason for part in table.left_out},
-        folds=prepared.folds_in_words,
+        folds=prepared.folds_in_words + remarks.repeats(models),
         best=names[decision.best],
         recommended=names[decision.recommended],
         indistinguishable=tuple(names[index] for index in decision.tied),
-        recommendation=recommendation(decision, names),
+        recommendation=recommendation(decision, names, [model.parameters for model in models]),
         models=models,
         delta=options.delta,
         half_width=options.half_width,
         seed=seed,
-        notes=(*table.notes, *remarks.notes(trials)),
+        notes=(*table.notes, *remarks.notes(trials, explanations)),
         warnings=(*table.warnings, *remarks.warnings(trials, explanations, decision)),
+        decided=decision.decided,
+        _reading_notes=table.notes,
     )
+    each = zip(names, trials, explanations, strict=True)
+    return findings, {name: Predictor(prepared, t, e, options.delta, seed) for name, t, e in each}
 
 
 def _excess_errors(trials: Sequence[Trial], weights: np.ndarray, options: Options) -> list[Mean]:
@@ -94,28 +91,22 @@ def _model(
     trial: Trial,
     explanation: Explanation,
     target: Target,
-    decision: Decision,
+    comparison: Comparison,
     index: int,
     excess: Mean,
     weight: float,
 ) -> ModelFindings:
     likelihood, kind, capacity = target.likelihood, trial.candidate.kind, explanation.capacity
-    accuracy = rmse = None
-    if isinstance(likelihood, CategoricalLikelihood):
-        accuracy = float(np.mean((likelihood.contrasts @ trial.outputs).argmax(axis=0) == trial.y))
-    else:
-        means = np.exp(trial.outputs[0]) if likelihood.name == "poisson" else trial.outputs[0]
-        rmse = target.spread * math.sqrt(np.mean((means - trial.y) ** 2))
-    usual = "rough" if kind == "network" else "reliable"
+    decision, score = comparison.decision, comparison.scores[index]
     return ModelFindings(
         name=trial.candidate.name,
         type=kind,
         parameters=trial.parameters,
-        log_loss=float(trial.losses.mean()) + math.log(target.spread),
+        log_loss=float(comparison.losses[index].mean()) + math.log(target.spread),
         difference=float(decision.differences[index]),
         standard_error=float(decision.standard_errors[index]),
-        accuracy=accuracy,
-        rmse=rmse,
+        accuracy=score if target.classes else None,
+        rmse=None if target.classes else target.spread * math.sqrt(score),
         effective_dimension=capacity.dimension,
         resolved=capacity.resolved,
         mackay_gamma=capacity.gamma,
@@ -125,12 +116,19 @@ def _model(
         mixture_weight=weight,
         penalty=float(trial.fits.penalties[-1]) if trial.design.names else 0.0,
         noise_variance=(
-            explanation.noise * target.spread**2 if likelihood.name == "gaussian" else None
+            explanation.posterior.noise * target.spread**2
+            if likelihood.name == "gaussian"
+            else None
         ),
         converged=bool(trial.fits.converged.all()),
         laplace_loss_increase=explanation.laplace_loss_increase,
         forecast=capacity.forecast,
-        reliability="unreliable" if explanation.doubts else usual,
-        doubts=explanation.doubts,
+        reliability=explanation.error_verdict.reliability,
+        doubts=explanation.error_verdict.doubts,
         identifiability=explanation.identifiability,
+        forecast_reliability=explanation.forecast_verdict.reliability,
+        forecast_doubts=explanation.forecast_verdict.doubts,
+        posterior="laplace" if explanation.draws is None else "sampled",
+        sampling=explanation.sampling,
+        rounds=comparison.rounds[index],
     )

@@ -56,6 +56,20 @@ def count_mass_and_errors(
     return log_mass, np.maximum(-np.expm1(delta * log_mass) / (delta * (1 - delta)), 0)
 
 
+def count_means(means: np.ndarray, variances: np.ndarray, delta: float) -> np.ndarray:
+    """Return the mean of q̂ for each mean and variance of the log rate, shape (inputs,)."""
+    _check(means, variances, delta)
+    # Exact at δ = 0 and 1, and to first order in the variance elsewhere.
+    found = np.exp(means + delta * variances / 2)
+    rows = np.flatnonzero((variances > 1e-7) & (delta not in (0, 1)))
+    for part, counts, weights in _count_grids(means[rows], variances[rows], delta):
+        at = rows[part]
+        logs = _integrals(counts, means[at, None], variances[at, None], delta)[0]
+        masses = weights * np.exp(logs - logs.max(axis=1, keepdims=True))
+        found[at] = np.vecdot(masses, counts) / masses.sum(axis=1)
+    return found
+
+
 def _count_grids(
     means: np.ndarray, variances: np.ndarray, delta: float
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:

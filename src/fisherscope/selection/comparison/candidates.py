@@ -28,7 +28,7 @@ def parse_candidates(models: Any) -> list[Candidate]:
     if isinstance(models, str):
         models = _split(models)
     words = list(models) if isinstance(models, Iterable) else [models]
-    found = {c.name: c for c in map(_candidate, [BASELINE, *words])}
+    found = {c.name: c for c in map(parse_candidate, [BASELINE, *words])}
     if len(found) == 1:
         raise InputError("No model was named. Name one or more, such as linear or mlp:8.")
     return list(found.values())
@@ -47,7 +47,7 @@ def _split(text: str) -> list[str]:
     return [text] if "~" in text else [word for word in text.split(",") if word.strip()]
 
 
-def _candidate(word: Any) -> Candidate:
+def parse_candidate(word: Any) -> Candidate:
     if not isinstance(word, str):
         raise InputError(
             f"A model is named by text, not by a {type(word).__name__}. Pass names such as "

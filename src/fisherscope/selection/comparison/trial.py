@@ -11,6 +11,7 @@ from fisherscope.selection.data.folds import Folds
 from fisherscope.selection.data.targets import Target
 from fisherscope.selection.fitting.architecture import Architecture
 from fisherscope.selection.fitting.learners import Learner, learner_for
+from fisherscope.selection.fitting.likelihoods import CategoricalLikelihood
 from fisherscope.selection.fitting.problem import FittingProblem
 from fisherscope.selection.measures.posterior import LEAST_NOISE
 
@@ -66,16 +67,30 @@ class Trial:
     def y(self) -> np.ndarray:
         return self.problem.y[-len(self.losses) :]
 
+    @property
+    def score(self) -> float:
+        """The share of right classes, or else the mean squared error."""
+        likelihood, outputs = self.problem.likelihood, self.outputs
+        if isinstance(likelihood, CategoricalLikelihood):
+            return float(np.mean((likelihood.contrasts @ outputs).argmax(axis=0) == self.y))
+        means = np.exp(outputs[0]) if likelihood.name == "poisson" else outputs[0]
+        return float(np.mean((means - self.y) ** 2))
+
 
 def run_trial(
-    candidate: Candidate, design: DesignMatrix, target: Target, folds: Folds, seed: int
+    candidate: Candidate,
+    design: DesignMatrix,
+    target: Target,
+    folds: Folds,
+    seed: int,
+    repeat: int = 0,
 ) -> Trial:
     """Cross-validate a candidate. The rows of `design` and `target` are sorted by block."""
     network = Architecture((design.features.shape[1], *candidate.hidden, target.likelihood.outputs))
     sizes = np.bincount(folds.blocks)
     edges = np.concatenate([[0], np.cumsum(sizes)])
     problem = FittingProblem(network, target.likelihood, design.features, target.y, edges)
-    fits = validate(learner_for(problem, seed), folds)
+    fits = validate(learner_for(problem, seed, repeat), folds)
 
     held_out = [design.features[edges[block] : edges[block + 1]] for block in folds.tests]
     outputs = np.hstack(list(map(network.predict, fits.thetas, held_out)))

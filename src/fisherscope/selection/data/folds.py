@@ -1,7 +1,7 @@
 """Which rows must stay together, and the folds that all candidates share."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
@@ -35,6 +35,7 @@ class Folds:
         trains: Each fold's training blocks, shape (folds, blocks).
         inner_trains: The blocks of each inner fit, shape (fits, blocks).
         inner_tests: Whether a fold scores an inner fit on a block, shape (folds, fits, blocks).
+        times: Each row's rank among the distinct times, if the folds follow time.
     """
 
     blocks: np.ndarray
@@ -43,9 +44,17 @@ class Folds:
     trains: np.ndarray
     inner_trains: np.ndarray
     inner_tests: np.ndarray
+    times: np.ndarray | None = None
+
+    def at(self, order: np.ndarray) -> "Folds":
+        """Return the same folds, for the rows in another order."""
+        times = None if self.times is None else self.times[order]
+        return replace(self, blocks=self.blocks[order], clusters=self.clusters[order], times=times)
 
 
-def stratified_folds(strata: np.ndarray, groups: np.ndarray, count: int, seed: int) -> Folds:
+def stratified_folds(
+    strata: np.ndarray, groups: np.ndarray, count: int, seed: int, repeat: int = 0
+) -> Folds:
     """Deal whole groups into at most `count` folds, each with its share of every stratum.
 
     Args:
@@ -53,6 +62,7 @@ def stratified_folds(strata: np.ndarray, groups: np.ndarray, count: int, seed: i
         groups: Each row's group, numbered from 0.
         count: The number of folds, if there are as many groups.
         seed: Orders groups of the same size.
+        repeat: Above 0, groups of all sizes are shuffled, so that each repeat has other folds.
     """
     sizes = np.bincount(groups)
     count = _possible(count, len(sizes), "groups of rows", "Group the rows more finely.")
@@ -60,7 +70,8 @@ def stratified_folds(strata: np.ndarray, groups: np.ndarray, count: int, seed: i
     by_rarity = np.argsort(np.argsort(np.bincount(strata), kind="stable"))
     stratum_of = np.full(len(sizes), len(by_rarity))
     np.minimum.at(stratum_of, groups, by_rarity[strata])
-    order = np.lexsort((generator(seed, FOLDS).random(len(sizes)), -sizes, stratum_of))
+    shuffle = generator(seed, FOLDS, *[repeat] * bool(repeat)).random(len(sizes))
+    order = np.lexsort((shuffle, 0 * sizes if repeat else -sizes, stratum_of))
 
     fold_of = np.empty(len(sizes), int)
     totals, current = [0] * count, -1
@@ -94,17 +105,17 @@ def forward_folds(times: np.ndarray, count: int) -> Folds:
     sizes = np.bincount(times)
     remedy = "Give a finer time, or pass the column as the group."
     total = _possible(count, len(sizes), "distinct times", remedy, spare=2) + 2
-    blocks = _runs(sizes, total)[times]
+    blocks = runs(sizes, total)[times]
     before = np.tri(total, k=-1, dtype=bool)
     tests = np.arange(2, total)
     # Inner fit f learns from blocks 0 to f, and is scored on the next.
     inner_tests = before[tests][:, None, :] & np.eye(total, dtype=bool)[1:-1]
     # Neighbouring rows are alike, so a run of √n of them counts as one observation.
-    clusters = _runs(sizes, min(len(sizes), max(2 * total, math.isqrt(len(times)))))[times]
-    return Folds(blocks, clusters, tests, before[tests], before[1:-1], inner_tests)
+    clusters = runs(sizes, min(len(sizes), max(2 * total, math.isqrt(len(times)))))[times]
+    return Folds(blocks, clusters, tests, before[tests], before[1:-1], inner_tests, times)
 
 
-def _runs(sizes: np.ndarray, count: int) -> np.ndarray:
+def runs(sizes: np.ndarray, count: int) -> np.ndarray:
     """Number consecutive items by `count` runs, none empty, of about the same total size."""
     steps = np.arange(1, count)
     even = np.searchsorted(np.cumsum(sizes) - sizes / 2, steps * sizes.sum() / count)

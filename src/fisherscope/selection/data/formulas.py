@@ -13,11 +13,13 @@ import numpy as np
 import pandas as pd
 
 from fisherscope.core.errors import FisherscopeError, InputError
+from fisherscope.core.phrases import quoted
 from fisherscope.io.tables.names import find_column
-from fisherscope.selection.data.design import Term, as_factor, is_numeric
+from fisherscope.selection.data.design import Coding, Term, coded, is_numeric, levels_of
 from fisherscope.selection.data.formula_limits import check_expansion, check_terms
 
 _NUMPY = ("abs", "cos", "exp", "log", "log10", "log1p", "log2", "sin", "sqrt", "tanh")
+_NUMPY_CONTEXT = {name: getattr(np, name) for name in _NUMPY}
 _TRANSFORMS = ("C", "I", "bs", "cc", "cr", "center", "poly", "scale", "standardize")
 _CONTRASTS = ("contr.treatment", "contr.sum", "contr.helmert")
 _CONSTANTS = frozenset(["True", "False", "None", "np.pi", *_CONTRASTS])
@@ -91,8 +93,8 @@ def parse_formula(text: str) -> Formula:
     return formula
 
 
-def formula_terms(formula: Formula, predictors: pd.DataFrame) -> list[Term]:
-    """Return the formula's terms, lower orders first."""
+def formula_terms(formula: Formula, predictors: pd.DataFrame) -> tuple[list[Term], Coding]:
+    """Return the formula's terms, lower orders first, and how to find them for new rows."""
     import formulaic
 
     names = list(predictors.columns)
@@ -102,12 +104,8 @@ def formula_terms(formula: Formula, predictors: pd.DataFrame) -> list[Term]:
         return f"column{names.index(name)}_"
 
     right = _ALIAS.sub(in_table, formula.aliased)
-    data = pd.DataFrame(
-        {
-            f"column{index}_": column.to_numpy(float) if is_numeric(column) else as_factor(column)
-            for index, (_, column) in enumerate(predictors.items())
-        }
-    )
+    known = levels_of(predictors)
+    data = _aliased(predictors, {f"column{i}_": name for i, name in enumerate(names)}, known)
 
     def named(text: str) -> str:
         return _ALIAS.sub(lambda a: names[int(a[1])] if a[0] in data else a[0], text)
@@ -130,9 +128,8 @@ def formula_terms(formula: Formula, predictors: pd.DataFrame) -> list[Term]:
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore")
             check_terms(formula.text, parsed, levels, len(data))
-            functions = {name: getattr(np, name) for name in _NUMPY}
             matrix = parsed.get_model_matrix(
-                data, context=functions, output="numpy", na_action="ignore"
+                data, context=_NUMPY_CONTEXT, output="numpy", na_action="ignore"
             )
             values = np.asarray(matrix, float)
     except FisherscopeError:
@@ -144,7 +141,7 @@ def formula_terms(formula: Formula, predictors: pd.DataFrame) -> list[Term]:
             "name with spaces or signs between backticks."
         ) from error
 
-    terms = []
+    terms, places = [], []
     labels = [named(label).replace("[T.", "[") for label in matrix.model_spec.column_names]
     for term, at in matrix.model_spec.term_indices.items():
         sources = frozenset(_ALIAS.findall(str(term)))
@@ -158,4 +155,70 @@ def formula_terms(formula: Formula, predictors: pd.DataFrame) -> list[Term]:
         is_level = len(term.factors) == 1 and labels[at[0]].endswith("]")
         is_factor = is_level and bool(np.isin(values[:, at], (0, 1)).all())
         terms.append(Term(values[:, at], [labels[i] for i in at], sources, is_factor))
-    return terms
+        places += at
+    aliases = {f"column{index}_": names[int(index)] for term in terms for index in term.sources}
+    used = {name: known[name] for name in names if name in aliases.values()}
+    numbers = data.select_dtypes(float)
+    factors = [factor.expr for term in parsed for factor in term.factors]
+    ends = {
+        alias: (numbers[alias].min(), numbers[alias].max())
+        for factor in factors
+        for alias in re.findall(r"\bbs\((column\d+_),(?!.*(?:_bound|extrapolation))", factor)
+    }
+    return terms, _FormulaCoding(used, aliases, matrix.model_spec, places, ends)
+
+
+def _aliased(frame: pd.DataFrame, aliases: dict[str, str], levels: dict[str, Any]) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            alias: frame[name].to_numpy(float)
+            if levels[name] is None
+            else coded(frame[name], levels[name])
+            for alias, name in aliases.items()
+        }
+    )
+
+
+@dataclass(frozen=True)
+class _FormulaCoding(Coding):
+    """A formula's columns for new rows, with the table's own knots, centres and levels.
+
+    Attributes:
+        spec: formulaic's record of those.
+        places: The terms' columns in its matrix.
+        ends: The range of each column that a B-spline covers.
+    """
+
+    aliases: dict[str, str]
+    spec: Any
+    places: list[int]
+    ends: dict[str, tuple[float, float]]
+
+    def columns(self, frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+        from formulaic.errors import DataMismatchWarning
+
+        data = _aliased(frame, self.aliases, self.levels)
+        values, reasons = np.zeros((len(data), len(self.places))), np.full(len(data), "", object)
+        for alias, (low, high) in self.ends.items():
+            reason = f"outside the spline of {quoted(self.aliases[alias])}, {low:g} to {high:g}"
+            reasons[~data[alias].between(low, high)] = reason
+        # formulaic fails a whole table for one row, so such rows are found by halving.
+        parts = [np.flatnonzero(reasons == "")]
+        while parts:
+            if not len(rows := parts.pop()):
+                continue
+            try:
+                with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+                    warnings.simplefilter("error", DataMismatchWarning)
+                    part = data.iloc[rows].reset_index(drop=True)
+                    matrix = self.spec.get_model_matrix(part, context=_NUMPY_CONTEXT)
+                values[rows] = np.asarray(matrix, float)[:, self.places]
+            except Exception as error:
+                if len(rows) > 1:
+                    parts += np.array_split(rows, 2)
+                elif isinstance(error, DataMismatchWarning):
+                    reasons[rows] = "unseen level of a factor in the formula"
+                else:
+                    values[rows] = np.nan
+        reasons[~np.isfinite(values).all(axis=1)] = "a term of the formula has no finite value"
+        return values, reasons

@@ -26,7 +26,7 @@ def likeness(column: pd.Series, target: Target) -> str | None:
 
 def _number_likeness(column: pd.Series, y: np.ndarray) -> str | None:
     pair = np.array([column.to_numpy(float), y]).T
-    values, ranks = (standardize(each)[0] for each in (pair, pd.DataFrame(pair).rank().to_numpy()))
+    values, ranks = (standardize(each) for each in (pair, pd.DataFrame(pair).rank().to_numpy()))
     if not values.any():
         # The rows screened are all alike, and so clear nothing.
         return "near"

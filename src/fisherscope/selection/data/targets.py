@@ -9,7 +9,7 @@ import pandas as pd
 from fisherscope.core.errors import InputError, TooLargeError
 from fisherscope.io.tables.cells import text_of
 from fisherscope.io.tables.screening import words_of
-from fisherscope.selection.data.design import is_numeric, standardize
+from fisherscope.selection.data.design import Scaling, is_numeric
 from fisherscope.selection.data.limits import MAX_CLASSES
 from fisherscope.selection.fitting.likelihoods import (
     CategoricalLikelihood,
@@ -35,12 +35,16 @@ class Target:
         y: Class numbers, standardised values or counts, shape (rows,).
         classes: The labels, in order of first appearance, so that their spelling changes nothing.
         spread: The target's own unit is this many times that of `y`.
+        centre: The target's own value where `y` is 0.
+        ranking: The class numbers, with their labels in sorted order.
     """
 
     likelihood: Likelihood
     y: np.ndarray
     classes: tuple[str, ...] = ()
     spread: float = 1.0
+    centre: float = 0.0
+    ranking: tuple[int, ...] = ()
 
     def strata(self) -> np.ndarray:
         """Return each row's class, or its decile."""
@@ -89,7 +93,8 @@ def encode_target(column: pd.Series, family: str) -> Target:
                 f"The target {column.name!r} has {len(labels):,} classes, and the limit is "
                 f"{MAX_CLASSES}. Merge its rare classes or, for a measurement, drop --family."
             )
-        return Target(CategoricalLikelihood(len(labels)), y, tuple(map(text_of, labels)))
+        classes, ranking = tuple(map(text_of, labels)), tuple(labels.argsort().tolist())
+        return Target(CategoricalLikelihood(len(labels)), y, classes, ranking=ranking)
     if not is_numeric(column):
         raise InputError(
             f"The family {family} needs numbers, and {column.name!r} holds labels. Use "
@@ -103,10 +108,11 @@ def encode_target(column: pd.Series, family: str) -> Target:
                 f"{column.name!r} holds {bad[0]:g}. Use --family gaussian."
             )
         return Target(PoissonLikelihood(), values)
-    y, spread = standardize(values[:, None])
-    if not _SPREADS[0] < spread[0] < _SPREADS[1]:
+    scaling = Scaling.of(values)
+    spread, centre = float(scaling.sd), float(scaling.mean * scaling.size)
+    if not _SPREADS[0] < spread < _SPREADS[1]:
         raise InputError(
-            f"The target {column.name!r} has a standard deviation of {spread[0]:g}, which is too "
+            f"The target {column.name!r} has a standard deviation of {spread:g}, which is too "
             "extreme to compute with. Change its unit or its origin."
         )
-    return Target(GaussianLikelihood(), y[:, 0], spread=float(spread[0]))
+    return Target(GaussianLikelihood(), scaling(values), spread=spread, centre=centre)

@@ -5,9 +5,13 @@ import torch
 
 from fisherscope.fisher.engine import build_engine
 from fisherscope.models.function import linear_layer
+from fisherscope.selection.fitting.jacobians import dense_jacobian, jacobian_factors
 from fisherscope.selection.fitting.likelihoods import CategoricalLikelihood
 from fisherscope.selection.fitting.problem import FittingProblem
 from fisherscope.selection.fitting.threads import threads_for
+
+# Up to this many entries, forming J takes less time than setting up an engine.
+_SMALL_JACOBIAN = 2**20
 
 
 def linear_information(problem: FittingProblem, theta: np.ndarray, train: np.ndarray) -> np.ndarray:
@@ -47,12 +51,17 @@ def information(problem: FittingProblem, theta: np.ndarray, train: np.ndarray) -
     """Return nF for the blocks in `train`, shape (d, d)."""
     if problem.architecture.is_linear:
         return linear_information(problem, theta, train)
+    network, inputs = problem.architecture, problem.features[problem.rows(train)]
+    if len(inputs) * network.outputs * network.d < _SMALL_JACOBIAN:
+        jacobian = dense_jacobian(jacobian_factors(network, theta, inputs))
+        weighted = problem.likelihood.curvature(network.predict(theta, inputs)) @ jacobian
+        return np.tensordot(jacobian, weighted, ([0, 1], [0, 1]))
     layers: list[torch.nn.Module] = []
     for weights, biases in problem.architecture.layers(theta[None]):
         layers += [linear_layer(weights[0], biases[0]), torch.nn.Tanh()]
     layers.pop()
     if isinstance(problem.likelihood, CategoricalLikelihood):
         layers.append(linear_layer(problem.likelihood.contrasts, None).requires_grad_(False))
-    features = torch.from_numpy(problem.features[problem.rows(train)])
+    features = torch.from_numpy(inputs)
     engine = build_engine(torch.nn.Sequential(*layers), features, family=problem.likelihood.name)
     return engine.fisher_matrices()[0].detach().numpy() * len(features)

@@ -161,12 +161,11 @@ class Network(Learner):
 
     overshoot = 1.3
 
-    def __init__(self, problem: FittingProblem, seed: int) -> None:
+    def __init__(self, problem: FittingProblem, random: np.random.Generator) -> None:
         super().__init__(problem)
         self.penalties = self.unit * np.array([100, 30, 10, 3, 1, 0.3, 0.1, 0.03, 0.01, 0.001])
         self._single = dataclasses.replace(problem, features=problem.features.astype(np.float32))
         start = np.zeros((1, problem.architecture.d), np.float32)
-        random = generator(seed, STARTING_WEIGHTS)
         for weights, biases in problem.architecture.layers(start):
             weights[:] = random.normal(size=weights.shape) / math.sqrt(max(weights.shape[2], 1))
             # With zero biases the network is an odd function, and slow to learn any other.
@@ -195,7 +194,7 @@ class Network(Learner):
         return thetas.astype(float), converged
 
 
-def learner_for(problem: FittingProblem, seed: int) -> Learner:
+def learner_for(problem: FittingProblem, seed: int, repeat: int = 0) -> Learner:
     if not problem.architecture.is_linear:
-        return Network(problem, seed)
+        return Network(problem, generator(seed, STARTING_WEIGHTS, *[repeat] * bool(repeat)))
     return Ridge(problem) if problem.likelihood.name == "gaussian" else GeneralizedLinear(problem)

@@ -1,13 +1,14 @@
 """What the two papers' measures say about one candidate, and how far to trust them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from fisherscope.core.findings import Identifiability, Mean
-from fisherscope.core.phrases import listed
+from fisherscope.core.findings import Identifiability, Mean, Sampling
+from fisherscope.core.phrases import listed, quoted
 from fisherscope.core.seeds import MEASURED_ROWS, generator
 from fisherscope.execution.progress import track
 from fisherscope.selection.comparison.decision import standard_error
@@ -17,10 +18,11 @@ from fisherscope.selection.data.hazards import separated_classes
 from fisherscope.selection.data.targets import Target
 from fisherscope.selection.fitting.likelihoods import CategoricalLikelihood, Likelihood
 from fisherscope.selection.fitting.threads import threads_for
-from fisherscope.selection.measures import predictive
+from fisherscope.selection.measures import predictive, sampling
 from fisherscope.selection.measures.capacity import Capacity, measure_capacity
 from fisherscope.selection.measures.identifiability import identify
 from fisherscope.selection.measures.posterior import WeightPosterior, laplace
+from fisherscope.selection.preparation import Options
 
 # Each fold's posterior costs d³, so a large model is checked on fewer folds.
 _LARGE_MODEL, _LARGE_MODEL_ROWS = 1_000, 300
@@ -29,19 +31,38 @@ _WORSE = 0.02
 _EXACT_FIT = 1e-9
 _OVERDISPERSED = 1.5
 _CHANCE = 1e-3
+# A network's chains only explore one fit's surroundings, and so are never more than rough.
+_LARGEST_R_HAT = {"rough": 1.5, "reliable": 1.1}
+_MOST_DIVERGENCES = 0.05
 
 
-@dataclass(frozen=True)
+class Verdict(NamedTuple):
+    reliability: str
+    doubts: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
 class Explanation:
-    """`noise` is in the units of the standardised target. `doubts` make the errors unreliable."""
+    """One candidate's measures, in the units of the standardised target.
+
+    Attributes:
+        draws: Of θ, shape (chains, draws, d), if the Laplace posterior was not to be trusted.
+        predictive_noise: The variance of a new number about its prediction's mean.
+        dispersion: How many times as much as Poisson counts the counts vary, if clearly more.
+    """
 
     capacity: Capacity
-    noise: float
+    posterior: WeightPosterior
+    draws: np.ndarray | None
+    sampling: Sampling
+    predictive_noise: float
+    dispersion: float
     delta_error: Mean
     laplace_loss_increase: Mean
     identifiability: Identifiability | None
     separated: tuple[str, ...]
-    doubts: tuple[str, ...]
+    error_verdict: Verdict
+    forecast_verdict: Verdict
 
 
 def sample_size(likelihood: Likelihood) -> int:
@@ -62,47 +83,120 @@ def sample_mean(values: np.ndarray, rows: int, scatter: float = 0.0) -> Mean:
     return Mean(float((values / len(values)).sum()), math.hypot(error, scatter))
 
 
-def explain(
-    trial: Trial, target: Target, folds: Folds, *, delta: float, tolerance: float, seed: int
-) -> Explanation:
-    problem, fits = trial.problem, trial.fits
-    increase = _laplace_loss_increase(trial, folds, seed)
+def explain(trial: Trial, target: Target, folds: Folds, options: Options) -> Explanation:
+    problem, fits, likelihood = trial.problem, trial.fits, target.likelihood
+    increase = _laplace_loss_increase(trial, folds, options.seed)
     posterior = laplace(problem, fits.thetas[-1], fits.penalties[-1], fits.trains[-1])
     outputs = problem.architecture.predict(posterior.theta, problem.features)
-    sample = sampled_rows(len(problem.y), problem.likelihood, seed)
-    covariances = posterior.output_covariances(sample)
-    errors, scatter = predictive.delta_errors(
-        target.likelihood, outputs[:, sample], covariances, posterior.noise, delta, seed
-    )
     capacity = measure_capacity(posterior, trial.parameters)
 
     separated = []
-    if isinstance(target.likelihood, CategoricalLikelihood) and trial.candidate.kind != "baseline":
-        separated = separated_classes(target.likelihood.log_probabilities(outputs), target)
-    doubts = _doubts(trial, posterior, outputs, capacity.gamma)
-    if increase.value > max(_WORSE, 2 * increase.standard_error):
-        doubts.insert(0, "the Laplace predictive cross-validates clearly worse than the fit")
-    if not np.isfinite(errors).all():
-        doubts.append("the posterior is too wide to integrate")
-    if inflation := _dependence(trial, folds):
-        doubts.append(f"related rows err together, as if there were {inflation:,.0f} times fewer")
+    if isinstance(likelihood, CategoricalLikelihood) and trial.candidate.kind != "baseline":
+        separated = separated_classes(likelihood.log_probabilities(outputs), target)
+    shape = []
     if separated:
-        doubts.insert(0, f"the fit (nearly) separates {listed(separated, most=3)} from the rest")
+        which = (
+            "every class" if len(separated) == len(target.classes) else listed(separated, most=3)
+        )
+        shape.append(f"the fit (nearly) separates {which} from the rest")
+    if increase.value > max(_WORSE, 2 * increase.standard_error):
+        shape.append("the Laplace predictive cross-validates clearly worse than the fit")
+    scarce = _scarcity(trial, posterior)
+    dispersion, inflation = _dispersion(trial, outputs, capacity.gamma), _dependence(trial, folds)
+    noise = [f"the counts vary {dispersion:.3g} times as much as Poisson counts do"] * (
+        dispersion > 1
+    )
+    if inflation:
+        noise.append(f"related rows err together, as if there were {inflation:,.0f} times fewer")
+
+    usual = "rough" if trial.candidate.hidden else "reliable"
+    # For a linear model of numbers, Laplace's posterior is the true one.
+    is_exact = likelihood.name == "gaussian" and (
+        problem.architecture.is_linear or posterior.noise < _EXACT_FIT
+    )
+    error, chains = _delta_error(posterior, outputs, options, sample=bool(shape) and not is_exact)
+    doubts = shape if chains is None else _chain_doubts(chains, usual)
+    doubts = [
+        *doubts,
+        *scarce,
+        *["the posterior is too wide to integrate"] * math.isinf(error.value),
+    ]
+    is_imprecise = chains is not None and chains.scatter > 2 * sampling.PRECISION * error.value
 
     identifiability = None
     if trial.candidate.kind in ("linear", "formula"):
-        information = _without_intercept(posterior) / posterior.noise
-        with threads_for(len(information)):
-            identifiability = identify(information, trial.design, target.likelihood, tolerance)
+        related = (
+            quoted(options.group)
+            if options.group is not None
+            else "equal rows"
+            if inflation
+            else None
+        )
+        with threads_for(len(posterior.theta)):
+            identifiability = identify(
+                posterior,
+                trial.design,
+                target,
+                folds,
+                tolerance=options.half_width,
+                clustered_by=related,
+                doubts=(*shape[: bool(separated)], *scarce),
+            )
+    # In-sample residuals flatter a network, and know nothing of a new group or a later time.
+    spread = posterior.noise
+    if likelihood.name == "gaussian" and (inflation or trial.candidate.hidden):
+        spread = max(spread, trial.score - spread * capacity.gamma / len(problem.y))
     return Explanation(
         capacity=capacity,
-        noise=posterior.noise,
-        delta_error=sample_mean(errors, len(problem.y), scatter),
+        posterior=_for_predictions(posterior, is_needed=chains is None),
+        draws=None if chains is None else chains.thetas,
+        sampling=Sampling() if chains is None else chains.record,
+        predictive_noise=spread,
+        dispersion=dispersion,
+        delta_error=error,
         laplace_loss_increase=increase,
         identifiability=identifiability,
         separated=tuple(separated),
-        doubts=tuple(doubts),
+        error_verdict=_verdict([*doubts, *noise], "rough" if is_imprecise else usual),
+        forecast_verdict=_verdict([*shape, *scarce, *noise], usual),
     )
+
+
+def _verdict(doubts: list[str], usual: str) -> Verdict:
+    return Verdict("unreliable" if doubts else usual, tuple(doubts))
+
+
+def _for_predictions(posterior: WeightPosterior, *, is_needed: bool) -> WeightPosterior:
+    """Drop the large matrices that a report need not keep."""
+    lean = replace(posterior, information=np.empty((0, 0)))
+    return lean if is_needed else replace(lean, covariance=lean.information, spanning=None)
+
+
+def _delta_error(
+    posterior: WeightPosterior, outputs: np.ndarray, options: Options, *, sample: bool
+) -> tuple[Mean, sampling.Chains | None]:
+    problem, delta, seed = posterior.problem, options.delta, options.seed
+    rows = sampled_rows(len(problem.y), problem.likelihood, seed)
+    if not sample:
+        # The baseline's rows are all alike.
+        some = rows if problem.features.shape[1] else rows[:1]
+        covariances = posterior.output_covariances(some)
+        errors, scatter = predictive.delta_errors(
+            problem.likelihood, outputs[:, some], covariances, posterior.noise, delta, seed
+        )
+        if np.isfinite(errors).all() or problem.likelihood.name == "gaussian":
+            return sample_mean(np.resize(errors, len(rows)), len(problem.y), scatter), None
+    chains = sampling.sample(posterior, rows, delta, seed)
+    return sample_mean(chains.errors, len(problem.y), chains.scatter), chains
+
+
+def _chain_doubts(chains: sampling.Chains, usual: str) -> list[str]:
+    doubts = []
+    if chains.r_hat > _LARGEST_R_HAT[usual]:
+        doubts.append("the sampler's chains disagree")
+    if chains.divergences > _MOST_DIVERGENCES:
+        doubts.append("the sampler's trajectories often diverge")
+    return doubts
 
 
 def _laplace_loss_increase(trial: Trial, folds: Folds, seed: int) -> Mean:
@@ -131,20 +225,23 @@ def _laplace_loss_increase(trial: Trial, folds: Folds, seed: int) -> Mean:
     return Mean(float(gap.mean()), standard_error(gap, folds.clusters[np.concatenate(used)]))
 
 
-def _doubts(
-    trial: Trial, posterior: WeightPosterior, outputs: np.ndarray, gamma: float
-) -> list[str]:
-    y, family, doubts = trial.problem.y, trial.problem.likelihood.name, []
-    if len(trial.design.names) >= len(y):
+def _scarcity(trial: Trial, posterior: WeightPosterior) -> list[str]:
+    doubts = []
+    if len(trial.design.names) >= len(trial.problem.y):
         doubts.append("there are no more rows than columns")
-    if family == "gaussian" and posterior.noise < _EXACT_FIT:
+    if trial.problem.likelihood.name == "gaussian" and posterior.noise < _EXACT_FIT:
         doubts.append("the fit is exact, so there is no noise to measure errors by")
-    if family == "poisson":
-        rates, spare = np.exp(outputs[0]).clip(1e-100), max(len(y) - gamma, 1)
-        dispersion = ((y - rates) ** 2 / rates).sum() / spare
-        if dispersion > max(_OVERDISPERSED, 1 + 3 * math.sqrt(2 / spare)):
-            doubts.append(f"the counts vary {dispersion:.3g} times as much as Poisson counts do")
     return doubts
+
+
+def _dispersion(trial: Trial, outputs: np.ndarray, gamma: float) -> float:
+    """Return how many times as much as Poisson counts the counts vary, or 1 unless clearly more."""
+    y = trial.problem.y
+    if trial.problem.likelihood.name != "poisson":
+        return 1.0
+    rates, spare = np.exp(outputs[0]).clip(1e-100), max(len(y) - gamma, 1)
+    dispersion = float(((y - rates) ** 2 / rates).sum() / spare)
+    return dispersion if dispersion > max(_OVERDISPERSED, 1 + 3 * math.sqrt(2 / spare)) else 1.0
 
 
 def _dependence(trial: Trial, folds: Folds) -> float | None:
@@ -162,10 +259,3 @@ def _dependence(trial: Trial, folds: Folds) -> float | None:
     freedom = 1 / ((apart / apart.sum()) ** 2).sum()
     by_chance = special.chdtri(freedom, _CHANCE) / freedom
     return inflation if inflation > max(_OVERDISPERSED, by_chance) else None
-
-
-def _without_intercept(posterior: WeightPosterior) -> np.ndarray:
-    """Return the Schur complement: what the rows tell about the weights alone."""
-    matrix, cut = posterior.information, -posterior.problem.architecture.outputs
-    across = matrix[cut:, :cut]
-    return matrix[:cut, :cut] - across.T @ np.linalg.lstsq(matrix[cut:, cut:], across)[0]

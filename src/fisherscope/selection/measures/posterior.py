@@ -1,18 +1,20 @@
 """The linearised Laplace posterior of one fit."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import linalg
 
 from fisherscope.selection.fitting.information import information
-from fisherscope.selection.fitting.problem import FittingProblem
-from fisherscope.selection.fitting.threads import threads_for
-from fisherscope.selection.measures.jacobians import (
+from fisherscope.selection.fitting.jacobians import (
     jacobian_factors,
     output_covariances,
     spanning_jacobian,
+    weight_products,
 )
+from fisherscope.selection.fitting.problem import FittingProblem
+from fisherscope.selection.fitting.threads import threads_for
 
 # Of a standardised target. Below it, residuals are the rounding of the fit.
 LEAST_NOISE = 1e-20
@@ -32,6 +34,7 @@ class WeightPosterior:
 
     problem: FittingProblem
     theta: np.ndarray
+    penalty: float
     information: np.ndarray
     precisions: np.ndarray
     covariance: np.ndarray
@@ -46,6 +49,36 @@ class WeightPosterior:
             self.problem.architecture, self.theta, self.problem.features[rows]
         )
         return output_covariances(factors, self.covariance)
+
+    def covariances_at(self, features: np.ndarray, outside: np.ndarray) -> np.ndarray:
+        """Return JΣJᵀ at new rows. What the table's rows do not span has the prior's variance.
+
+        Args:
+            features: Shape (rows, inputs).
+            outside: Each row's squared distance from the span of the table's columns.
+        """
+        network, prior = self.problem.architecture, self.noise / self.penalty
+        factors = jacobian_factors(network, self.theta, features)
+        first = factors[-1].gradients
+        total = prior * outside[:, None, None] * (first @ first.mT)
+        if self.spanning is None:
+            return total + output_covariances(factors, self.covariance)
+        table = jacobian_factors(network, self.theta, self.problem.features)
+        across = weight_products(factors, table).reshape(len(features), network.outputs, -1)
+        inside = across @ self._coordinates
+        for depth, (_, inputs, gradients) in enumerate(factors):
+            squares = np.vecdot(inputs, inputs) - (depth == 0)
+            total += prior * squares[:, None, None] * (gradients @ gradients.mT)
+        jacobian = np.concatenate([inside, factors[0].gradients], axis=2)
+        return total - prior * inside @ inside.mT + jacobian @ self.covariance @ jacobian.mT
+
+    @cached_property
+    def _coordinates(self) -> np.ndarray:
+        """Turns products with the table's rows of J into the coordinates of `spanning`."""
+        assert self.spanning is not None
+        weights = self.spanning[..., : -self.spanning.shape[1]]
+        basis, triangle = linalg.qr(weights.reshape(-1, weights.shape[2]), mode="economic")
+        return linalg.solve_triangular(triangle, basis.T).T
 
 
 def laplace(
@@ -75,4 +108,4 @@ def laplace(
         gamma = len(matrix) - precisions @ covariance.diagonal()
         noise = max(residuals @ residuals / max(len(residuals) - gamma, 1e-9), LEAST_NOISE)
         covariance *= noise
-    return WeightPosterior(problem, theta, matrix, precisions, covariance, noise, spanning)
+    return WeightPosterior(problem, theta, penalty, matrix, precisions, covariance, noise, spanning)

@@ -17,7 +17,7 @@ from fisherscope.generalization.conjugate.gaussian import UncertainMean
 from fisherscope.generalization.draws.measure_draws import MeasureDraws
 from fisherscope.generalization.draws.weights import Weights
 from fisherscope.generalization.laplace import logit_normal, poisson_lognormal
-from fisherscope.generalization.posterior import least_error
+from fisherscope.generalization.posterior import delta_average, least_error, log_measure, normalised
 from fisherscope.numerics.normal_rules import rotated_axes
 from fisherscope.selection.fitting.likelihoods import (
     CategoricalLikelihood,
@@ -75,11 +75,7 @@ def log_losses(
 ) -> np.ndarray:
     """Return each row's log loss under the posterior predictive; infinite if that is too wide."""
     if isinstance(likelihood, CategoricalLikelihood):
-        if likelihood.outputs > 1:
-            logs = class_log_predictive(likelihood, outputs, covariances, seed)
-        else:
-            logits = _logits(likelihood, outputs, covariances)
-            logs = logit_normal.class_estimate(*logits, 1, seed=seed).log_probabilities
+        logs = class_log_estimate(likelihood, outputs, covariances, 1, seed)
         return -logs[np.arange(len(y)), y]
     variances = covariances[:, 0, 0].clip(0)
     if isinstance(likelihood, GaussianLikelihood):
@@ -106,23 +102,30 @@ def class_errors(
 ) -> tuple[np.ndarray, float]:
     """Return each row's E(q̂), and the Monte Carlo error of their mean."""
     errors, replicates = [], []
-    for logs in _log_probabilities(likelihood, outputs, covariances, seed):
-        errors.append(_least_errors(logs.flatten(0, 1), delta))
+    for logs in _drawn_logs(likelihood, outputs, covariances, seed):
+        errors.append(least_errors(logs.flatten(0, 1), delta))
         # The rows share their draws, so a few of them show the scatter of all.
-        replicates.append(_least_errors(logs[:, :, ::8].transpose(0, 1), delta))
+        replicates.append(least_errors(logs[:, :, ::8].transpose(0, 1), delta))
     scatter = np.hstack(replicates).mean(axis=1).std(ddof=1)
     return np.concatenate(errors), scatter / math.sqrt(_REPLICATES)
 
 
-def class_log_predictive(
-    likelihood: CategoricalLikelihood, outputs: np.ndarray, covariances: np.ndarray, seed: int
+def class_log_estimate(
+    likelihood: CategoricalLikelihood,
+    outputs: np.ndarray,
+    covariances: np.ndarray,
+    delta: float,
+    seed: int,
 ) -> np.ndarray:
-    """Return the log of the mean probabilities, shape (rows, classes)."""
-    tiles = _log_probabilities(likelihood, outputs, covariances, seed)
-    return torch.cat([logs.logsumexp((0, 1)) for logs in tiles]).log_softmax(1).numpy()
+    """Return log q̂, shape (rows, classes). At δ = 1 it is the posterior predictive."""
+    if likelihood.outputs == 1:
+        logits = _logits(likelihood, outputs, covariances)
+        return logit_normal.class_estimate(*logits, delta, seed=seed).log_probabilities
+    tiles = _drawn_logs(likelihood, outputs, covariances, seed)
+    return np.concatenate([log_estimate(logs.flatten(0, 1), delta) for logs in tiles])
 
 
-def _log_probabilities(
+def _drawn_logs(
     likelihood: CategoricalLikelihood, outputs: np.ndarray, covariances: np.ndarray, seed: int
 ) -> Iterator[Tensor]:
     """Yield runs of rows, shape (replicates, draws, rows, classes). The draws weigh the same."""
@@ -140,6 +143,21 @@ def _log_probabilities(
         yield torch.from_numpy(logits).log_softmax(-1)
 
 
-def _least_errors(logs: Tensor, delta: float) -> np.ndarray:
+def log_probabilities(likelihood: CategoricalLikelihood, outputs: np.ndarray) -> Tensor:
+    """Return shape (..., rows, classes), for outputs of shape (..., outputs, rows)."""
+    return torch.from_numpy(outputs.mT @ likelihood.contrasts.T).log_softmax(-1)
+
+
+def least_errors(logs: Tensor, delta: float) -> np.ndarray:
+    """Return E(q̂), given the log probabilities of draws, shape (draws, ..., classes)."""
+    return least_error(_ensemble(logs), delta).numpy()
+
+
+def log_estimate(logs: Tensor, delta: float) -> np.ndarray:
+    """Return log q̂, given the same."""
+    return log_measure(normalised(delta_average(_ensemble(logs), delta))).numpy()
+
+
+def _ensemble(logs: Tensor) -> MeasureDraws:
     weights = Weights(logs.new_full((len(logs),), 1 / len(logs)), None)
-    return least_error(MeasureDraws(logs[None], Form.LOG_MEASURE, weights), delta).numpy()
+    return MeasureDraws(logs[None], Form.LOG_MEASURE, weights)

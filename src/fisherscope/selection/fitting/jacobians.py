@@ -1,4 +1,4 @@
-"""Products with a fit's Jacobian J, which is never formed.
+"""Products with a fit's Jacobian J, which is formed only if it is small.
 
 A layer's part of J is g ⊗ a: the outputs' gradient at the layer, and the layer's input.
 """
@@ -47,6 +47,14 @@ def jacobian_factors(
     return factors
 
 
+def dense_jacobian(factors: list[LayerJacobian]) -> np.ndarray:
+    """Return J, shape (rows, outputs, d)."""
+    jacobian = np.empty((*factors[0].gradients.shape[:2], sum(f.places.size for f in factors)))
+    for places, inputs, gradients in factors:
+        jacobian[:, :, places] = gradients[..., None] * inputs[:, None, None, :]
+    return jacobian
+
+
 def output_covariances(factors: list[LayerJacobian], covariance: np.ndarray) -> np.ndarray:
     """Return JΣJᵀ for each row, shape (rows, outputs, outputs).
 
@@ -69,6 +77,17 @@ def output_covariances(factors: list[LayerJacobian], covariance: np.ndarray) -> 
     return (total + total.mT) / 2
 
 
+def weight_products(left: list[LayerJacobian], right: list[LayerJacobian]) -> np.ndarray:
+    """Return JJᵀ between two sets of rows, less the intercept: (rows, outputs, rows, outputs)."""
+    total = np.zeros(left[0].gradients.shape[:2] + right[0].gradients.shape[:2])
+    for depth, (one, other) in enumerate(zip(left, right, strict=True)):
+        inputs = slice(None if depth else -1)
+        flat = [layer.gradients.reshape(-1, len(layer.places)) for layer in (one, other)]
+        products = one.inputs[:, inputs] @ other.inputs[:, inputs].T
+        total += (flat[0] @ flat[1].T).reshape(total.shape) * products[:, None, :, None]
+    return total
+
+
 def spanning_jacobian(factors: list[LayerJacobian]) -> np.ndarray:
     """Return J in an orthonormal basis of the weights that it spans, with the intercept last.
 
@@ -81,11 +100,8 @@ def spanning_jacobian(factors: list[LayerJacobian]) -> np.ndarray:
     last = factors[0]
     rows, outputs, _ = last.gradients.shape
     side = rows * outputs
-    gram = np.zeros((rows, outputs, rows, outputs))
     with threads_for(side):
-        for _, inputs, gradients in (last._replace(inputs=last.inputs[:, :-1]), *factors[1:]):
-            flat = gradients.reshape(side, -1)
-            gram += (flat @ flat.T).reshape(gram.shape) * (inputs @ inputs.T)[:, None, :, None]
+        gram = weight_products(factors, factors)
         root, pivots, rank, _ = linalg.lapack.dpstrf(gram.reshape(side, side), lower=True)
     weights = np.tril(root)[np.argsort(pivots), :rank]
     return np.concatenate([weights.reshape(rows, outputs, rank), last.gradients], axis=2)
