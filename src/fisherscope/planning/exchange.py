@@ -9,7 +9,7 @@ from fisherscope.execution import progress
 from fisherscope.planning.criterion import Choice, Criterion, largest, promising, triangles
 from fisherscope.planning.weights import best_weights
 
-# Operations to spend on exchanges; further starts are tried only until the smaller is spent.
+# Operations to spend on exchanges; a further start is tried only if it fits in the smaller.
 _WORK, _RESTART_WORK = 6e10, 4e8
 # What the calls around one look at the candidates cost, in the same unit.
 _OVERHEAD = 1e6
@@ -37,7 +37,7 @@ def exchanged(criterion: Criterion, count: int, repeats: bool, gap: float) -> Ch
         counts = search.improved(_rounded(weights, count, start, repeats), weights, count)
         if (found := criterion.value(criterion.triangle(counts))) > value + 1e-12:
             best, value = counts, found
-        if value >= ceiling - gap or search.spent > _RESTART_WORK:
+        if value >= ceiling - gap or search.spent + 8 * criterion.work > _RESTART_WORK:
             break
     # With one observation, the search has tried every plan.
     ceiling = value if count == 1 else max(ceiling, value)
