@@ -124,7 +124,7 @@ class Session:
             layer = model.module.get_submodule(holder)
             vars(layer)[name] = partial(method, layer)
         parts = list(model.module.modules())
-        small = model.bytes <= _COPY_BYTES
+        small = model.bytes <= _COPY_BYTES and not model.held
         own = set(map(id, selected)) if writable else ()
         self._slots: dict[int, list[tuple[dict[str, Any], str]]] = {}
         self._standins: dict[int, Tensor] = {}

@@ -1,4 +1,4 @@
-"""The largest eigenvalues of a semi-definite matrix, by block Lanczos with thick restarts."""
+"""The largest eigenvalues of a semi-definite matrix, by Lanczos with thick restarts."""
 
 import math
 from collections.abc import Callable
@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-# A block of one vector sees each eigenvalue once, however often it occurs. Two can tell.
-_BAND = 2
-_BASIS_BYTES, _MOST_VECTORS, _MOST_STEPS = 2**29, 200, 2000
+# How much less than its usual share of an eigenvector a random vector may be taken to hold.
+_UNLUCKY = 1e3
+_BASIS_BYTES, _MOST_VECTORS, _MOST_STEPS = 2**29, 200, 10_000
 
 
 class RitzPairs(NamedTuple):
@@ -38,13 +38,42 @@ def leading_eigenpairs(
         count: At most d.
         random: Gives the starting vectors.
     """
-    found = _Krylov(multiply, like, count, min(_BAND, count), random).converge()
-    values, gaps = found.values, -found.values.diff()
-    twins = gaps <= 2 * (found.residuals[1:] + found.residuals[:-1])
-    # A value that came twice may have further copies, which would displace the smaller ones.
-    if count > _BAND and (twins & (values[1:] - values[-1] > found.residuals.max())).any():
+    single = _Krylov(multiply, like, count, 1, random)
+    found, steps = single.converge(), single.steps
+    del single
+    if _misses_a_copy(multiply, like, found, steps, random):
         return _Krylov(multiply, like, count, count, random).converge()
     return found
+
+
+def _misses_a_copy(
+    multiply: Callable[[Tensor], Tensor],
+    like: Tensor,
+    found: RitzPairs,
+    most: int,
+    random: np.random.Generator,
+) -> bool:
+    """Look for a larger eigenvalue than the last, beside the vectors that were found.
+
+    A run from one vector sees each eigenvalue once, however often it occurs. A fresh run amplifies
+    another copy at least as a Chebyshev polynomial does, which says how many steps will show it.
+    """
+    last = float(found.values[-1] + 2 * found.residuals.max())
+    larger = found.values[found.values > last]
+    if not len(larger) or len(found.values) == len(like):
+        return False
+    growth = math.acosh(2 * float(larger[-1]) / last - 1)
+    steps = 1 + math.log(2 * _UNLUCKY * math.sqrt(len(like))) / max(growth, 1e-6)
+
+    known = found.vectors.to(like.dtype)
+
+    def deflated(vectors: Tensor) -> Tensor:
+        _projected_out(vectors := vectors.to(like.dtype, copy=True), known)
+        _projected_out(products := multiply(vectors.double()).div_(last).to(like.dtype), known)
+        return products
+
+    beside = _Krylov(deflated, like, 1, 1, random).converge(min(most, math.ceil(steps)))
+    return float(beside.values[0]) > 1
 
 
 class _Krylov:
@@ -62,18 +91,21 @@ class _Krylov:
         self._rounding, room = torch.finfo(like.dtype).eps, basis_size(len(like), count, like.dtype)
         self._basis = like.new_empty(room, len(like))
         self._matrix = torch.zeros(room, room, dtype=torch.float64)
-        self._done = self._size = 0
+        self._done = self._size = self.steps = 0
         # Brings the products near 1, where float32 can square them.
         self._unit = 0.0
         for _ in range(band):
             self._append(None)
 
-    def converge(self) -> RitzPairs:
+    def converge(self, most: int = _MOST_STEPS) -> RitzPairs:
         room, d = self._basis.shape
-        for _ in range(_MOST_STEPS):
+        for _ in range(most):
             if room < d and self._size + self._band > room:
                 self._restart()
             self._step()
+            # With many vectors, the small problem would otherwise cost more than the products.
+            if self.steps % (1 + self._count // 32) and self._done < d and self.steps < most:
+                continue
             values, turn = self._ritz(self._count)
             onward = (self._matrix[self._done : self._size, : self._done] @ turn).norm(dim=0)
             # An eigenvalue's error goes as the square of its residual.
@@ -103,14 +135,14 @@ class _Krylov:
                 break
         for column, product in zip(columns.T, products, strict=True):
             self._append(product, column, stop)
-        self._done = stop
+        self._done, self.steps = stop, self.steps + 1
 
     def _append(self, vector: Tensor | None, column: Tensor | None = None, known: int = 0) -> None:
         """Add what is new in a vector that is orthogonal to the first `known`, or a random one."""
         size, length = self._size, 0.0
         if vector is not None and column is not None:
             length = float(vector.norm())
-            for first in (known, 0, 0):
+            for first in (known, 0, 0) if known < size else ():
                 column[first:size] += _projected_out(vector[None], self._basis[first:size])[:, 0]
                 before, length = length, float(vector.norm())
                 if length >= before / 2:
@@ -118,13 +150,13 @@ class _Krylov:
         if size == len(self._basis):
             return
         if vector is None or column is None or length <= self._rounding * self._largest():
-            vector = torch.from_numpy(self._random.standard_normal(self._basis.shape[1]))
-            vector = vector.to(self._basis)
+            normal = self._random.standard_normal(self._basis.shape[1], dtype=np.float32)
+            vector = torch.from_numpy(normal).to(self._basis)
             for _ in range(2):
                 _projected_out(vector[None], self._basis[:size])
         else:
             column[size] = length
-        self._basis[size] = vector / vector.norm()
+        torch.div(vector, vector.norm(), out=self._basis[size])
         self._size += 1
 
     def _restart(self) -> None:

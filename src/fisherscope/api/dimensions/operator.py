@@ -114,7 +114,7 @@ class FisherOperator(LinearOperator):
             return self._matmat(X.real) + 1j * self._matmat(X.imag)
         if not np.isfinite(X).all():
             raise InputError("The vector holds a NaN or an infinity. Pass finite numbers.")
-        return self._fisher.times(np.ascontiguousarray(X.T)).T if X.size else np.zeros(X.shape)
+        return self._fisher.times(X.T).T if X.size else np.zeros(X.shape)
 
     def _adjoint(self) -> "FisherOperator":
         return self

@@ -25,14 +25,13 @@ class FrozenFisher:
 
     def __init__(self, engine: Engine) -> None:
         self.source, self._seed = engine.source, engine.seed
-        self._passes = Passes(engine, engine.current().clone(), Runner())
-        self.source.hold_weights()
+        self._passes = Passes(engine, self.source.hold_weights(), Runner())
         self._fisher = fisher_products(self._passes)
 
     def times(self, vectors: np.ndarray) -> np.ndarray:
         """Return F·v for each of the real vectors (k, d)."""
-        own = torch.tensor(vectors, dtype=torch.float64, device=self.source.device)
-        return self._fisher(own.contiguous()).cpu().numpy()
+        own = torch.from_numpy(np.require(vectors, np.float64, ["C", "W"]))
+        return self._fisher(own.to(self.source.device)).cpu().numpy()
 
     def diagonal(self) -> Tensor:
         source = self.source

@@ -234,8 +234,9 @@ class Source(ABC):
         """Return the same source with all its rows, however many they are."""
         return self
 
-    def hold_weights(self) -> None:  # noqa: B027
-        """Copy whatever training could change besides θ, and use the copies from now on."""
+    def hold_weights(self) -> Tensor | None:
+        """Copy whatever training could change, and return the θ that stands for the copies."""
+        return self.current().clone()
 
     def forward_operations(self) -> float:
         """Return about how many float32 operations the outputs at all the inputs take."""

@@ -311,8 +311,9 @@ class ModuleSource(Source):
         exact.rows = self._survey.positions * exact._plan.per_position
         return exact
 
-    def hold_weights(self) -> None:
+    def hold_weights(self) -> Tensor | None:
         self.model.hold_weights()
+        return None
 
     def forward_operations(self) -> float:
         from torch.utils.flop_counter import FlopCounterMode

@@ -83,7 +83,7 @@ class RecordedBatch(Tape):
         self.size = sum(own) + self._metric.entry_bytes * outputs.numel()
 
     def add_product(self, total: Tensor, vector: Tensor) -> None:
-        if largest := float(vector.abs().max()):
+        if largest := max(abs(float(end)) for end in vector.aminmax()):
             cotangent, factor = self._metric.weighted(self._pushed(vector / largest))
             self._add_pulled(total, cotangent, factor * largest)
 
