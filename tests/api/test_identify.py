@@ -99,6 +99,8 @@ def test_an_lmfit_result_keeps_its_weights_fixed_parameters_and_constraints():
         assert one.standard_error == pytest.approx(result.params[name].stderr, rel=1e-4)
     ends = [[theirs[name][place][1] for place in (0, 2)] for name in ("a", "k")]
     np.testing.assert_allclose(intervals(found), [*ends, np.log(2) / ends[1][::-1]], rtol=2e-4)
+    doubled = found.quantity(lambda life: 2 * life)
+    assert doubled.upper == pytest.approx(2 * found.parameters["life"].upper, rel=1e-4)
     absolute = model.fit(Y, params, t=T, weights=1 / SD, scale_covar=False)
     found = fs.identify(absolute)
     assert found.degrees_of_freedom == np.inf
@@ -302,7 +304,11 @@ def test_a_quantity_takes_names_or_positions_or_an_array():
         lambda **p: p["a"] / p["k"],
     ]
     assert len({round(found.quantity(way).standard_error, 10) for way in ways}) == 1
-    for wrong, words in [(lambda k, z: z, "'z', which is no"), (lambda k: [k, k], "one finite")]:
+    for wrong, words in [
+        (lambda k, z: z, "'z', which is no"),
+        (lambda k: [k, k], "one finite"),
+        (lambda k: 3, "no slope"),
+    ]:
         with pytest.raises(fs.FisherscopeError, match=words):
             found.quantity(wrong)
 

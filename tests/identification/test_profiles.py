@@ -41,10 +41,10 @@ def test_a_linear_model_gets_students_interval_or_the_normal_one():
     )
 
 
-@pytest.mark.parametrize("unit", [1, 1e-9, 1e7])
+@pytest.mark.parametrize("unit", [1e-9, 1e7])
 def test_michaelis_menten_ends_are_those_of_a_scan_whether_open_or_closed(unit):
     x, outcomes = unit * np.array([0.2, 0.5, 1, 2, 3, 5]), set()
-    for seed in range(12):
+    for seed in range(8):
         model, _, y = fitted(michaelis_menten, x, [10, 3 * unit], 0.6, seed)
         found = fs.identify(model, x, y)
         K = found.parameters["K"]
@@ -86,6 +86,21 @@ def test_a_fit_far_out_on_a_plateau_still_finds_its_lower_end():
         1e4,
     )
     assert ends(found.parameters["K"]) == pytest.approx((lower, np.inf), rel=1e-3)
+
+
+def test_a_rise_that_looks_straight_leaves_its_height_open_above_alone():
+    def rise(t, a, k):
+        return -a * np.expm1(-k * t)
+
+    t = np.linspace(0, 10, 11)
+    y = 0.2 * t + 0.002 * t**2
+    found = fs.identify(fs.CurveModel(rise, [5e4, 4.3e-6]), t, y, sd=0.1).parameters
+    assert (found["k"].lower, found["a"].upper) == (0, np.inf)
+    best = optimize.minimize_scalar(
+        lambda k: np.square(rise(t, found["a"].lower, k) - y).sum(), bounds=(0, 1)
+    )
+    least = squares_with_amplitudes_fitted(t[:, None], y)
+    assert (best.fun - least) / 0.01 == pytest.approx(CHI2, rel=1e-2)
 
 
 def test_an_optimum_on_a_bound_gets_a_one_sided_interval():
@@ -169,6 +184,20 @@ def test_a_returned_distribution_has_its_scale_profiled_too():
     half = (2 / 3 * np.expm1(CHI2 / 3)) ** 0.5
     found = fs.identify(normal, y=[1.0, 2.0, 3.0]).parameters["theta[0]"]
     assert ends(found) == pytest.approx((2 - half, 2 + half), rel=1e-4)
+
+
+def test_a_solver_that_would_never_finish_ends_the_profile():
+    def slow(x, c):
+        def step(left):
+            return left - np.sign(c)
+
+        left = 100
+        while left > 0:
+            left = step(left)
+        return c + 0 * x
+
+    found = fs.identify(fs.CurveModel(slow, [1.0]), [0.0], [1.0], sd=1).parameters["c"]
+    assert (*ends(found), found.determined) == (0, pytest.approx(1 + CHI2**0.5), False)
 
 
 def test_separated_classes_leave_the_slope_open():

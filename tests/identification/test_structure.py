@@ -105,6 +105,17 @@ def test_what_only_looks_determined_at_a_special_value_is_not():
     assert found.quantity(lambda a, b: np.log(a * b)).determined
 
 
+def test_a_fit_that_ran_off_to_infinity_is_not_blamed_on_the_model():
+    y = 2 * X + 0.1 * np.sin(9 * X)
+    found = fs.identify(fs.CurveModel(michaelis_menten, [2e17, 1e17]), X, sd=0.1)
+    assert (found.rank, reasons(found), expressions(found)) == (1, ["values"] * 2, ["V / K"])
+    far, near = (
+        fs.identify(fs.CurveModel(michaelis_menten, [2 * K, K]), X, y, sd=0.1).parameters["K"]
+        for K in (1e17, 1e3)
+    )
+    assert (far.lower, far.upper) == pytest.approx((near.lower, np.inf), rel=1e-2)
+
+
 def test_a_narrow_peak_far_from_zero_is_examined_nearby():
     def peak(x, a, b, centre):
         return a * b * np.exp(-((x - centre) ** 2))

@@ -21,6 +21,8 @@ Site = tuple[np.ndarray, Factor]
 
 # The most sets of terms of one size to try.
 _SETS = 60_000
+# More than this many fit only where the model is too ill-conditioned for any to mean much.
+_CLOSE_SETS = 5_000
 # With more parameters, those that are determined alone are left out of expressions.
 _FEW = 12
 # The most that a gradient may lean into the null space, however rough the derivatives.
@@ -159,9 +161,11 @@ def _candidates(
             np.concatenate([logs.logged, ratios.logged]),
         )
         stages += [(ratios, 2), (mixed, 2), (products, 3), (cubics, 2), (ratios, 3), (products, 4)]
+    left = 4 * _SETS
     for terms, size in stages:
         terms = terms.only(np.flatnonzero(terms.powers[:, free[places]].any(axis=1)))
-        if 0 < math.comb(len(terms.powers), size) <= _SETS:
+        if 0 < (count := math.comb(len(terms.powers), size)) <= min(_SETS, left):
+            left -= count
             yield from _cancelling(terms, size, sites, tolerance)
 
 
@@ -194,7 +198,8 @@ def _cancelling(
     # Squaring loses half the digits, so this only screens.
     least = np.linalg.eigvalsh((leaks @ leaks.T)[sets[:, :, None], sets[:, None, :]])[:, 0]
     found = []
-    for chosen in sets[least < (3 * tolerance) ** 2 + 1e-13]:
+    close = np.flatnonzero(least < (3 * tolerance) ** 2 + 1e-13)
+    for chosen in sets[close[:_CLOSE_SETS]]:
         left, singular, _ = np.linalg.svd(leaks[chosen], full_matrices=False)
         # If fewer of these terms cancel, they were found before.
         if singular[-1] <= 3 * tolerance < min(singular[-2], np.abs(left[:, -1]).min()):

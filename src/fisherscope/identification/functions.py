@@ -2,8 +2,10 @@
 
 import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -59,23 +61,29 @@ class Function:
 
 
 def of_theta(
-    function: Any, names: Sequence[str], theta: np.ndarray
+    function: Any,
+    names: Sequence[str],
+    theta: np.ndarray,
+    derived: Mapping[str, Callable[[np.ndarray], float]] = MappingProxyType({}),
 ) -> Callable[[np.ndarray], float]:
-    """Return the user's function as one of θ, which is NaN where it fails."""
+    """Return the user's function as one of θ, which is NaN where it fails.
+
+    Its arguments may also be named after the `derived` quantities.
+    """
     if not callable(function):
         raise InputError(f"{function!r} is not a function. Pass one of the parameters.")
     arguments = inspect.signature(function).parameters.values()
-    places = {name: place for place, name in enumerate(names)}
+    readers = {name: itemgetter(place) for place, name in enumerate(names)} | dict(derived)
     plain = [one for one in arguments if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)]
-    needed = [one.name for one in plain if one.name in places or one.default is one.empty]
+    needed = [one.name for one in plain if one.name in readers or one.default is one.empty]
     kinds = {one.kind for one in arguments}
-    unknown = [name for name in needed if name not in places]
+    unknown = [name for name in needed if name not in readers]
 
     def called(values: np.ndarray) -> Any:
         if not unknown and inspect.Parameter.VAR_KEYWORD in kinds:
             return function(**dict(zip(names, values, strict=True)))
         if needed and not unknown:
-            return function(**{name: values[places[name]] for name in needed})
+            return function(**{name: readers[name](values) for name in needed})
         return function(values.copy()) if len(needed) == 1 else function(*values)
 
     if unknown and (len(unknown) < len(needed) or len(needed) not in (1, len(names))):

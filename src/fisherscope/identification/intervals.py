@@ -9,9 +9,10 @@ from fisherscope.core.errors import InputError, UnsupportedError
 from fisherscope.execution import progress
 from fisherscope.fisher.exact.factor import Factor
 from fisherscope.identification.functions import Function
-from fisherscope.identification.misfit import Misfit, SquaredError, Trials
+from fisherscope.identification.misfit import Misfit, SquaredError
 from fisherscope.identification.precision import Z, critical_value
 from fisherscope.identification.profiles import NOTICEABLE, BetterFit, End, Walk
+from fisherscope.identification.response import Response
 from fisherscope.identification.scoring import Scoring
 
 Profile = tuple[End, End]
@@ -95,9 +96,11 @@ class Profiler:
         return {name: self.profile(function, strict=strict) for name, function in each}
 
     def _unknown(self, function: Function) -> Profile:
-        trials, index = self.misfit.trials, function.index
+        response, index = self.misfit.response, function.index
         ends = (
-            (-math.inf, math.inf) if index is None else (trials.lower[index], trials.upper[index])
+            (-math.inf, math.inf)
+            if index is None
+            else (response.lower[index], response.upper[index])
         )
         path = np.array([[function.call(self.best), 0]])
         lower, upper = (End(float(end), "lost", path, False, 0 * self.best) for end in ends)
@@ -130,20 +133,20 @@ class Profiler:
         self.misfit = self._nominal.with_noise(self.noise)
 
     def _nominal_value(self, theta: np.ndarray) -> float:
-        return float(self._nominal.values(self._nominal.trials.outputs(theta[None]))[0])
+        return float(self._nominal.values(self._nominal.response.outputs(theta[None]))[0])
 
 
-def too_faint(trials: Trials, lengths: np.ndarray, noise: float) -> np.ndarray:
+def too_faint(response: Response, lengths: np.ndarray, noise: float) -> np.ndarray:
     """Return whether each parameter can move ever further, one way, unseen above the noise.
 
     A standard error assumes that the outputs keep changing at their present rate. A rotation's
     come round again and a saturated unit's stop, and then no interval is closed, however finite
     the standard error. Moving one parameter alone changes the outputs more than its profile does.
     """
-    theta = trials.theta
+    theta = response.theta
     faint, reach = np.zeros(len(theta), bool), Z * noise / lengths
     try:
-        here = trials.outputs(theta[None])
+        here = response.outputs(theta[None])
     except UnsupportedError:  # A quantum state has no outputs, but its parameters are angles.
         return (lengths > 0) & (reach > math.pi)
     suspects = np.flatnonzero((lengths > 0) & (reach > 0.05 * np.minimum(np.abs(theta), 1)))
@@ -156,8 +159,8 @@ def too_faint(trials: Trials, lengths: np.ndarray, noise: float) -> np.ndarray:
             for _ in range(_RUNGS):
                 points = np.tile(theta, (len(live), 1))
                 points[np.arange(len(live)), live] += steps
-                moved = trials.outputs(points.clip(trials.lower, trials.upper))
-                distances = trials.distances(here, moved) / noise
+                moved = response.outputs(points.clip(response.lower, response.upper))
+                distances = response.distances(here, moved) / noise
                 below, growing = distances < Z, distances > 1.1 * seen
                 faint[live[below & ~growing]] = True
                 live, steps, seen = (part[below & growing] for part in (live, 2 * steps, distances))

@@ -3,17 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fisherscope.core.errors import InputError
 from fisherscope.families.base import root_operator
 from fisherscope.fisher.exact.factor import triangle
-from fisherscope.fisher.exact.triangle import Rows, jacobian_rows
-from fisherscope.fisher.sources.base import Source
+from fisherscope.identification.response import Response
 
 # A search needs few digits of its derivatives, and up to here forward differences are cheapest.
 _DIFFERENCED_PARAMETERS = 64
@@ -21,61 +18,14 @@ _KEPT_ENTRIES = 2**24
 
 
 @dataclass(frozen=True, eq=False)
-class Trials:
-    """A model on its inputs, as a function of θ in NumPy.
-
-    Attributes:
-        theta: The parameters that were passed, shape (d,).
-        lower: The least value of each parameter, shape (d,).
-        upper: The greatest.
-        weights: The root of how much each row of the source's Jacobian counts, shape
-            (inputs, 1) or (inputs, rows of an input).
-    """
-
-    source: Source
-    theta: np.ndarray
-    lower: np.ndarray
-    upper: np.ndarray
-    weights: np.ndarray
-
-    @cached_property
-    def shape(self) -> tuple[int, ...]:
-        """Of the outputs at one θ: (inputs, positions, k)."""
-        return tuple(self.source.outputs(torch.from_numpy(self.theta)[None]).shape[1:])
-
-    def outputs(self, thetas: np.ndarray) -> np.ndarray:
-        """Return shape (draws, inputs·positions·k), with NaN for a θ at which the model fails."""
-        try:
-            return self.source.outputs(torch.from_numpy(thetas)).numpy().reshape(len(thetas), -1)
-        except InputError:
-            if len(thetas) == 1:
-                return np.full((1, np.prod(self.shape)), np.nan)
-            return np.concatenate([self.outputs(theta[None]) for theta in thetas])
-
-    def rows(self, theta: np.ndarray) -> Rows:
-        return jacobian_rows(self.source, torch.from_numpy(theta), self.weights)
-
-    def distances(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        """Return how many standard deviations lie between rows of outputs, shape (draws,)."""
-        middle, change = (
-            torch.from_numpy(part).reshape(-1, *self.shape)
-            for part in ((first + second) / 2, second - first)
-        )
-        rows = root_operator(self.source.family, middle).push(change).flatten(2).numpy()
-        if self.weights.shape[1] > 1:
-            rows = rows[..., : self.weights.shape[1]]
-        return np.linalg.norm(rows * self.weights, axis=(1, 2))
-
-
-@dataclass(frozen=True, eq=False)
 class Misfit(ABC):
     """D(θ), in whose units a rise of 1 is one standard error."""
 
-    trials: Trials
+    response: Response
 
     @abstractmethod
     def values(self, outputs: np.ndarray) -> np.ndarray:
-        """Return D for each row of `Trials.outputs`, which is infinite where it is undefined."""
+        """Return D for each row of `Response.outputs`, which is infinite where it is undefined."""
 
     @abstractmethod
     def _terms(
@@ -112,27 +62,29 @@ class Misfit(ABC):
         return self._terms(slice(None), outputs.reshape(len(slopes), -1), slopes)[1]
 
     def _slopes(self, theta: np.ndarray, outputs: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        trials, d = self.trials, len(theta)
-        if d > _DIFFERENCED_PARAMETERS or trials.source.rounding > 1e-10:
-            batches = trials.source.output_jacobians(torch.from_numpy(theta))
+        response, d = self.response, len(theta)
+        if d > _DIFFERENCED_PARAMETERS or response.source.rounding > 1e-10:
+            batches = response.source.output_jacobians(torch.from_numpy(theta))
             return np.concatenate([slopes.cpu().numpy() for _, slopes in batches])
-        steps = np.where(theta + steps > trials.upper, -steps, steps)
+        steps = np.where(theta + steps > response.upper, -steps, steps)
         slopes = self._quotients(theta, outputs, steps, np.arange(d))
         if not np.isfinite(slopes).all():
             failed = np.flatnonzero(~np.isfinite(slopes).all(axis=1))
             slopes[failed] = self._quotients(theta, outputs, -steps, failed)
             slopes[~np.isfinite(slopes)] = 0
-        return slopes.T.reshape(trials.shape[0], -1, d)
+        return slopes.T.reshape(response.shape[0], -1, d)
 
     def _quotients(
         self, theta: np.ndarray, outputs: np.ndarray, steps: np.ndarray, columns: np.ndarray
     ) -> np.ndarray:
-        points = (theta + np.diag(steps)[columns]).clip(self.trials.lower, self.trials.upper)
-        return (self.trials.outputs(points) - outputs) / (points - theta).sum(axis=1, keepdims=True)
+        points = (theta + np.diag(steps)[columns]).clip(self.response.lower, self.response.upper)
+        return (self.response.outputs(points) - outputs) / (points - theta).sum(
+            axis=1, keepdims=True
+        )
 
     def _own_batches(self, theta: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         start = 0
-        for outputs, slopes in self.trials.source.output_jacobians(torch.from_numpy(theta)):
+        for outputs, slopes in self.response.source.output_jacobians(torch.from_numpy(theta)):
             inputs, start = slice(start, start + len(outputs)), start + len(outputs)
             yield self._terms(inputs, outputs.cpu().numpy(), slopes.cpu().numpy())
 
@@ -176,19 +128,19 @@ class Deviance(Misfit):
     y: Tensor
 
     def values(self, outputs: np.ndarray) -> np.ndarray:
-        shaped = torch.from_numpy(outputs).reshape(-1, *self.trials.shape)
-        logs = self.trials.source.family.log_likelihood(shaped, self.y)
+        shaped = torch.from_numpy(outputs).reshape(-1, *self.response.shape)
+        logs = self.response.source.family.log_likelihood(shaped, self.y)
         return np.fmin(-2 * logs.sum(dim=(1, 2)).numpy(), np.inf)
 
     def _terms(
         self, inputs: slice, outputs: np.ndarray, slopes: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        family, shape, d = self.trials.source.family, self.trials.shape, slopes.shape[-1]
+        family, shape, d = self.response.source.family, self.response.shape, slopes.shape[-1]
         y = self.y if shape[0] == 1 else self.y[inputs]
         with torch.inference_mode(False), torch.enable_grad():
             shaped = torch.tensor(outputs, device="cpu").reshape(-1, *shape[1:]).requires_grad_()
             (scores,) = torch.autograd.grad(family.log_likelihood(shaped, y.clone()).sum(), shaped)
         tangents = torch.from_numpy(slopes).movedim(-1, 0).reshape(d, *shaped.shape)
         rows = root_operator(family, shaped.detach()).push(tangents).flatten(2).numpy()
-        rows = (rows * self.trials.weights[inputs]).reshape(d, -1).T
+        rows = (rows * self.response.weights[inputs]).reshape(d, -1).T
         return rows, scores.numpy().ravel() @ slopes.reshape(-1, d)

@@ -23,7 +23,7 @@ _ORDINARY = 4
 # Of z. The last Newton step is taken on trust, which squares this.
 _CLOSE = 3e-3
 # How far beyond its size a value is followed before a level profile counts as open.
-_FAR = 30
+_FAR = 10
 
 
 class BetterFit(Exception):
@@ -91,6 +91,10 @@ class _Station:
         """d log θ / d log place."""
         return np.where(self.fit.theta, self.tangent * self.place / self.fit.theta, 0).clip(-8, 8)
 
+    def is_as_steady_as(self, before: "_Station | None") -> bool:
+        """Whether the standard error has kept its size, as it does where the model is linear."""
+        return before is not None and 0.8 < before.error / self.error < 1.25
+
     def step_to(self, z: float) -> float:
         """Return the step that Newton's method takes towards this height."""
         if self.z > 0.3:
@@ -146,17 +150,21 @@ class Walk:
         inside = latest = self._start
         before: _Station | None = None
         outside: _Station | None = None
-        leap, close = 0.0, max(_CLOSE, self._scoring.jitter / 4)
+        leap, close = 0.0, min(max(_CLOSE, self._scoring.jitter), 0.07)
         limit = self._scoring.taken + _STEPS
         for _ in range(_SEARCHES):
             step = latest.step_to(self._critical)
+            if before and latest is inside and 0.3 < before.z < inside.z:
+                # Where the slope has promised too much, the last step is the better guide.
+                left = (self._critical - inside.z) / (inside.z - before.z)
+                step = max(step, left * (inside.place - before.place)) if left > 0.5 else step
             newton, travelled = latest.place + step, latest.place - self._start.place
             if abs(latest.z - self._critical) < close and abs(step) < 3 * close * travelled:
                 return self._closed(newton, latest)
             if outside is None:
                 if inside.place >= self._bound or self._levels_off_far_out(before, inside):
                     return self._finish(self._bound, "open")
-                if self._ends_at_zero(inside, newton):
+                if self._ends_at_zero(before, inside, newton):
                     return self._finish(0.0, "open" if self._bound == 0 else "edge")
                 target = min(newton, self._furthest(before, inside))
             else:
@@ -190,7 +198,7 @@ class Walk:
         Zero is where models have poles, beyond which lies another valley, so it is crossed only
         once the standard error has stopped changing, and no other parameter is running away.
         """
-        steady = before is not None and 0.8 < before.error / here.error < 1.25
+        steady = here.is_as_steady_as(before)
         diverges = bool((here.powers < -0.5).any()) and here.place < 1e-3 * self._start.place
         if here.place < -0.01 * here.floor and (diverges or not steady):
             return here.place * min(max(here.place / self._start.place, 0.02), 1 / 3)
@@ -202,15 +210,18 @@ class Walk:
         if before is None or here.place < _FAR * max(abs(start.place), start.floor):
             return False
         fading = here.error >= 1.5 * before.error and here.reach <= max(before.reach, 0.1)
-        return fading and self._is_level(here)
+        # A rough model's slope is noisier than the rise between two points.
+        climb = (here.rise - before.rise) / math.log(here.place / abs(before.place or 1e-300))
+        return fading and (self._is_level(here) or self._critical**2 - here.rise > 10 * climb)
 
-    def _ends_at_zero(self, here: _Station, newton: float) -> bool:
+    def _ends_at_zero(self, before: _Station | None, here: _Station, newton: float) -> bool:
         """Whether the profile runs to zero below the height, and cannot go on through it."""
         if not self._start.place < here.place < 0:
             return False
         # As in a·(1 - exp(-kt)), where k = 0 is reached only as a runs to infinity.
         grown = np.abs(here.fit.theta) > 10 * self._start.fit.sizes
-        if (grown & (here.powers < -0.5)).any() and newton > -3 * here.place:
+        runs_away = (grown & (here.powers < -0.5)).any()
+        if runs_away and here.is_as_steady_as(before) and newton > -3 * here.place:
             return True
         # An optimum on a plateau far out says nothing about what is near to zero.
         near = 1e-4 if self._start.reach > 0.01 else 1e-14
@@ -225,7 +236,7 @@ class Walk:
         for last in (False, False, True):
             found, strayed = self._search(target, origin, inside)
             # Where a valley runs off to infinity the guesses fail too, but the error grows.
-            regular = found.fit.settled and found.error < origin.error
+            regular = found.fit.settled and found.error < origin.error / 2
             if last or not (strayed and regular and origin is inside):
                 break
             target = _between(origin.place, target, math.nan)
@@ -278,10 +289,13 @@ class Walk:
         """Return the end at a station from which a search could not move towards the target."""
         if abs(station.place) < 1e-3 * abs(self._start.place):
             return self._finish(0.0, "edge")
+        if station.place > 3 * abs(self._start.place) > 0 and self._function.index is not None:
+            # So far out, a model fails because its solver or float64 does.
+            return self._finish(self._bound, "open" if self._is_level(station) else "lost")
         if (index := self._function.index) is not None:
             misfit, beyond = self._scoring.misfit, station.fit.theta.copy()
             beyond[index] = self._sign * min(target, self._bound)
-            if np.isfinite(misfit.values(misfit.trials.outputs(beyond[None]))):
+            if np.isfinite(misfit.values(misfit.response.outputs(beyond[None]))):
                 return self._finish(self._bound, "lost")
         return self._finish(station.place, "edge")
 

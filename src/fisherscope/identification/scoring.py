@@ -96,10 +96,10 @@ class Scoring:
     def __init__(
         self, misfit: Misfit, theta: np.ndarray, lengths: np.ndarray, factor: Factor
     ) -> None:
-        self.misfit, self.lower, self.upper = misfit, misfit.trials.lower, misfit.trials.upper
+        self.misfit, self.lower, self.upper = misfit, misfit.response.lower, misfit.response.upper
         noise = factor.noise
         self._shortness = math.sqrt(min(max(noise, 1e-15), 1e-5))
-        outputs = misfit.trials.outputs(theta[None])
+        outputs = misfit.response.outputs(theta[None])
         self._signal = max(float(np.max(np.abs(theta) * lengths)), 1.0)
         self.jitter = min(0.1 * noise * self._signal, 0.3)
         self.taken = 0
@@ -115,7 +115,7 @@ class Scoring:
         like_zero = np.ones(len(theta), bool)
         if len(theta) <= _PROBED_PARAMETERS:
             shrunk = (theta - 0.999 * np.diag(theta)).clip(self.lower, self.upper)
-            changes = misfit.values(misfit.trials.outputs(shrunk)) - misfit.values(outputs)
+            changes = misfit.values(misfit.response.outputs(shrunk)) - misfit.values(outputs)
             like_zero = np.abs(changes) < 0.01
         self._typical = np.where(like_zero, max(np.abs(theta).max(), 1), np.abs(theta))
         self._first_sizes = self._sizes(theta, lengths)[1]
@@ -182,7 +182,7 @@ class Scoring:
 
     def _best_of(self, thetas: np.ndarray, spring: Spring | None) -> _Point:
         thetas = thetas.clip(self.lower, self.upper)
-        outputs = self.misfit.trials.outputs(thetas)
+        outputs = self.misfit.response.outputs(thetas)
         each = zip(thetas, outputs, self.misfit.values(outputs).tolist(), strict=True)
         points = (_Point(*one, spring.stretch(one[0]) if spring else 0.0) for one in each)
         return min(points, key=lambda point: point.total)

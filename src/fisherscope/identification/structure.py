@@ -15,12 +15,13 @@ from fisherscope.fisher.exact.factor import Factor
 from fisherscope.fisher.exact.triangle import jacobian_rows
 from fisherscope.fisher.sources.base import Source
 from fisherscope.identification.combinations import Expression, Site, determined_expressions
-from fisherscope.identification.misfit import Trials
+from fisherscope.identification.response import Response
 
 # Each further point costs a factorisation, and each name a search over sets of parameters.
 _EXAMINED_PARAMETERS, _NAMED_PARAMETERS, _PRUNED_PARAMETERS = 2000, 300, 200
 # The logarithm of the most that a parameter is multiplied by. A peak's position needs the last.
 _SPREADS = (0.4, 0.1, 0.01, 1e-4)
+_FAR_LOGARITHM = 5
 _FRESH = 2
 _CONDITIONS = 5
 # A direction within this factor of the floor may be the derivatives' error after all.
@@ -39,6 +40,7 @@ class Structure:
             if the model is too large or fails there.
         elsewhere: The factor at one of them on other inputs, if any could be tried. For a
             model with no inputs it is that point's own.
+        distant: A point further off at which the rank is higher, if one was found.
         expressions: Determined combinations of the free parameters.
         redundant: As many parameters as can be held fixed at once with no loss of generic rank.
         removable: Those of them that can also be zero.
@@ -47,6 +49,7 @@ class Structure:
     here: Site
     sites: tuple[Site, ...] = ()
     elsewhere: Factor | None = None
+    distant: Site | None = None
     expressions: tuple[Expression, ...] = ()
     redundant: tuple[int, ...] = ()
     removable: tuple[int, ...] = ()
@@ -65,6 +68,8 @@ class Structure:
             return np.where(here, "rough" if in_doubt(factor) else "null", ""), factor.idle
         # What looks determined at special values alone is not.
         nearby = np.all([is_free(*site) for site in self.sites[:_FRESH]], axis=0)
+        if self.distant:
+            here, nearby = here | nearby, nearby & is_free(*self.distant)
         point, generic = self.sites[0]
         widest = self.elsewhere or generic
         levels = [nearby & is_free(point, widest), nearby, here]
@@ -91,13 +96,16 @@ def _hides_something(factor: Factor) -> bool:
 
 
 def structure_of(
-    trials: Trials, theta: np.ndarray, factor: Factor, others: Callable[[], Iterable[Source]] | None
+    response: Response,
+    theta: np.ndarray,
+    factor: Factor,
+    others: Callable[[], Iterable[Source]] | None,
 ) -> Structure:
     """Examine a factor's null space. `others` yields the model on other inputs, best first."""
     d, here = len(theta), (theta, factor)
     if factor.rank == d:
         return Structure(here)
-    sites = _generic_sites(trials, theta, factor) if d <= _EXAMINED_PARAMETERS else []
+    sites = _generic_sites(response, theta, factor) if d <= _EXAMINED_PARAMETERS else []
     if not sites:
         return Structure(here, redundant=_outside_basis(factor, np.arange(d)))
     point, generic = sites[0]
@@ -111,8 +119,9 @@ def structure_of(
         with suppress(InputError):
             elsewhere = jacobian_rows(source, torch.from_numpy(point)).factor()
             break
-    pruned = _pruned(trials, point, generic)
-    return Structure(here, tuple(sites), elsewhere, tuple(expressions), *pruned)
+    pruned = _pruned(response, point, generic)
+    distant = _off_the_plateau(response, point, generic)
+    return Structure(here, tuple(sites), elsewhere, distant, tuple(expressions), *pruned)
 
 
 def other_points(
@@ -137,10 +146,10 @@ def other_points(
     return (low + shares * (high - low)).astype(points.dtype)
 
 
-def _generic_sites(trials: Trials, theta: np.ndarray, factor: Factor) -> list[Site]:
+def _generic_sites(response: Response, theta: np.ndarray, factor: Factor) -> list[Site]:
     """Return points near θ with no special values, all of the rank that is usual there."""
     sites: list[Site] = []
-    nearby = _nearby(trials, theta, factor)
+    nearby = _nearby(response, theta, factor)
     with progress.task("Nearby parameters") as advance:
         # The middle of three, since a rough model's rank can be off either way at one point.
         for site in islice(nearby, 3):
@@ -159,7 +168,7 @@ def _generic_sites(trials: Trials, theta: np.ndarray, factor: Factor) -> list[Si
     return sites
 
 
-def _nearby(trials: Trials, theta: np.ndarray, factor: Factor) -> Iterator[Site]:
+def _nearby(response: Response, theta: np.ndarray, factor: Factor) -> Iterator[Site]:
     """Yield random points, drawn closer each time that the model fails or loses rank at two."""
     sizes, effects = np.abs(theta), np.abs(theta) * factor.scales
     like_zero = (sizes <= 1e-9 * sizes.max()) & (effects <= 1e-9 * effects.max())
@@ -170,10 +179,12 @@ def _nearby(trials: Trials, theta: np.ndarray, factor: Factor) -> Iterator[Site]
             moves = spread * random.uniform(0.2, 1, len(theta)) * random.choice([-1, 1], len(theta))
             pair = [np.where(like_zero, abs(moves), theta * np.exp(m)) for m in (moves, -moves)]
             pair[1] = np.where(like_zero, -pair[1], pair[1])
-            inside = [(trials.lower < point) & (point < trials.upper) for point in pair]
-            room = np.where(theta - trials.lower > trials.upper - theta, trials.lower, trials.upper)
+            inside = [(response.lower < point) & (point < response.upper) for point in pair]
+            room = np.where(
+                theta - response.lower > response.upper - theta, response.lower, response.upper
+            )
             point = np.select(inside, pair, theta + np.abs(moves) * np.nan_to_num(room - theta))
-            found = _factor_at(trials, point)
+            found = _factor_at(response, point)
             if found is not None and found.rank >= factor.rank:
                 failures = 0
                 yield point, found
@@ -181,11 +192,30 @@ def _nearby(trials: Trials, theta: np.ndarray, factor: Factor) -> Iterator[Site]
                 failures += 1
 
 
+def _off_the_plateau(response: Response, theta: np.ndarray, factor: Factor) -> Site | None:
+    """Return a point of higher rank, if θ has only run far off along a valley, as a fit may.
+
+    With V and K both 1e12 nothing but V/K shows, and nor does it at any point nearby.
+    """
+    for direction in factor.free_directions(2) if _can_be_named(factor) else ():
+        powers = direction / theta
+        powers /= np.abs(powers).max()
+        logs = np.log(np.abs(theta)) * (np.abs(powers) > 0.5)
+        furthest = np.abs(logs).argmax()
+        for share in (0.5, 1) if abs(logs[furthest]) > _FAR_LOGARITHM else ():
+            point = theta * np.exp(-share * logs[furthest] * powers / powers[furthest])
+            inside = ((response.lower < point) & (point < response.upper)).all()
+            found = _factor_at(response, point) if inside else None
+            if found is not None and found.rank > factor.rank and not near_floor(found):
+                return point, found
+    return None
+
+
 def _factor_at(
-    trials: Trials, theta: np.ndarray, columns: np.ndarray | slice = slice(None)
+    response: Response, theta: np.ndarray, columns: np.ndarray | slice = slice(None)
 ) -> Factor | None:
     try:
-        rows = trials.rows(theta)
+        rows = response.rows(theta)
     except InputError:
         return None
     return Factor.of(rows.matrix[:, columns], rows.errors[columns])
@@ -193,7 +223,10 @@ def _factor_at(
 
 def _can_be_named(factor: Factor) -> bool:
     tangled = factor.free & ~factor.idle
-    return bool(1 < tangled.sum() <= _NAMED_PARAMETERS and factor.rank > (~factor.free).sum())
+    # A spectrum that slides smoothly through the floor has no null space to speak of.
+    sliding = near_floor(factor) and factor.noise < 1e-9
+    few = 1 < tangled.sum() <= _NAMED_PARAMETERS
+    return bool(few and not sliding and factor.rank > (~factor.free).sum())
 
 
 def _outside_basis(factor: Factor, columns: np.ndarray) -> tuple[int, ...]:
@@ -201,7 +234,7 @@ def _outside_basis(factor: Factor, columns: np.ndarray) -> tuple[int, ...]:
 
 
 def _pruned(
-    trials: Trials, theta: np.ndarray, factor: Factor
+    response: Response, theta: np.ndarray, factor: Factor
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Return the parameters that the rank does not need, and those of them that can be zero.
 
@@ -214,9 +247,9 @@ def _pruned(
     def without(zeros: Iterable[int]) -> Factor | None:
         kept = np.delete(every, list(zeros))
         point = np.where(np.isin(every, kept), theta, 0)
-        if not len(kept) or (point < trials.lower).any() or (point > trials.upper).any():
+        if not len(kept) or (point < response.lower).any() or (point > response.upper).any():
             return None
-        found = _factor_at(trials, point, kept)
+        found = _factor_at(response, point, kept)
         return found if found is not None and found.rank == factor.rank else None
 
     if not factor.rank or without(redundant) is not None:

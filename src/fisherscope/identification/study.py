@@ -62,9 +62,9 @@ class Study:
     @np.errstate(all="ignore")
     def __init__(self, inquiry: Inquiry) -> None:
         self.inquiry, observations, names = inquiry, inquiry.observations, inquiry.names
-        self.trials = trials = observations.trials
-        self.theta = theta = trials.theta
-        rows = trials.rows(theta)
+        self.response = response = observations.response
+        self.theta = theta = response.theta
+        rows = response.rows(theta)
         self.factor, self.warnings = rows.factor(), rows.warnings
         if observations.covariance is not None:
             self.factor = self.factor.with_covariance(observations.covariance)
@@ -78,7 +78,7 @@ class Study:
                 freedom=self.freedom,
                 estimates_noise=observations.residuals is not None,
             )
-        self.structure = structure_of(trials, theta, self.factor, inquiry.others)
+        self.structure = structure_of(response, theta, self.factor, inquiry.others)
         self.causes, self.idle = self.structure.causes(lambda _, factor: factor.free)
 
         combined = {one.text(names): one.function for one in self.structure.expressions}
@@ -101,9 +101,9 @@ class Study:
         self.faint = self._shaky = np.zeros(len(theta), bool)
         if near_floor(self.factor):
             self._shaky = Factor.of(rows.matrix, NEAR_FLOOR * rows.errors).free
-        affordable = len(theta) * trials.source.rows <= _SCREENED_ENTRIES
+        affordable = len(theta) * response.source.rows <= _SCREENED_ENTRIES
         if len(inquiry.profiled) < len(theta) and affordable:
-            self.faint = too_faint(trials, self._lengths * ~self.factor.idle, self.noise)
+            self.faint = too_faint(response, self._lengths * ~self.factor.idle, self.noise)
 
         self._errors = np.where(self.causes == "", self.factor.standard_errors(), np.inf)
         self.parameters = {
@@ -135,7 +135,7 @@ class Study:
 
     def rows_needed(self, quantities: Sequence[Quantity], wanted: Sequence[float]) -> np.ndarray:
         """Return the observations that would give each quantity its wanted half-width."""
-        source, observations = self.trials.source, self.inquiry.observations
+        source, observations = self.response.source, self.inquiry.observations
         values = self.factor.rank + (observations.residuals is not None)
         least = max(1, math.ceil(values * source.observations / source.rows))
         half_widths = [Z * one.standard_error for one in quantities]
@@ -152,6 +152,11 @@ class Study:
     @np.errstate(all="ignore")
     def quantity(self, name: str, function: Function, *, profile: bool) -> Quantity:
         slope, cause = self._slope(function)
+        if not (cause or (slope[0].any() and np.isfinite(slope[0]).all())):
+            raise InputError(
+                f"{name} has no slope at these parameters, or an infinite one, so it has no "
+                "standard error. Ask for a function that changes steadily there."
+            )
         wanted = profile and cause in ("", "values") and slope[0].any()
         found = self.profiler.profile(function) if self.profiler and wanted else None
         return self._derived(name, function, slope, cause, found)
@@ -182,7 +187,7 @@ class Study:
 
         def is_free(theta: np.ndarray, factor: Factor) -> np.ndarray:
             if (key := theta.tobytes()) not in found:
-                both = function.measured_gradient(theta, self.trials.lower, self.trials.upper)
+                both = function.measured_gradient(theta, self.response.lower, self.response.upper)
                 sizes = column_lengths((both / factor.scales).T)
                 found[key] = both[0], 1e-10 + 4 * np.nan_to_num(sizes[1] / sizes[0])
             gradient, slack = found[key]
@@ -196,17 +201,17 @@ class Study:
             return 0.0
         if self.profiles:
             return self.profiler.gain
-        descent, trials = self.profiler.misfit.descent(self.theta), self.trials
-        descent = np.where(self.theta <= trials.lower, descent.clip(0), descent)
-        descent = np.where(self.theta >= trials.upper, descent.clip(None, 0), descent)
+        descent, response = self.profiler.misfit.descent(self.theta), self.response
+        descent = np.where(self.theta <= response.lower, descent.clip(0), descent)
+        descent = np.where(self.theta >= response.upper, descent.clip(None, 0), descent)
         return float(np.square(descent @ self.factor.root * self.noise).sum())
 
     def _parameter(self, index: int, profile: Profile | None) -> Quantity:
-        trials = self.trials
+        response = self.response
         found = self._judged(
             *(self.inquiry.names[index], float(self.theta[index]), float(self._errors[index])),
             *(str(self.causes[index]), bool(self.faint[index]), profile),
-            (float(trials.lower[index]), float(trials.upper[index])),
+            (float(response.lower[index]), float(response.upper[index])),
         )
         shaky = found.determined and self._shaky[index]
         return replace(found, determined=False, reason="rough") if shaky else found

@@ -38,9 +38,8 @@ _CAUSES = {
         "{}: idle on these inputs, at any values. Other inputs would show an effect.",
     ),
     "values": (
-        "{} can trade against each other at these values of the parameters, but not at others "
-        "nearby.",
-        "{}: idle at these values of the parameters, but not at others nearby.",
+        "{} can trade against each other at these values of the parameters, but not at others.",
+        "{}: idle at these values of the parameters, but not at others.",
     ),
     "null": (
         "These inputs cannot separate {}. Whether others could was not examined.",
@@ -91,6 +90,11 @@ def cautions(study: Study) -> Iterator[str]:
             f"{study.information:.2g}. It would take {_rounded(count / study.information)} "
             "observations or shots to reach 1, or else less noise."
         )
+    if study.response.abandoned and study.profiles:
+        yield (
+            "At some parameters that were tried the model's solver would not finish, and they "
+            "count as impossible. Pass bounds= to keep to those that make sense."
+        )
     if study.profiler is None or not study.gain > NOTICEABLE:
         return
     fall = f"-2 log likelihood by {number(study.gain, 3)}"
@@ -138,7 +142,7 @@ def doubts(study: Study) -> list[str]:
 
 
 def _remedy(study: Study) -> str:
-    if study.trials.source.rounding > 1e-10:
+    if study.response.source.rounding > 1e-10:
         return "Computing in float64 would settle it."
     if study.factor.noise > 1e-10:
         return "If the model calls a solver, a tighter rtol and atol would settle it."
@@ -156,7 +160,7 @@ def _open_sides(study: Study, one: Quantity) -> list[str]:
         loose = [end.outcome != "closed" for end in study.profiles[one.expression]]
     else:
         place = study.inquiry.names.index(one.expression)
-        loose = [one.lower <= study.trials.lower[place], one.upper >= study.trials.upper[place]]
+        loose = [one.lower <= study.response.lower[place], one.upper >= study.response.upper[place]]
     return [side for side, is_open in zip(("below", "above"), loose, strict=True) if is_open]
 
 

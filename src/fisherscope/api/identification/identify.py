@@ -22,8 +22,8 @@ from fisherscope.families import Gaussian, GaussianLogVariance
 from fisherscope.families.glm import unit_family
 from fisherscope.fisher.engine import MAX_RANK
 from fisherscope.fisher.sources.base import Source
-from fisherscope.identification.misfit import Trials
 from fisherscope.identification.observations import Observations, with_gaussian_noise, with_outcomes
+from fisherscope.identification.response import Response
 from fisherscope.identification.structure import other_points
 from fisherscope.identification.study import Inquiry, Study
 from fisherscope.models.isolation import unborrowed
@@ -98,8 +98,8 @@ def identify(
             "Choose fewer with params=, such as those of the last layer."
         )
     lower, upper = source.bounds or (np.full(source.d, -np.inf), np.full(source.d, np.inf))
-    trials = Trials(source, _theta(source, domain), lower, upper, np.ones((source.inputs, 1)))
-    observed = _observations(adapted, trials, y, sd, n, stated=isinstance(family, Gaussian))
+    response = Response(source, _theta(source, domain), lower, upper, np.ones((source.inputs, 1)))
+    observed = _observations(adapted, response, y, sd, n, stated=isinstance(family, Gaussian))
     names = [adapted.own_name(name) for name in source.names]
     inquiry = Inquiry(
         observed,
@@ -131,10 +131,10 @@ def _theta(source: Source, domain: Any) -> np.ndarray:
 
 
 def _observations(
-    adapted: Adapted, trials: Trials, y: Any, sd: Any, n: Any, *, stated: bool
+    adapted: Adapted, response: Response, y: Any, sd: Any, n: Any, *, stated: bool
 ) -> Observations:
     """Settle the noise: that which was passed, the fit's own, or else that of the residuals."""
-    source, family = trials.source, trials.source.family
+    source, family = response.source, response.source.family
     if y is not None and n is not None:
         raise InputError("y says how many observations there are. Pass y or n, but not both.")
     if y is not None and adapted.readout is not None and adapted.readout.counts_positions:
@@ -153,13 +153,13 @@ def _observations(
                 "as y, or the standard deviation of one as sd=."
             )
         sd = None if sd is None else adapted.arranged(sd, "sd")
-        found = with_gaussian_noise(trials, y, sd, estimated=not known)
+        found = with_gaussian_noise(response, y, sd, estimated=not known)
     elif sd is not None:
         raise InputError(
             f"sd= is for Gaussian noise, and the family {family.name!r} has its own. Leave it out."
         )
     else:
-        found = with_outcomes(trials, y)
+        found = with_outcomes(response, y)
     if own and sd is None and n is None and found.residuals is None:
         found = replace(found, freedom=adapted.freedom)
     if isinstance(adapted, Fitted) and adapted.covariance is not None:

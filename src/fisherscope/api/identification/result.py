@@ -111,7 +111,7 @@ class Identification(Result):
                 )
             in_theta = function in names
             return study.parameter(names.index(function)) if in_theta else self.parameters[function]
-        call = of_theta(function, names, study.theta)
+        call = of_theta(function, names, study.theta, study.inquiry.derived)
         own = getattr(function, "__name__", "<lambda>").replace("<lambda>", "quantity")
         profile = len(study.inquiry.profiled) == self.d
         return study.quantity(name or own, Function(call), profile=profile)
@@ -151,7 +151,7 @@ def identification(study: Study) -> Identification:
         redundant=tuple(names[i] for i in structure.redundant),
         removable=tuple(names[i] for i in structure.removable),
         optimum=None if optimum is None else dict(zip(names, optimum.tolist(), strict=True)),
-        kind="estimate" if doubts or study.trials.source.sampled else "interval",
+        kind="estimate" if doubts or study.response.source.sampled else "interval",
         warnings=(*identification_text.cautions(study), *doubts, *study.warnings),
         _study=study,
     )

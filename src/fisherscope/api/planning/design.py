@@ -23,8 +23,8 @@ from fisherscope.families import Gaussian, GaussianLogVariance
 from fisherscope.fisher.engine import MAX_RANK
 from fisherscope.fisher.sources.base import Source
 from fisherscope.identification.functions import of_theta
-from fisherscope.identification.misfit import Trials
 from fisherscope.identification.observations import with_gaussian_noise
+from fisherscope.identification.response import Response
 from fisherscope.numerics.differences import differentiate
 from fisherscope.numerics.real_arrays import precisions
 from fisherscope.planning.information import Points
@@ -145,9 +145,9 @@ def _points(adapted: Adapted, X: Any, *, sd: Any, **options: Any) -> Points:
     if callable(sd):
         sd = sd(adapted.take(X, np.arange(source.inputs)))
     theta, ones = source.current().numpy(), np.ones((source.inputs, 1))
-    trials = Trials(source, theta, theta, theta, ones)
-    noisy = with_gaussian_noise(trials, None, adapted.arranged(sd, "sd"), estimated=False)
-    return Points(source, noisy.trials.weights)
+    response = Response(source, theta, theta, theta, ones)
+    noisy = with_gaussian_noise(response, None, adapted.arranged(sd, "sd"), estimated=False)
+    return Points(source, noisy.response.weights)
 
 
 def _check_count(count: int, candidates: int, repeats: bool) -> None:
