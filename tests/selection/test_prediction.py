@@ -191,3 +191,19 @@ def test_held_out_predictions_line_up_with_the_table():
     assert (found.reason[103], found.reason[299][:9]) == ("left out of the report", "too early")
     assert np.sqrt(((found.prediction - frame.y) ** 2).mean()) == pytest.approx(r["linear"].rmse)
     pd.testing.assert_series_equal(found.observed.drop(103), frame.y.drop(103), check_names=False)
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("a\nNA\n1\n\n2\n3\n4\n5\n6\nNA\n", [None, 1, None, 2, 3, 4, 5, 6, None]),
+        ("a,other\n1,x\n2,y\n,\n\n\n", [1, 2, None]),
+        ("a,other\n1,x\n\n2,y\n\n3,z\n\n4,z\n\n", [1, 2, 3, 4]),
+    ],
+    ids=["one column", "last row", "double spaced"],
+)
+def test_a_files_row_of_nothing_but_gaps_keeps_its_place(tmp_path, text, values):
+    r = fs.report(tables.table()[["a", "y"]], "y", models="linear")
+    (tmp_path / "new.csv").write_text(text)
+    found, expected = r.predict(tmp_path / "new.csv"), r.predict({"a": values})
+    pd.testing.assert_frame_equal(found.reset_index(drop=True), expected)

@@ -43,6 +43,9 @@ def stray_rows(frame: pd.DataFrame, header: Header, layout: Layout, notes: list[
     stray[list(footer)] = True
     if layout.content == "data":
         _refuse_second_table(frame, header, blank, stray)
+    # Many empty rows, or those above a footer, only space the table out.
+    if layout.keeps_gaps and not footer and blank.sum() <= max(2, len(frame) / 3):
+        stray, blank = stray & ~blank, np.zeros_like(blank)
     last_data = np.flatnonzero(~stray).max(initial=0)
     if gaps := int(blank[:last_data].sum()):
         notes.append(f"Skipped {counted(gaps, 'empty row')}.")

@@ -47,6 +47,8 @@ def read_delimited(path: Path, saved: bytes, layout: Layout) -> RawTable:
     data, encoding_note = as_utf8(saved, layout.encoding)
     notes = [encoding_note] if encoding_note else []
     data = unfenced(data, notes)
+    if layout.keeps_gaps:
+        data = data.rstrip(b" \r\n") + b"\n"
     dialect = find_dialect(data, layout.delimiter, layout.target if content == "texts" else None)
     if content == "data":
         if data[:200].lstrip().lower().startswith((b"<!doctype", b"<html", b"<?xml", b'{"', b"[{")):

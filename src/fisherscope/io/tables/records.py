@@ -24,6 +24,7 @@ class Layout:
     target: str | None = None  # A column's name, which helps to find the sheet and the header.
     # Texts stay as written, and a bad draw is never skipped. Only data have units and footers.
     content: Literal["data", "draws", "texts"] = "data"
+    keeps_gaps: bool = False  # Whether a row of nothing but gaps is a row, as it is to predict.
 
     def __post_init__(self) -> None:
         if self.decimal is not None:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -157,11 +157,11 @@ class RowReader:
             is_comma = self.cleaning["decimal"] in (",", "comma")
             flags = {"target": next(iter(names), None), "decimal": "," if is_comma else None}
             try:
-                table = read_table(rows, **flags, **self.layout)
+                table = read_table(rows, keeps_gaps=True, **flags, **self.layout)
                 self._matched(table, names)
             except FisherscopeError:
-                table = read_table(rows, **flags)
-            return _with_empty_rows(table)
+                table = read_table(rows, keeps_gaps=True, **flags)
+            return table
         if isinstance(rows, pd.Series | Mapping) and all(np.ndim(v) == 0 for _, v in rows.items()):
             rows = [dict(rows)]
         try:
@@ -234,12 +234,3 @@ class RowReader:
                 f"{listed(given, most=12)}. Name them as in the table."
             )
         return {name: given[matches[0]] for name, matches in found.items()}
-
-
-def _with_empty_rows(table: RawTable) -> RawTable:
-    """Put back the rows of gaps that the reader skipped, unless they only space the file out."""
-    numbers = table.frame.index
-    span = range(numbers[0], numbers[-1] + 1)
-    if not numbers.is_unique or not len(numbers) < len(span) < 1.5 * len(numbers) + 0.5:
-        return table
-    return replace(table, frame=table.frame.reindex(span))
