@@ -61,6 +61,7 @@ def check_wheel(folder: Path, parts: list[str]) -> None:
     install(bare, wheel)
     if "wheel" in parts:
         run(bare, JOBS, "commands")
+        run(bare, JOBS, "readme")
         run(bare, JOBS, "refusals")
         print("wheel: passed", flush=True)
     for extra in (part for part in parts if part in extras()):

@@ -3,6 +3,7 @@
 import io
 import json
 import math
+import re
 import subprocess
 import sys
 import sysconfig
@@ -38,10 +39,20 @@ def commands() -> None:
     assert all(part in page for part in ("</html>", "linear", "data:image/")), page[:500]
 
 
+def readme() -> None:
+    """The README's examples, with nothing but the wheel installed."""
+    text = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8")
+    examples = re.findall(r"^```python\n(.*?)^```", text, flags=re.M | re.S)
+    assert len(examples) == 3
+    with redirect_stdout(io.StringIO()) as output:
+        exec("\n".join(examples), {})
+    assert "b * c" in output.getvalue(), output.getvalue()
+
+
 def refusals() -> None:
     """Without its extra, each feature names the command that installs it.
 
-    statsmodels has no such case: only its own fitted results lead to its adapter.
+    JAX, lmfit and statsmodels have no such case: only their own objects lead to their adapters.
     """
     Path("fit.nc").write_bytes(b"\x89HDF\r\n\x1a\n")
     Path("table.parquet").write_bytes(b"PAR1\0\0\0\0PAR1")
@@ -97,6 +108,21 @@ def huggingface() -> None:
     direct = fs.effective_dimension(model, {"input_ids": torch.from_numpy(tokens)}, n=N)
     assert found["d"] == 4 + 12
     assert_allclose(found["value"], direct.value, rtol=1e-4)
+
+
+def jax() -> None:
+    import jax.numpy as jnp
+
+    plane = fs.CurveModel(lambda x, a, b: jnp.dot(jnp.array([a, b]), x), [2.0, -1.0])
+    assert_allclose(fs.effective_dimension(plane, X.T, n=N).value, _dimension(X.T @ X), rtol=1e-6)
+
+
+def lmfit() -> None:
+    from lmfit.models import LinearModel
+
+    fit = LinearModel().fit(TABLE["y"].to_numpy(), x=X[:, 0])
+    found = fs.identify(fit).parameters["slope"].standard_error
+    assert_allclose(found, fit.params["slope"].stderr, rtol=1e-4)
 
 
 def parquet() -> None:
