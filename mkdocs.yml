@@ -39,6 +39,7 @@ nav:
   - reading.md
   - Guides:
       - tables.md
+      - identify.md
       - design.md
       - networks.md
       - quantum.md

@@ -23,14 +23,6 @@ from tests.identification import kinetics
 from tests.models.curves.test_curve import NIST
 
 DATA_SETS = 300
-SIMULATED = {
-    "Michaelis-Menten, 6 points": (
-        *(kinetics.michaelis_menten, np.array([0.2, 0.5, 1, 2, 3, 5]), [10, 3], 0.6),
-    ),
-    "biexponential, 10 points": (
-        *(kinetics.biexponential, np.linspace(0, 6, 10), [2, 2, 1, 0.4], 0.05),
-    ),
-}
 
 
 def cubic_ratio(x: np.ndarray, *b: float) -> np.ndarray:
@@ -86,7 +78,7 @@ def equations() -> None:
 
 
 def coverage() -> None:
-    for label, (f, x, truth, sd) in SIMULATED.items():
+    for label, (f, x, truth, sd) in kinetics.SIMULATED.items():
         random, covered, unconverged = np.random.default_rng(0), [], 0
         for _ in range(DATA_SETS):
             y = f(x, *truth) + sd * random.normal(size=len(x))
@@ -104,7 +96,7 @@ def coverage() -> None:
             misses = np.abs(np.subtract(best, truth)) / np.sqrt(covariance.diagonal())
             student = stats.t.ppf(0.975, len(x) - len(truth))
             covered.append([ours, misses <= 1.96, misses <= student])
-        print(f"  {label}; curve_fit failed on {unconverged} of {DATA_SETS}")
+        print(f"  {label}, {len(x)} points; curve_fit failed on {unconverged} of {DATA_SETS}")
         for name, (ours, normal, student) in zip(found, 100 * np.mean(covered, 0).T, strict=True):
             beside = f"curve_fit ± 1.96 se: {normal:.1f}%, ± t se: {student:.1f}%"
             target(f"  {name} ({beside})", ours, least=92, unit="%")

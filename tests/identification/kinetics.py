@@ -15,6 +15,13 @@ def biexponential(t, a, k, b, m):
     return a * np.exp(-k * t) + b * np.exp(-m * t)
 
 
+# Experiments with few points: the model, its inputs, the true parameters and the noise.
+SIMULATED = {
+    "Michaelis-Menten": (michaelis_menten, np.array([0.2, 0.5, 1, 2, 3, 5]), [10, 3], 0.6),
+    "biexponential": (biexponential, np.linspace(0, 6, 10), [2, 2, 1, 0.4], 0.05),
+}
+
+
 def differential_equations(**solver):
     """Return by name each model, its parameters, its rank and its combinations."""
 

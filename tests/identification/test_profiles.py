@@ -6,7 +6,7 @@ import torch
 from scipy import optimize, stats
 
 import fisherscope as fs
-from tests.identification.kinetics import biexponential, michaelis_menten
+from tests.identification.kinetics import SIMULATED, biexponential, michaelis_menten
 
 CHI2 = stats.chi2.ppf(0.95, 1)
 
@@ -60,6 +60,22 @@ def test_michaelis_menten_ends_are_those_of_a_scan_whether_open_or_closed(unit):
         assert K.determined == closed
         outcomes.add(closed)
     assert outcomes == {True, False}
+
+
+def test_intervals_from_few_points_cover_the_truth():
+    covered = []
+    for f, x, truth, sd in SIMULATED.values():
+        for seed in range(25):
+            found = fs.identify(*fitted(f, x, truth, sd, seed)).parameters.values()
+            covered += [one.lower <= t <= one.upper for one, t in zip(found, truth, strict=True)]
+    assert 0.92 <= np.mean(covered) < 1
+
+
+def test_the_noise_and_errors_of_boxbod_are_nists_certified_ones():
+    model = fs.CurveModel(lambda x, a, b: a * (1 - np.exp(-b * x)), [213.80940889, 0.54723748542])
+    found = fs.identify(model, [1, 2, 3, 5, 7, 10], [109, 149, 149, 191, 213, 224])
+    errors = [found.sd, *(one.standard_error for one in found.parameters.values())]
+    assert errors == pytest.approx([17.088072423, 12.354515176, 0.10455993237], rel=1e-8)
 
 
 def test_an_open_end_stops_at_the_bound_and_the_ratio_is_offered():

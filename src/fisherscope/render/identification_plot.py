@@ -5,7 +5,7 @@ import math
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, NullFormatter
 from scipy.interpolate import PchipInterpolator
 
 from fisherscope.identification.intervals import Profile
@@ -70,6 +70,7 @@ def _followed(panel: Axes, profile: Profile, critical: float) -> tuple[np.ndarra
         return places, heights
     if places[0] > 0 and places[-1] > 30 * places[0]:
         panel.set_xscale("log")
+        panel.xaxis.set_minor_formatter(NullFormatter())
         grid = np.geomspace(places[0], places[-1], 200)
         return grid, PchipInterpolator(np.log(places), heights)(np.log(grid))
     if np.abs(places).max() > 100 * (linear := np.abs(lower[0, 0])) > 0:
