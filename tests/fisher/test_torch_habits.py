@@ -61,6 +61,20 @@ def test_a_doubt_about_the_axis_of_classes_is_named(forward, doubted):
     assert any("axis" in warning for warning in engine.source.warnings) == doubted
 
 
+def test_an_ensemble_and_its_projection_read_channels_as_classes():
+    members = [seeded(lambda: nn.Conv2d(2, 3, 1).double(), seed) for seed in range(3)]
+    members[1].requires_grad_(False)
+    ensemble = fs.Ensemble.from_models(members[:2], IMAGES, family="categorical")
+    mean = sum(member(IMAGES).detach().softmax(dim=1) for member in members[:2]) / 2
+    estimate = fs.delta_estimate(ensemble, 1)
+    torch.testing.assert_close(estimate.distribution, mean.movedim(1, -1))
+    assert any("axis 1" in warning for warning in estimate.warnings)
+    alone = fs.Ensemble.from_models(members[:1], IMAGES, family="categorical")
+    fitted = fs.project(alone, members[2], IMAGES, delta=1, family="categorical").model
+    logs = [model(IMAGES).log_softmax(dim=1) for model in (fitted, members[0])]
+    torch.testing.assert_close(*logs, atol=1e-3, rtol=0)
+
+
 @pytest.mark.parametrize("loader", [False, True])
 def test_packed_sequences_may_rely_on_being_sorted(loader):
     def forward(m, x, lengths):

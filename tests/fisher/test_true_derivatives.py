@@ -119,6 +119,21 @@ def test_a_cut_is_found_behind_a_parameter_that_is_zero():
         fs.effective_dimension(model, X[:, 0], family="gaussian", domain=fs.Box(0, 1))
 
 
+@pytest.mark.parametrize("theta", [[1e5, 1, 1], [1e8, 1e3, 1], [1, 1, 1e-8]])
+@pytest.mark.parametrize("share", [0, 0.5])
+def test_a_cut_is_found_beside_a_parameter_that_outweighs_it(theta, share):
+    def decay(number):
+        def curve(p, t):
+            return p[0] + p[1] * (-(share * p[2] + (1 - share) * number(p[2])) * t).exp()
+
+        return fs.FunctionModel(curve, theta)
+
+    t = torch.linspace(0, 1, 20, dtype=torch.float64)
+    assert prepare(decay(lambda k: k), t, family="gaussian").source.warnings == []
+    with pytest.raises(fs.FisherscopeError, match=r"theta\[2\]"):
+        prepare(decay(float), t, family="gaussian")
+
+
 def test_a_nearly_right_backward_pass_raises_the_noise_floor():
     model = two_layers(lambda m, x: m.b(Scaled.apply(m.a(x), 1 + 1e-4))).double()
     spectrum = fs.fisher_spectrum(model, X, family="categorical")
@@ -159,6 +174,16 @@ def test_saturated_float32_units_give_the_float64_value(activation, shift):
     wide = fs.effective_dimension(copy.deepcopy(model).double(), 0.3 * normal(60, 4), **options)
     assert found.value == pytest.approx(wide.value, rel=1e-4)
     assert model[0].weight.dtype == torch.float32
+
+
+def test_draws_that_saturate_float32_units_give_the_float64_value():
+    model = mlp(4, 8, 3, activation=nn.Tanh).float()
+    theta = nn.utils.parameters_to_vector(model[0].parameters()).detach()
+    theta[-8:] += 8
+    options = {"n": 1e6, "family": "categorical", "params": "0", "domain": fs.Draws(theta[None])}
+    found = fs.effective_dimension(model, 0.3 * X, **options)
+    wide = fs.effective_dimension(model.double(), 0.3 * X, **options)
+    assert found.value == pytest.approx(wide.value, rel=1e-4)
 
 
 STEPS = {

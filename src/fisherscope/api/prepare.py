@@ -2,7 +2,10 @@
 
 from typing import Any
 
+import torch
+
 from fisherscope.adapters.adapted import adapt
+from fisherscope.domains.draws import Draws
 from fisherscope.families.names import as_family
 from fisherscope.fisher.engine import MAX_RANK, Engine, build_engine
 from fisherscope.models.isolation import unborrowed
@@ -19,6 +22,7 @@ def prepare(
     device: Any = None,
     max_rank: int = MAX_RANK,
     seed: int = 0,
+    domain: Any = None,
 ) -> Engine:
     """Translate another framework's model if need be, and return its engine."""
     adapted = adapt(model, X, family)
@@ -37,6 +41,8 @@ def prepare(
         seed=seed,
         readout=adapted.readout,
         methods=adapted.methods,
+        # Draws may lie far from the current parameters, as where units saturate.
+        typical=torch.tensor(domain.thetas[-1]) if isinstance(domain, Draws) else None,
     )
     engine.source.warnings[:0] = adapted.warnings
     return engine

@@ -139,6 +139,7 @@ def build_engine(
     seed: int = 0,
     readout: Readout | None = None,
     methods: Mapping[str, Any] | None = None,
+    typical: Tensor | None = None,
 ) -> Engine:
     """Check the arguments, try the model on a few inputs, and return its engine."""
     max_rank, seed = whole_number("max_rank", max_rank), whole_number("seed", seed, least=0)
@@ -152,6 +153,7 @@ def build_engine(
         family = None if family is None else as_family(family)
         bound = TorchModel(model, params=params, device=device)
         bound.methods = methods or {}
+        bound.typical = typical if typical is not None and len(typical) == bound.d else None
         source = ModuleSource(
             bound, Inputs(X), readout or Readout(), family, max_rank=max_rank, seed=seed
         )

@@ -23,6 +23,13 @@ from fisherscope.execution.progress import track
 from fisherscope.families import Family
 from fisherscope.families.names import FAMILIES, as_family
 from fisherscope.models.batch import Batch
+from fisherscope.models.channels import (
+    CHANNELS,
+    CHANNELS_MOVED,
+    UNSURE_AXIS,
+    misplaced_features,
+    read_along_an_axis,
+)
 from fisherscope.models.forward import as_module, evaluating, forward
 from fisherscope.models.inputs import Inputs
 from fisherscope.models.readout import Readout
@@ -84,6 +91,7 @@ class ModelRunner:
             )
         self.has_inputs = X is not None
         self.warnings: dict[str, None] = {}
+        self._features: dict[nn.Module, str | None] = {}
         self._noise_unstated = isinstance(family, str) and family == "gaussian"
 
     def parts(self, module: nn.Module) -> Iterator[tuple[Tensor, Law]]:
@@ -91,7 +99,7 @@ class ModelRunner:
         for whole in self.inputs:
             for start in range(0, len(whole), _ROWS_AT_ONCE):
                 batch = whole.take(slice(start, start + _ROWS_AT_ONCE))
-                yield batch.index, self._law(forward(module, batch), batch)
+                yield batch.index, self._law(module, batch)
 
     def minibatches(
         self, module: nn.Module, random: np.random.Generator
@@ -105,7 +113,7 @@ class ModelRunner:
         for whole in inputs:
             for rows in torch.from_numpy(random.permutation(len(whole))).split(size):
                 batch = whole.take(rows)
-                yield torch.from_numpy(order)[batch.index], self._law(forward(module, batch), batch)
+                yield torch.from_numpy(order)[batch.index], self._law(module, batch)
 
     def predictions(self, module: nn.Module, *, room_for: int = 1) -> Law:
         """Return the law at every input, detached, if `room_for` of that size would fit."""
@@ -124,7 +132,8 @@ class ModelRunner:
             raise InputError("The model's outputs differ in shape between batches. Pad the inputs.")
         return joined(laws, torch.cat)
 
-    def _law(self, returned: Any, batch: Batch) -> Law:
+    def _law(self, module: nn.Module, batch: Batch) -> Law:
+        returned = forward(module, batch)
         while isinstance(returned, torch.distributions.Independent):
             returned = returned.base_dist
         if isinstance(returned, torch.distributions.Distribution):
@@ -133,6 +142,8 @@ class ModelRunner:
             outputs, family = Readout().read(returned, self.family)
             if outputs.ndim == 0 or (outputs.shape == (len(batch),) and self.has_inputs):
                 outputs = outputs[..., None]
+            if read_along_an_axis(outputs, family) and self._channels_first(module, batch):
+                outputs = outputs.movedim(1, -1)
             law = self._described(outputs.double(), family)
         if not self.has_inputs or (len(batch) == 1 and law.shape[:1] != (1,)):
             return law.indexed(None)
@@ -142,6 +153,20 @@ class ModelRunner:
                 "output an input, along the first axis."
             )
         return law.expanded(law.shape)
+
+    def _channels_first(self, module: nn.Module, batch: Batch) -> bool:
+        if module not in self._features:
+            # Only a graph shows it, which frozen parameters would not leave.
+            with evaluating(module):
+                for table in (part._parameters for part in module.modules()):
+                    for name, tensor in table.items():
+                        if tensor is not None and tensor.is_floating_point():
+                            table[name] = nn.Parameter(tensor.detach().clone())
+                returned = forward(module, batch.take(slice(2)))
+                self._features[module] = misplaced_features(*Readout().read(returned, self.family))
+        if features := self._features[module]:
+            self.warnings[CHANNELS_MOVED if features == CHANNELS else UNSURE_AXIS] = None
+        return features == CHANNELS
 
     def _described(self, outputs: Tensor, family: Family) -> Law:
         if not outputs.numel():

@@ -22,9 +22,14 @@ _LINEAR = ("Addmm", "Mm")
 _VIEWS = ("View", "UnsafeView", "Reshape", "ReshapeAlias")
 
 
+def read_along_an_axis(outputs: Tensor, family: Family) -> bool:
+    """Return whether it matters which of several axes describes one distribution."""
+    return outputs.ndim > 2 and outputs.shape[1] > 1 and family.name in _READ_ALONG_AN_AXIS
+
+
 def misplaced_features(outputs: Tensor, family: Family) -> str | None:
     """Return `CHANNELS` if a convolution's channels lie on axis 1, and None if all seems well."""
-    if outputs.ndim < 3 or outputs.shape[1] == 1 or family.name not in _READ_ALONG_AN_AXIS:
+    if not read_along_an_axis(outputs, family):
         return None
     # For each axis of the node's output, the axis of `outputs` that it becomes.
     axes, last = list(range(outputs.ndim)), outputs.ndim - 1

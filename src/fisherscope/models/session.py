@@ -33,6 +33,7 @@ class TorchModel:
         widened: Whether it must be kept from computing in less than `dtype`.
         reattached: Whether it must be kept from changing its own backward pass.
         derivative_error: The measured relative error of its derivatives.
+        typical: Where its derivatives are checked, if not at its current parameters.
         floats_only: Whether integer inputs are to be read as real numbers.
         methods: What replaces methods such as "layer.forward" in a session. Each takes the layer.
         held: Copies to use in place of the module's tensors, by module number and name.
@@ -55,6 +56,7 @@ class TorchModel:
         self.device = usable_device(parameters[0].device if device is None else device)
         self.aliased = self.widened = self.reattached = self.floats_only = False
         self.derivative_error = 0.0
+        self.typical: Tensor | None = None
         self._default_dtype = torch.get_default_dtype()
         self.methods: Mapping[str, Callable[..., Any]] = {}
         self.held: dict[tuple[int, str], Tensor] = {}

@@ -103,7 +103,14 @@ def effective_dimension(
         raise InputError("layers= needs the layers' spectra. Leave spectrum=False out.")
     request = Request(n, Scale(scale, gamma), effort, domain, method, layers)
     engine = prepare(
-        model, X, family=family, params=params, device=device, max_rank=max_rank, seed=seed
+        model,
+        X,
+        family=family,
+        params=params,
+        device=device,
+        max_rank=max_rank,
+        seed=seed,
+        domain=domain,
     )
     if request.is_grouped:
         engine.source.regroup(layers)
@@ -173,7 +180,14 @@ def fisher_spectrum(
     effort = Effort(tolerance, budget, seconds)
     request = Request(n, Scale(scale, gamma), effort, domain, method, layers)
     engine = prepare(
-        model, X, family=family, params=params, device=device, max_rank=max_rank, seed=seed
+        model,
+        X,
+        family=family,
+        params=params,
+        device=device,
+        max_rank=max_rank,
+        seed=seed,
+        domain=domain,
     )
     if request.is_grouped:
         engine.source.regroup(layers)

@@ -17,6 +17,7 @@ from fisherscope.divergences.outputs import family_law
 from fisherscope.fisher.sources.base import Source
 from fisherscope.generalization.model_runner import ModelRunner
 from fisherscope.models.forward import as_module, evaluating
+from fisherscope.models.isolation import unborrowed
 from fisherscope.models.parameters import select_parameters
 
 
@@ -90,6 +91,7 @@ class ModuleStudent(Student):
         return fitted, self._runner.predictions(fitted), list(self._runner.warnings)
 
 
+@unborrowed()
 def _copied(model: nn.Module) -> nn.Module:
     try:
         duplicate = copy.deepcopy(model)

@@ -37,6 +37,9 @@ _SATURATED = 3e-5
 # The inputs tried fill this many bytes of a forward pass; a larger model is tried in float32.
 _SAMPLE_BYTES, _SAMPLE_INPUTS, _WIDE_BYTES = 2**20, 32, 2**30
 _POSITIONS = 16
+# In a formula, one parameter may outweigh another by any factor and hide its fault. So in a model
+# with few rows of parameters, those that are faint beside the strongest are tried again alone.
+_FORMULA_ROWS, _FAINT = 32, 1e-2
 # Stands in for parameters that are exactly 0, which hide others and put units on their kinks.
 _NEARLY_ZERO = 1e-3
 
@@ -53,6 +56,9 @@ def verify(model: TorchModel, measurement: OutputMap, trace: Trace, batch: Batch
     sample = batch.take((2 * torch.arange(count) + 1) * len(batch) // (2 * count))
     fits = trace.forward_bytes + model.bytes <= _WIDE_BYTES
     check, warnings = _Check(model, measurement, sample, fits), []
+    if check.found is None and model.typical is not None:
+        model.typical = None
+        return verify(model, measurement, trace, batch)
     gap = check.gap()
     if gap:
         mended = copy.copy(model)
@@ -91,7 +97,7 @@ class _Gradient:
     """The gradient of the outputs' sum, weighted by Sᵀw for the family's root S.
 
     Attributes:
-        moves: What leads to the point from the current parameters.
+        moves: What leads to the point from the model's typical parameters.
         relative: θ ⊙ the gradient, for each parameter as a matrix.
         probe: The gradient times a fixed random vector, parameter by parameter.
     """
@@ -107,7 +113,7 @@ class _Check:
     """Runs in float64 where the model can, and else as it is.
 
     Attributes:
-        found: At the current parameters, or None if they give nothing finite.
+        found: At the model's typical parameters, or None if they give nothing finite.
         rounding: The relative error of the model's own gradient, if float64 shows it.
     """
 
@@ -119,7 +125,11 @@ class _Check:
         self._random = generator(GENERIC_DIRECTIONS)
         self._shapes = [matrix_shape(shape) for shape in model.shapes]
         self._probes, self._zeros = self._direction(), {}
-        for index, parameter in enumerate(model.parameters()):
+        self._moving = torch.ones(sum(height for height, _ in self._shapes), dtype=torch.bool)
+        values = model.parameters()
+        if model.typical is not None:
+            values = list(model.typical.to(model.dtype).split([p.numel() for p in values]))
+        for index, parameter in enumerate(values):
             if count := parameter.numel() - int(parameter.count_nonzero()):
                 self._zeros[index] = (_NEARLY_ZERO * self._normal(count)).to(model.dtype)
         self.found = own = self._gradient([])
@@ -137,16 +147,33 @@ class _Check:
             if model.dtype != torch.float64 and wide.probe.any():
                 self.rounding = float(torch.dist(own.probe, wide.probe) / wide.probe.norm())
 
-    def gap(self, rows: slice = slice(None)) -> float:
-        """Return autograd's relative error, or 0 if differences show none.
+    def gap(self) -> float:
+        """Return autograd's relative error, or 0 if differences show none."""
+        gap = self._confirmed_gap()
+        few = len(self._moving) <= _FORMULA_ROWS and self._precision == torch.float64
+        if self.found is None or not few:
+            return gap
+        strengths = torch.cat([matrix.norm(dim=1).cpu() for matrix in self.found.relative])
+        worst = self._moving
+        while gap <= _APPROXIMATE:
+            faint = strengths < _FAINT * strengths[self._moving].max()
+            if not faint.any():
+                break
+            self._moving = faint
+            if (found := self._confirmed_gap()) > gap:
+                gap, worst = found, faint
+        self._moving = worst
+        return gap
 
-        `rows` moves only those of the parameters' rows, counted through them all.
-        """
-        if self.found is None or not (first := self._gap(self.found, self._direction(rows))):
+    def _confirmed_gap(self, rows: slice = slice(None)) -> float:
+        """`rows` moves only those of the parameters' rows, counted through them all."""
+        moved = torch.zeros_like(self._moving)
+        moved[rows] = self._moving[rows]
+        if self.found is None or not (first := self._gap(self.found, self._direction(moved))):
             return 0.0
         # Ties between parameters make kinks too, and no two points share one.
         second = self._gradient([(0.01, self._direction())])
-        confirmed = 0.0 if second is None else self._gap(second, self._direction(rows))
+        confirmed = 0.0 if second is None else self._gap(second, self._direction(moved))
         return max(first, confirmed) if confirmed else 0.0
 
     def culprit(self) -> str:
@@ -159,7 +186,8 @@ class _Check:
         low, high = 0, len(names)
         while names[low] != names[high - 1]:
             middle = (low + high) // 2
-            low, high = (low, middle) if self.gap(slice(low, middle)) else (middle, high)
+            at_fault = self._confirmed_gap(slice(low, middle))
+            low, high = (low, middle) if at_fault else (middle, high)
         return names[low]
 
     def _gap(self, at: _Gradient, direction: Direction) -> float:
@@ -225,7 +253,7 @@ class _Check:
     @contextmanager
     def _moved(self, moves: list[Move]) -> Iterator[Session]:
         # A session each, so that nothing that one pass caches reaches the next.
-        with self._model.session(writable=True) as session:
+        with self._model.session(self._model.typical, writable=True) as session:
             for index, leaf in session.leaves.items():
                 values = leaf.detach()
                 if index in self._zeros:
@@ -244,7 +272,7 @@ class _Check:
             return outputs
         return outputs[:, :: -(-outputs.shape[1] // _POSITIONS)]
 
-    def _direction(self, rows: slice = slice(None)) -> Direction:
+    def _direction(self, rows: Tensor | slice = slice(None)) -> Direction:
         heights, widths = zip(*self._shapes, strict=True)
         left = torch.zeros(sum(heights), dtype=torch.float64)
         left[rows] = self._normal(len(left[rows]))
