@@ -175,6 +175,13 @@ def test_collinear_columns_are_the_fault_of_the_inputs(table):
     )
 
 
+def test_a_blank_column_is_idle_on_these_inputs_though_a_softmax_never_determines_it(table):
+    X = table[["dose"]].assign(blank=0.0)
+    found = fs.identify(LogisticRegression().fit(X, table.kind.astype(int)), X)
+    assert set(column(found, "reason")) == {"never"}
+    assert "blank[0], blank[1] and blank[2]: idle on these inputs" in said(found)
+
+
 @pytest.mark.filterwarnings("ignore:Stochastic Optimizer")
 def test_a_scikit_learn_network_names_its_own_arrays(table):
     X = table[["dose", "age"]].to_numpy()
@@ -202,6 +209,7 @@ def test_a_network_with_more_parameters_than_rows_has_the_rank_of_its_rows():
     assert not column(found, "determined").any()
     assert len(repr(found).splitlines()) < 25
     assert len(found.to_dict()["directions"]) == 50
+    assert len(found.plot().axes) == 1
 
 
 def test_a_circuits_rotations_are_idle_or_redundant_here_or_everywhere():

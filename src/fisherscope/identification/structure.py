@@ -54,32 +54,27 @@ class Structure:
     redundant: tuple[int, ...] = ()
     removable: tuple[int, ...] = ()
 
-    def causes(
-        self, is_free: Callable[[np.ndarray, Factor], np.ndarray]
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return why some quantities are free, given a test of that at one point.
+    def causes(self, is_free: Callable[[np.ndarray, Factor], np.ndarray]) -> np.ndarray:
+        """Return a `Quantity.reason`, or "", for each of some quantities.
 
-        Returns:
-            A `Quantity.reason` for each, or "". And, where they are the parameters, whether each
-            has no effect at all, as widely as its reason says.
+        Args:
+            is_free: Tests them at one θ, given the factor there.
         """
         here, factor = is_free(*self.here), self.here[1]
         if not self.sites:
-            return np.where(here, "rough" if in_doubt(factor) else "null", ""), factor.idle
+            return np.where(here, "rough" if in_doubt(factor) else "null", "")
         # What looks determined at special values alone is not.
         nearby = np.all([is_free(*site) for site in self.sites[:_FRESH]], axis=0)
         if self.distant:
             here, nearby = here | nearby, nearby & is_free(*self.distant)
         point, generic = self.sites[0]
         widest = self.elsewhere or generic
-        levels = [nearby & is_free(point, widest), nearby, here]
         words = [
             "rough" if in_doubt(widest) else "never" if self.elsewhere else "null",
             "rough" if in_doubt(generic) else "inputs",
             "rough" if _hides_something(factor) else "values",
         ]
-        idle = [widest.idle & generic.idle, generic.idle, factor.idle]
-        return np.select(levels, words, ""), np.select(levels, idle, False)
+        return np.select([nearby & is_free(point, widest), nearby, here], words, "")
 
 
 def in_doubt(factor: Factor) -> bool:

@@ -50,7 +50,7 @@ class Study:
         noise: The ratio of the noise to the nominal one.
         freedom: Of the noise, infinite if it is known.
         causes: Why each parameter is free, as in `Quantity.reason`, or "".
-        idle: Whether a free parameter has no effect, as widely as its cause says.
+        idle: In the same words, how widely each has no effect at all.
         faint: Whether each can move ever further unseen, where that was examined.
         information: n·tr F.
         directions: The weakest first.
@@ -79,7 +79,8 @@ class Study:
                 estimates_noise=observations.residuals is not None,
             )
         self.structure = structure_of(response, theta, self.factor, inquiry.others)
-        self.causes, self.idle = self.structure.causes(lambda _, factor: factor.free)
+        self.causes = self.structure.causes(lambda _, factor: factor.free)
+        self.idle = self.structure.causes(lambda _, factor: factor.idle)
 
         combined = {one.text(names): one.function for one in self.structure.expressions}
         derived = {name: Function(call) for name, call in inquiry.derived.items()}
@@ -193,7 +194,7 @@ class Study:
             gradient, slack = found[key]
             return np.isfinite(gradient).all() & ~factor.determines(gradient[None], slack)
 
-        cause = str(self.structure.causes(is_free)[0][0])
+        cause = str(self.structure.causes(is_free)[0])
         return found[self.theta.tobytes()], cause
 
     def _gain(self) -> float:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -63,7 +64,7 @@ def summary(study: Study, warnings: Sequence[str]) -> Summary:
     listed = chosen if omitted else [*chosen, *study.combinations]
     notes = [*_null_space(study), *_open_ends(study), *_precision(study), _method(study)]
     if omitted:
-        notes.insert(0, f"The table leaves out {omitted:,} parameters: see .parameters.")
+        notes.insert(0, f"{counted(omitted, 'parameter')} are not shown: see .parameters.")
     columns = ["parameter", "determined", "value", "standard error", "95% interval"]
     rows = [[one.expression, _verdict(study, one), *cells(one)] for one in listed]
     return Summary(title, columns, rows, notes, warnings, text_columns=2)
@@ -75,7 +76,8 @@ def shown(study: Study, most: int) -> tuple[list[Quantity], int]:
     if len(every) <= most:
         return every, 0
     asked = [every[index] for index in study.inquiry.profiled][:most]
-    chosen = asked or sorted(every, key=_relative_width)[: min(most, _SUMMARISED)]
+    known = (one for one in every if one.standard_error < math.inf)
+    chosen = asked or sorted(known, key=_relative_width)[: min(most, _SUMMARISED)]
     return chosen, len(every) - len(chosen)
 
 
@@ -167,13 +169,10 @@ def _open_sides(study: Study, one: Quantity) -> list[str]:
 def _null_space(study: Study) -> Iterator[str]:
     names, structure, factor = study.inquiry.names, study.structure, study.factor
     for cause, sentences in _CAUSES.items():
-        for idle, sentence in enumerate(sentences):
-            chosen = (study.causes == cause) & (study.idle == idle)
-            if idle and cause == "values":
-                # Those that are free for a wider cause may also have no effect here alone.
-                chosen |= factor.idle & ~study.idle
-            if len(places := np.flatnonzero(chosen)):
-                yield sentence.format(_listed([names[place] for place in places.tolist()]))
+        trading, idle = (study.causes == cause) & (study.idle != cause), study.idle == cause
+        for chosen, sentence in zip((trading, idle), sentences, strict=True):
+            if chosen.any():
+                yield sentence.format(_listed(list(compress(names, chosen))))
     if study.combinations:
         found = _listed([one.expression for one in study.combinations])
         found = f"{len(study.combinations):,} .combinations" if found.endswith("more") else found
