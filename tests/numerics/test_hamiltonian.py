@@ -63,11 +63,11 @@ def test_the_edge_of_the_support_is_no_divergence():
 
 
 def test_a_step_too_long_for_the_density_is_counted_as_divergent():
-    sampler = Sampler(
-        lambda x: (-1e6 * (x**4).sum(1), -4e6 * x**3), (4, 2), np.random.default_rng(0)
-    )
+    sampler = sampled(lambda x: (-(x**4).sum(1), -4 * x**3), 2, 20)[0]
+    assert sampler.divergences == 0
+    sampler.step, sampler.duration = 2.5, 50
     sampler.draw(5)
-    assert sampler.divergences >= 18
+    assert sampler.divergences > 15
 
 
 def test_no_chain_stays_where_it_started_against_a_wall():

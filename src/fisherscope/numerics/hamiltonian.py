@@ -87,6 +87,9 @@ class Sampler:
             if (likely := self._logs >= floor).all():
                 break
             self._points[~likely] *= factor
+        # If every start had to come far in, the density is much narrower than was thought.
+        if 0 < (reach := math.sqrt(2 * half_square(self._points).max() / shape[1])) < 0.2:
+            self._scale *= reach
 
     def warm_up(
         self, transitions: int, evaluations: float = math.inf, advance: Advance = lambda _: None

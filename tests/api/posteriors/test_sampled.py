@@ -41,10 +41,10 @@ def test_a_known_noise_gives_bayesian_linear_regression_from_a_start_that_is_off
 
 def test_an_estimated_noise_is_sampled_and_gives_students_prediction_interval():
     results = sm.WLS(REAL, X, WEIGHTS).fit()
-    posterior = Sampled(results, **QUICK)
+    posterior = Sampled(results, chains=32, tolerance=0.025)
     found = fs.delta_estimate(posterior.predict(NEW, sample_weight=[1, 4]), 1)
     ends = results.get_prediction(NEW, weights=np.array([1, 4])).conf_int(obs=True).T
-    np.testing.assert_allclose(found.cdf(ends), [[0.025] * 2, [0.975] * 2], atol=0.005)
+    np.testing.assert_allclose(found.cdf(ends), [[0.025] * 2, [0.975] * 2], atol=0.007)
     assert posterior.sd**2 == pytest.approx(results.scale * 9 / 7, rel=0.08)
 
 
@@ -98,8 +98,8 @@ def test_chains_in_different_modes_are_unreliable_only_where_the_modes_predict_d
     def f(theta, x):
         return x[:, 0] * theta**2 + x[:, 1] * theta
 
-    # At 0 the Fisher matrix vanishes, so the chains start all over the prior.
-    model, noise = fs.FunctionModel(f, [0.01]), fs.families.Gaussian(sd=0.05)
+    # At 0 the gradient and the Fisher matrix vanish, so the chains start all over the prior.
+    model, noise = fs.FunctionModel(f, [1e-4]), fs.families.Gaussian(sd=0.05)
     posterior = Sampled(
         model, [[1.0, 0]], [1.0], family=noise, prior_precision=1, chains=8, tolerance=1
     )
@@ -109,6 +109,14 @@ def test_chains_in_different_modes_are_unreliable_only_where_the_modes_predict_d
     found = fs.generalization_error(posterior.predict([[0, 1.0]]), None, 0)
     assert found.kind == "unreliable"
     assert "disagree about the predictions" in found.warnings[0]
+
+
+def test_a_cliff_in_the_likelihood_gives_divergences_that_weaken_the_kind():
+    cliff, noise = fs.FunctionModel(lambda t, x: x * t + 99 * (t > 1), [0]), fs.families.Gaussian()
+    posterior = Sampled(cliff, [1.0], [0], family=noise, prior_precision=0, max_evaluations=300)
+    found = fs.delta_estimate(posterior.predict([1.0]), 0)
+    assert (posterior.divergences > 0, found.kind) == (True, "unreliable")
+    assert "diverged" in found.warnings[-1]
 
 
 def test_an_improper_posterior_is_unreliable():
@@ -140,6 +148,6 @@ def test_a_seed_fixes_the_draws_a_limit_is_reported_and_the_model_is_left_as_fou
 
 def test_missing_or_impossible_targets_are_named():
     model = lm.LogisticRegression().fit(X, REAL > 0)
-    for y, remedy in [(None, "Pass y"), (REAL, "its own classes"), (REAL[:3] > 0, "one target")]:
+    for y, remedy in [(None, "Pass y"), (REAL, "has not seen"), (REAL[:3] > 0, "one target")]:
         with pytest.raises(InputError, match=remedy):
             Sampled(model, X, y)

@@ -64,7 +64,7 @@ class Sampled(ConditionalPosterior):
 
         >>> import fisherscope as fs
         >>> coin = fs.FunctionModel(lambda logit, x: logit * x, [2.4])
-        >>> options = {"family": "bernoulli", "prior_precision": 0.1}
+        >>> options = {"family": "bernoulli", "prior_precision": 0.1, "tolerance": 0.1}
         >>> posterior = fs.posteriors.Sampled(coin, [1, 1, 1], [1, 1, 1], **options)
         >>> fs.delta_estimate(posterior.predict([1]), delta=1).distribution.round(1)
         array([[0.1, 0.9]])

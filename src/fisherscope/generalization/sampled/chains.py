@@ -1,7 +1,7 @@
 """Draws from a model's posterior until its predictions settle."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -22,8 +22,10 @@ from fisherscope.fisher.sources.base import Source
 from fisherscope.generalization.sampled.density import ModelDensity, Outputs
 from fisherscope.numerics.autocorrelation import chain_error
 from fisherscope.numerics.hamiltonian import Sampler
+from fisherscope.numerics.search import descend
 
-_WARM_UP = 80
+# The most steps towards the mode, and the transitions of warm-up.
+_CLIMB, _WARM_UP = 50, 80
 # In all, and in each chain.
 _FEWEST_DRAWS, _SHORTEST = 400, 40
 # The inputs whose predictions are watched, and the outputs that are held at once.
@@ -82,7 +84,9 @@ def sample(
                 "The log posterior or its gradient is not finite at the model's parameters, or "
                 "does not depend on them. Fit the model to X and y first."
             )
+        density, steps = _at_the_mode(density, model, min(_CLIMB, max_evaluations // 10))
         sampler = Sampler(partial(density, model), (chains, rank), random)
+        sampler.evaluations += steps
         with task("Warming up", _WARM_UP) as advance:
             sampler.warm_up(_WARM_UP, max_evaluations / 3, advance)
         rounds: list[tuple[Tensor, ...]] = []
@@ -154,6 +158,18 @@ def doubts(r_hat: float, effective: float, inputs: str) -> list[str]:
         f"The chains {problem}, so no standard error holds. Raise max_evaluations or "
         "prior_precision, or sample fewer parameters with params=."
     ]
+
+
+def _at_the_mode(density: ModelDensity, model: Outputs, steps: int) -> tuple[ModelDensity, int]:
+    """Return the density about its mode, and the work. Chains would be slow to fall from far."""
+
+    def objective(normals: np.ndarray) -> tuple[float, np.ndarray]:
+        logs, gradients = density(model, normals[None])
+        return -float(logs[0]), -gradients[0]
+
+    rank = density.covariance.rank
+    found = descend(objective, np.zeros(rank), tolerance=rank**-0.5, max_steps=steps)
+    return replace(density, mean=density.thetas(found.point[None])[0]), found.steps
 
 
 def _agreement(series: Tensor) -> tuple[float, float]:
