@@ -9,6 +9,7 @@ from sklearn import linear_model as lm
 
 import fisherscope as fs
 from fisherscope.core.errors import InputError, UnsupportedError
+from fisherscope.generalization.sampled import chains
 from fisherscope.posteriors import Sampled
 
 RNG = np.random.default_rng(0)
@@ -111,7 +112,9 @@ def test_chains_in_different_modes_are_unreliable_only_where_the_modes_predict_d
     assert "disagree about the predictions" in found.warnings[0]
 
 
-def test_a_cliff_in_the_likelihood_gives_divergences_that_weaken_the_kind():
+def test_a_cliff_in_the_likelihood_gives_divergences_that_weaken_the_kind(monkeypatch):
+    # A warm-up would shorten the trajectories until none reached it.
+    monkeypatch.setattr(chains, "_WARM_UP", 0)
     cliff, noise = fs.FunctionModel(lambda t, x: x * t + 99 * (t > 1), [0]), fs.families.Gaussian()
     posterior = Sampled(cliff, [1.0], [0], family=noise, prior_precision=0, max_evaluations=300)
     found = fs.delta_estimate(posterior.predict([1.0]), 0)

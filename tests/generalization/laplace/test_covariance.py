@@ -10,7 +10,7 @@ from sklearn import linear_model as lm
 from torch import nn
 
 import fisherscope as fs
-from fisherscope.api.posteriors.fitted import Fit
+from fisherscope.api.posteriors.fitted import FitWithPrior
 from fisherscope.core.errors import TooLargeError, UnsupportedError
 from fisherscope.generalization.laplace import covariance
 from fisherscope.posteriors import Laplace
@@ -102,7 +102,7 @@ def test_the_gram_side_gives_what_the_parameter_side_does(name):
 def test_the_gram_side_has_a_root_of_its_covariance():
     (model, X), options = CASES["uneven priors"]()
     prior = options.pop("prior_precision")
-    found = Fit(model, X, None, prior, None, **options, max_rank=20).covariance
+    found = FitWithPrior(model, X, None, prior, None, **options, max_rank=20).covariance
     root = found.colour(np.eye(found.rank)).T
     np.testing.assert_allclose(found.pull(np.eye(found.d)), root, atol=1e-12)
     np.testing.assert_allclose(root @ root.T, found.inverse(), atol=1e-10)

@@ -28,7 +28,11 @@ from fisherscope.families.likelihoods import observed
 from fisherscope.families.names import as_family
 from fisherscope.fisher.engine import Engine
 from fisherscope.fisher.sources.base import Source
-from fisherscope.generalization.laplace.covariance import Covariance, FreeDirections, RootCovariance
+from fisherscope.generalization.laplace.covariance import (
+    FreeDirections,
+    LaplaceCovariance,
+    RootCovariance,
+)
 from fisherscope.generalization.laplace.fit import Information, pearson_squares, with_noise
 from fisherscope.generalization.model_runner import check_ordered
 from fisherscope.models.rows import require_own_family
@@ -78,7 +82,7 @@ class Binding:
         return source, np.ones(source.inputs) if precisions is None else precisions, warnings
 
 
-class Fit:
+class FitWithPrior:
     """A fitted model with its prior, its noise and the covariance that they give.
 
     Attributes:
@@ -112,7 +116,8 @@ class Fit:
         self.binding = Binding(at, bind, engine.current(), weighted, adapted.completed)
         self.y, self.relative = adapted.y if y is None else y, prior_precision is None
         self._noise_given = isinstance(family, Gaussian)
-        prior, information = _prior(prior_precision, adapted, self.source), Information(engine)
+        prior = _prior(prior_precision, adapted, self.source)
+        information = Information(engine, prior)
         # A penalty is stated at unit noise.
         prior = prior / (self.sd_at(1.0) or 1.0) ** 2 if self.relative else prior
         self.estimated = estimated = self._estimates_noise()
@@ -154,7 +159,7 @@ class Fit:
             weights = weights / torch.from_numpy(precisions)[:, None, None]
         return float((weights * torch.ones_like(self.targets())).sum())
 
-    def robust_covariance(self, params: Any) -> Covariance | None:
+    def robust_covariance(self, params: Any) -> LaplaceCovariance | None:
         """Return the fit's own robust covariance, unless the arguments ask for another."""
         matrix = getattr(self.adapted, "covariance", None)
         if matrix is None or params is not None or self.prior.any() or self._noise_given:

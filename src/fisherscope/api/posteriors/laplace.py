@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from fisherscope.api.posteriors.fitted import Fit
+from fisherscope.api.posteriors.fitted import FitWithPrior
 from fisherscope.api.verb import verb
 from fisherscope.core.arguments import whole_number
 from fisherscope.core.errors import InputError
@@ -73,7 +73,7 @@ class Laplace(ConditionalPosterior):
     ) -> None:
         self._seed, self._origin = whole_number("seed", seed, least=0), Origin.of(X)
         options = {"family": family, "params": params, "max_rank": max_rank, "device": device}
-        fit = Fit(model, X, y, prior_precision, sample_weight, **options)
+        fit = FitWithPrior(model, X, y, prior_precision, sample_weight, **options)
         if fit.estimated and len(fit.targets()) != fit.source.inputs:
             raise InputError(
                 "y holds several observations of one input, and the posterior counts the inputs. "

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from fisherscope.api.posteriors.ensemble import Ensemble
-from fisherscope.api.posteriors.fitted import Fit
+from fisherscope.api.posteriors.fitted import FitWithPrior
 from fisherscope.api.verb import verb
 from fisherscope.core.arguments import real_number, whole_number
 from fisherscope.core.errors import InputError
@@ -93,7 +93,7 @@ class Sampled(ConditionalPosterior):
         tolerance = real_number("tolerance", tolerance, above=0)
         limit = whole_number("max_evaluations", max_evaluations, least=100)
         options = {"family": family, "params": params, "max_rank": max_rank, "device": device}
-        fit = Fit(model, X, y, prior_precision, sample_weight, **options)
+        fit = FitWithPrior(model, X, y, prior_precision, sample_weight, **options)
         if fit.y is None:
             raise InputError("Sampling needs the targets that the model was fitted to. Pass y.")
         density = ModelDensity(

@@ -48,7 +48,7 @@ def lattice_sums(
     sums = weights.values.new_full((4, inputs), math.nan)
     tensors = [weights.values, *(tensor for tensor, _ in members.tensors())]
     needs_gradient = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
-    if needs_gradient or abs(delta) < 1e-2 or not isinstance(members, NormalLaw):
+    if needs_gradient or abs(delta) < 1e-2 or type(members) is not NormalLaw:
         return LatticeSums(*sums)
     location, scale = (t.expand(members.shape).reshape(inputs, draws) for t in tensors[1:])
     # Measured from a member, since the nodes could not resolve a small spread about a large mean.

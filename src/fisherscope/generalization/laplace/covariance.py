@@ -60,7 +60,7 @@ class FreeDirections:
             side[self.places] -= basis @ (basis.T @ side[self.places])
 
 
-class Covariance(ABC):
+class LaplaceCovariance(ABC):
     """Σ = RRᵀ, apart from any free directions, for an R of shape (d, rank)."""
 
     d: int
@@ -98,7 +98,7 @@ class Covariance(ABC):
         ).ravel()
 
 
-class RootCovariance(Covariance):
+class RootCovariance(LaplaceCovariance):
     """Holds R itself."""
 
     def __init__(self, root: np.ndarray, prior: np.ndarray, free: FreeDirections | None) -> None:
@@ -150,7 +150,7 @@ class ParameterSide:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
 
-    def covariance(self, prior: np.ndarray) -> Covariance:
+    def covariance(self, prior: np.ndarray) -> LaplaceCovariance:
         source = self._engine.source
         dear = 2 * source.rows * source.d**2 > _DEAR
         if dear and (found := self._by_cholesky(prior)):
@@ -166,7 +166,7 @@ class ParameterSide:
     def _information(self) -> np.ndarray:
         return self._engine.observations * self._engine.fisher_matrices()[0].detach().cpu().numpy()
 
-    def _by_cholesky(self, prior: np.ndarray) -> Covariance | None:
+    def _by_cholesky(self, prior: np.ndarray) -> LaplaceCovariance | None:
         """Return Σ, unless only J itself can tell an ill-conditioned direction from a free one."""
         source, flat = self._engine.source, np.flatnonzero(prior == 0)
         kept, free = np.arange(source.d), None

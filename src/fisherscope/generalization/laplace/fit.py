@@ -11,7 +11,7 @@ from fisherscope.execution.memory import require_memory
 from fisherscope.families import Family, Gaussian
 from fisherscope.families.glm import PowerVariance, split_weights
 from fisherscope.fisher.engine import Engine
-from fisherscope.generalization.laplace.covariance import Covariance, ParameterSide
+from fisherscope.generalization.laplace.covariance import LaplaceCovariance, ParameterSide
 from fisherscope.generalization.laplace.gram_covariance import GramSide
 
 _FEWER = "Choose fewer with params=, such as those of the last layer"
@@ -21,17 +21,24 @@ _PLAIN_ERROR = 1e-6
 
 
 class Information:
-    """JᵀJ, at the noise that the engine's family has.
+    """JᵀJ, at the noise that the engine's family has, for multiples of one prior.
 
     Attributes:
         warnings: About the latest covariance.
     """
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, prior: np.ndarray) -> None:
+        d, rows, most, flat = engine.d, engine.rows, engine.max_rank, int((prior == 0).sum())
+        if min(d, max(rows, flat)) > most:
+            cause = f"{rows:,} rows of derivatives" if rows > most else f"a flat prior on {flat:,}"
+            raise TooLargeError(
+                f"The model has {d:,} parameters and {cause}, and a Laplace posterior needs one of "
+                f"those within max_rank={most:,}. {_FEWER}, or raise max_rank."
+            )
         self._engine, self._parameter_side = engine, ParameterSide(engine)
         self.warnings: list[str] = []
 
-    def covariance(self, prior: np.ndarray) -> Covariance:
+    def covariance(self, prior: np.ndarray) -> LaplaceCovariance:
         """Return (JᵀJ + diag(prior))⁻¹."""
         d, rows, most = self._engine.d, self._engine.rows, self._engine.max_rank
         flat, self.warnings = int((prior == 0).sum()), []
@@ -50,12 +57,6 @@ class Information:
                     "The prior is so weak beside the data that rounding swamps it. Standardise X, "
                     f"raise prior_precision, or raise max_rank to the {d:,} parameters."
                 )
-        if d > most:
-            cause = f"{rows:,} rows of derivatives" if rows > most else f"a flat prior on {flat:,}"
-            raise TooLargeError(
-                f"The model has {d:,} parameters and {cause}, and a Laplace posterior needs one of "
-                f"those within max_rank={most:,}. {_FEWER}, or raise max_rank."
-            )
         require_memory(48 * d**2, job="The Laplace posterior", remedy=f"{_FEWER}.")
         return self._parameter_side.covariance(prior)
 
@@ -77,7 +78,7 @@ def pearson_squares(family: Family, outputs: Tensor, y: Tensor) -> Tensor:
 
 def with_noise(
     information: Information, prior: np.ndarray, squares: float, n: float, *, relative: bool
-) -> tuple[Covariance, float]:
+) -> tuple[LaplaceCovariance, float]:
     """Return Σ/s and the factor s = squares/(n - γ) on the noise variance. γ is MacKay's.
 
     Args:

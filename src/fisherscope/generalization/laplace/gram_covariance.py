@@ -21,8 +21,8 @@ from fisherscope.fisher.exact.factor import Factor
 from fisherscope.fisher.exact.gram_side import add_gram
 from fisherscope.fisher.sources.base import Source
 from fisherscope.generalization.laplace.covariance import (
-    Covariance,
     FreeDirections,
+    LaplaceCovariance,
     columns_of,
     rounding_errors,
 )
@@ -70,7 +70,7 @@ class GramSide:
         return None if failed or error > 0.01 else GramCovariance(self, spreads, factor, error)
 
 
-class GramCovariance(Covariance):
+class GramCovariance(LaplaceCovariance):
     """Holds L and the blocks of J.
 
     Attributes:

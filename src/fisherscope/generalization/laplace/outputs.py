@@ -14,7 +14,7 @@ from fisherscope.families import Gaussian
 from fisherscope.families.glm import Weighted, unit_family
 from fisherscope.fisher.sources.base import Source
 from fisherscope.generalization.conjugate.gaussian import UncertainMean
-from fisherscope.generalization.laplace.covariance import Covariance, FreeDirections
+from fisherscope.generalization.laplace.covariance import FreeDirections, LaplaceCovariance
 from fisherscope.generalization.laplace.linearized import UncertainLogits, UncertainLogRates
 from fisherscope.generalization.laplace.normal_lognormal import UncertainVariances
 from fisherscope.generalization.posterior import Posterior
@@ -34,7 +34,7 @@ _SCALES = {
 
 def output_posterior(
     source: Source,
-    covariance: Covariance,
+    covariance: LaplaceCovariance,
     *,
     noise: float,
     precisions: np.ndarray,
@@ -112,7 +112,9 @@ def _linearised(source: Source, name: str) -> Iterator[tuple[int, np.ndarray, np
         yield len(batch[0]), values[..., 0], jacobians
 
 
-def _moments(source: Source, name: str, covariance: Covariance) -> tuple[np.ndarray, np.ndarray]:
+def _moments(
+    source: Source, name: str, covariance: LaplaceCovariance
+) -> tuple[np.ndarray, np.ndarray]:
     """Return means (*predictions, k) and covariances, for the k outputs of one distribution."""
     positions, _, count, k = _layout(source, name)
     shape = [source.inputs, *(size for size in (positions, count) if size > 1)]

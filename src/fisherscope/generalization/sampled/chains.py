@@ -39,7 +39,7 @@ _SMALL = 50_000
 
 
 @dataclass(frozen=True, eq=False)
-class Chains:
+class ParameterDraws:
     """Draws, and what the predictions at the training inputs say about them.
 
     Attributes:
@@ -73,7 +73,7 @@ def sample(
     *,
     tolerance: float,
     max_evaluations: int,
-) -> Chains:
+) -> ParameterDraws:
     """Run until the predictions agree and their δ-error is known to `tolerance`, or the limit."""
     d, rank = density.covariance.d, density.covariance.rank
     first = max(_FEWEST_DRAWS // chains, _SHORTEST)
@@ -123,7 +123,9 @@ def sample(
             f"{error:.1%}. Raise it to reach tolerance={tolerance:g}."
         )
     work = (sampler.divergences, sampler.evaluations)
-    return Chains(thetas, noises, r_hat, effective, error, *work, tuple(warnings), unreliable)
+    return ParameterDraws(
+        thetas, noises, r_hat, effective, error, *work, tuple(warnings), unreliable
+    )
 
 
 def predicted_law(source: Source, outputs: Tensor, noises: Tensor) -> Law:

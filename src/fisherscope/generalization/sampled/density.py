@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fisherscope.core.errors import InputError
 from fisherscope.fisher.sources.base import Source
-from fisherscope.generalization.laplace.covariance import Covariance
+from fisherscope.generalization.laplace.covariance import LaplaceCovariance
 from fisherscope.generalization.laplace.fit import pearson_squares
 
 # What `Source.opened` gives.
@@ -36,7 +36,7 @@ class ModelDensity:
     source: Source
     y: Tensor
     mean: np.ndarray
-    covariance: Covariance
+    covariance: LaplaceCovariance
     prior: np.ndarray
     noise: float
     observations: float | None
