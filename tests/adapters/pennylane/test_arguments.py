@@ -197,3 +197,12 @@ def test_noise_that_a_transform_adds_to_the_device_counts(expected):
     noisy = oracle(lambda w: qnode(X[0], w), THETA)
     assert abs(noisy - expected).max() > 0.1
     assert_close(fisher(qnode, X, THETA), noisy)
+
+
+def test_the_one_array_beside_the_inputs_is_the_weights_whatever_its_name(expected):
+    with_inputs = on_qubits(lambda x, scale, angles: gates(scale * x, angles))
+    assert_close(prepare(with_inputs, (X, 1.0, THETA)).fisher_matrices()[0], expected)
+    alone = on_qubits(lambda angles: gates(X[0], angles))
+    assert_close(prepare(alone, (THETA,)).fisher_matrices()[0], expected)
+    with pytest.raises(fs.FisherscopeError, match="no argument left"):
+        adapt(on_qubits(lambda a, b: gates(a, b)), (X, THETA[None]))

@@ -162,6 +162,11 @@ def _qnode_arguments(qnode: Any, X: Any) -> tuple[dict[str, Any], dict[str, Any]
         trainable -= set(given)
     # A default value is a setting, unless the QNode has no other weights.
     trainable = trainable & (missing | set(given)) or trainable
+    if by_argument and not trainable:
+        # Whatever it is called, the one array that is not named as an input can only be weights.
+        arrays = (name for name in real if name in given and name not in data)
+        unnamed = {name for name in arrays if not isinstance(given[name], float)}
+        trainable = unnamed if len(unnamed) == 1 else trainable
     # Beside weights that require a gradient, those that say they do not are frozen.
     frozen = {name for name in trainable if not getattr(values[name], "requires_grad", True)}
     frozen = frozen if trainable & marked else set()
