@@ -1,5 +1,7 @@
 """lmfit's fits, against lmfit's own covariance."""
 
+import pickle
+
 import lmfit
 import numpy as np
 import pytest
@@ -77,3 +79,16 @@ def test_a_minimizer_result_needs_its_function():
 def test_a_model_that_was_not_fitted_is_refused():
     with pytest.raises(fs.FisherscopeError, match="holds no fit"):
         fs.fisher_spectrum(lmfit.Model(decay), T)
+
+
+def misses(params):
+    return decay(T, params["a"], params["k"]) - Y
+
+
+def test_what_is_identified_of_a_fit_can_be_pickled():
+    minimizer = lmfit.Minimizer(misses, lmfit.create_params(a=1, k=1))
+    minimizer.minimize()
+    for fit in minimizer, lmfit.Model(decay).fit(Y, t=T, a=1, k=1):
+        restored = pickle.loads(pickle.dumps(fs.identify(fit)))
+        error = restored.quantity(lambda k: 2 * k).standard_error
+        assert error == pytest.approx(2 * minimizer.result.params["k"].stderr, rel=1e-4)

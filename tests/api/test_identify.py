@@ -329,3 +329,45 @@ def test_the_result_is_json_and_a_plot_with_a_panel_for_each_row():
     assert fields["combinations"][0]["expression"] == "a * b"
     labels = [panel.get_xlabel() for panel in found.plot().axes]
     assert labels == ["a", "b", "k", "c", "a * b", "Direction"]
+
+
+def test_a_quantity_may_name_parameters_that_are_held():
+    t = np.linspace(0, 8, 25)
+    peak = lmfit.models.GaussianModel()
+    start = peak.make_params(amplitude=3, center=4, sigma={"value": 2, "vary": False})
+    y = peak.eval(start, x=t) + np.random.default_rng(0).normal(0, 0.05, 25)
+    fit = peak.fit(y, start, x=t)
+    found, error = fs.identify(fit), fit.params["center"].stderr
+    edge = found.quantity(lambda center, sigma: center * sigma)
+    assert edge.standard_error == pytest.approx(2 * error, rel=1e-4)
+    width = found.parameters["fwhm"]
+    assert width.determined
+    assert width.lower == width.upper == pytest.approx(2 * 2.35482)
+    by_formula = fs.design(fit, t, count=2, goal=lambda height, sigma: height * sigma)
+    assert list(by_formula.indices) == list(fs.design(fit, t, count=2, goal="amplitude").indices)
+
+    line = fs.CurveModel(lambda t, a, b: a * b * t, [2.0, 3.0])
+    product = fs.identify(line, t, sd=1, params="b").quantity(lambda a, b: a * b)
+    assert (product.value, product.standard_error) == pytest.approx((6, 1 / np.linalg.norm(t)))
+
+
+def test_a_combination_is_asked_for_by_its_expression_and_a_constant_is_refused():
+    found = fs.identify(fs.CurveModel(lambda t, a, b: a * b * t, [2.0, 3.0]), [3.0, 4.0], sd=1)
+    with pytest.raises(fs.FisherscopeError, match="no slope"):
+        found.quantity(lambda a, b: 3.0)
+    assert found.quantity("a * b").standard_error == pytest.approx(0.2)
+
+
+def test_successes_in_several_trials_give_the_binomial_fit_s_errors():
+    dose, hits = np.arange(5.0), np.array([1, 2, 6, 7, 9])
+    fit = sm.GLM(np.c_[hits, 10 - hits], sm.add_constant(dose), sm.families.Binomial()).fit()
+
+    def chance(x, a, b):
+        return 1 / (1 + np.exp(-a - b * x))
+
+    both = fs.CurveModel(lambda x, a, b: (1 - chance(x, a, b), chance(x, a, b)), fit.params)
+    y = np.c_[10 - hits, hits]
+    found = fs.identify(both, dose, y, family="probabilities")
+    assert found.parameters["b"].standard_error == pytest.approx(fit.bse[1], rel=1e-4)
+    with pytest.raises(fs.FisherscopeError, match="return the probability of each"):
+        fs.identify(fs.CurveModel(chance, fit.params), dose, y, family="probabilities")

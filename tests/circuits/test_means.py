@@ -90,3 +90,16 @@ def test_another_family_is_refused_with_those_that_fit():
     qnn = network(layered(2))
     with pytest.raises(fs.FisherscopeError, match='"gaussian" or "quantum"'):
         fs.fisher_spectrum(qnn, point(qnn), family="categorical")
+
+
+@pytest.mark.parametrize("sd", [0.1, np.full(4, 0.1)], ids=["one", "each"])
+def test_a_plan_with_an_sd_takes_expectations_as_means(sd):
+    @qml.qnode(qml.device("default.qubit"))
+    def circuit(x, w):
+        qml.RY(w[0] * x, 0)
+        return qml.expval(qml.Z(0))
+
+    x = np.array([0.5, 1.0, 2.0, 3.0])
+    plan = fs.design(circuit, x, count=1, sd=sd, domain=fs.Draws([[1.0]]))
+    assert list(plan.indices) == [2]
+    assert plan.standard_errors["w[0]"] == pytest.approx(0.1 / (2 * np.sin(2)))

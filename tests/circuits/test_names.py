@@ -83,3 +83,11 @@ def test_a_torch_layer_s_parameters_are_chosen_as_objects():
     layer = qml.qnn.TorchLayer(circuit, {"first": 1, "second": 1})
     for params, trace in ((layer.second, 4), ([layer.first], 1), (layer.parameters(), 5)):
         assert fs.fisher_spectrum(layer, params=params).mean_trace == pytest.approx(trace)
+
+
+def test_choosing_some_weights_of_a_circuit_that_holds_none_asks_for_them():
+    qnn, _ = three_qubits()
+    with pytest.raises(fs.FisherscopeError, match=r"\(X, weights\)"):
+        fs.fisher_spectrum(qnn, params="turn", domain=fs.Box(0, 1))
+    every = fs.fisher_spectrum(qnn, params=["φ", "turn"], domain=fs.Draws([[0.3, 0.4, 0.5]]))
+    assert every.mean_trace == pytest.approx(14)

@@ -48,6 +48,7 @@ class Adapted:
         knows_noise: Whether a Gaussian family's sd is known, and need not come from residuals.
         freedom: The degrees of freedom of a noise that the fit estimated, and holds as known.
         derived: Quantities that a fit names, as functions of all its parameters.
+        fixed: The values of the parameters that a fit did not vary.
         methods: Methods to replace while a module runs, such as "quantum_layer.forward".
     """
 
@@ -60,6 +61,7 @@ class Adapted:
     knows_noise: bool = False
     freedom: float = math.inf
     derived: Mapping[str, Callable[[np.ndarray], float]] = field(default_factory=dict)
+    fixed: Mapping[str, float] = field(default_factory=dict)
     methods: Mapping[str, Any] = field(default_factory=dict)
     # Whether its fits have no penalty, so that a flat prior goes without saying.
     unpenalised: ClassVar[bool] = False

@@ -13,7 +13,7 @@ from lmfit.model import ModelResult
 from fisherscope.adapters.adapted import Adapted
 from fisherscope.adapters.curves import AdaptedCurve
 from fisherscope.core.errors import InputError, UnsupportedError
-from fisherscope.models.curves.calls import Calls, Function
+from fisherscope.models.curves.calls import Calls
 from fisherscope.models.curves.curve import Curve
 from fisherscope.models.curves.layout import as_points, same_points
 
@@ -43,6 +43,7 @@ class FreeParameters:
         self.names = [name for name, one in params.items() if one.vary and not one.expr]
         if not self.names:
             raise InputError("Every parameter of the fit is fixed. Let at least one vary.")
+        self.fixed = {name: one.value for name, one in params.items() if not (one.vary or one.expr)}
         self._tied = [name for name, one in params.items() if one.expr]
         self.theta, lower, upper = np.array(
             [(params[name].value, params[name].min, params[name].max) for name in self.names], float
@@ -73,31 +74,14 @@ def _model_fit(result: Any, X: Any) -> Adapted:
         )
     free, keywords = FreeParameters(result.params), dict(result.userkws or {})
     varying = [name for name in result.model.independent_vars if np.ndim(keywords.get(name, 0))]
-    function = _evaluator(result.model, free, keywords, varying)
+    function = partial(_evaluated, result.model, free, keywords, varying)
     own = as_points(
         keywords[varying[0]] if len(varying) == 1 else {name: keywords[name] for name in varying}
     )
     fitted = Calls(function, own, free.names, free.theta, free.limits)
     y, sd = fitted.layout.arranged(result.data, "data"), _noise(result, fitted)
     warnings = _cautions(result, result.reduce_fcn)
-
-    def bound(points: Any) -> Curve:
-        if points is None:
-            return Curve(fitted, free.names, free.theta, bound, sd=sd)
-        calls = Calls(function, _named(points, varying), free.names, free.theta, free.limits)
-        if same_points(calls.x, own):
-            return bound(None)
-        # Weights belong to the fit's own points, so other points get their typical size.
-        typical = np.full(len(calls.first), np.mean(sd**-2.0) ** -0.5)
-        curve = Curve(calls, free.names, free.theta, bound, sd=typical)
-        if np.ptp(sd):
-            curve.warnings.append(
-                "The fit's weights do not say how noisy these new points are, so each is given "
-                f"the mean weight, an sd of {typical[0]:.3g}."
-            )
-        return curve
-
-    curve = bound(X)
+    curve = _bound(fitted, free, varying, sd, X)
     return AdaptedCurve(
         curve,
         curve.places,
@@ -106,21 +90,45 @@ def _model_fit(result: Any, X: Any) -> Adapted:
         knows_noise=not result.scale_covar,
         variable=varying[0] if len(varying) == 1 else "x",
         derived=free.derived,
+        fixed=free.fixed,
     )
 
 
-def _evaluator(
-    model: Any, free: FreeParameters, keywords: dict[str, Any], varying: list[str]
-) -> Function:
-    def function(x: Any, theta: Any) -> Any:
-        points = {varying[0]: x} if len(varying) == 1 else x
-        return model.eval(free.at(theta), **(keywords | points))
+def _bound(
+    fitted: Calls, free: FreeParameters, varying: list[str], sd: np.ndarray, points: Any
+) -> Curve:
+    """Return the fit's curve on these points, or on its own."""
+    rebind = partial(_bound, fitted, free, varying, sd)
+    if points is None:
+        return Curve(fitted, free.names, free.theta, rebind, sd=sd)
+    calls = Calls(fitted.function, _named(points, varying), free.names, free.theta, free.limits)
+    if same_points(calls.x, fitted.x):
+        return rebind(None)
+    # Weights belong to the fit's own points, so other points get their typical size.
+    typical = np.full(len(calls.first), np.mean(sd**-2.0) ** -0.5)
+    curve = Curve(calls, free.names, free.theta, rebind, sd=typical)
+    if np.ptp(sd):
+        curve.warnings.append(
+            "The fit's weights do not say how noisy these new points are, so each is given "
+            f"the mean weight, an sd of {typical[0]:.3g}."
+        )
+    return curve
 
-    return function
+
+def _evaluated(
+    model: Any,
+    free: FreeParameters,
+    keywords: dict[str, Any],
+    varying: list[str],
+    x: Any,
+    theta: Any,
+) -> Any:
+    points = {varying[0]: x} if len(varying) == 1 else x
+    return model.eval(free.at(theta), **(keywords | points))
 
 
 def _named(points: Any, varying: list[str]) -> Any:
-    """Return new points as `_evaluator` takes them."""
+    """Return new points as `_evaluated` takes them."""
     if isinstance(points, Mapping) or hasattr(points, "columns"):
         if missing := [name for name in varying if name not in points]:
             raise InputError(f"The points lack the independent variable {missing[0]!r}. Add it.")
@@ -167,11 +175,7 @@ def _residual_fit(result: Any, objective: Any) -> Adapted:
             "(result, lambda params: residual(params, x, data))."
         )
     free = FreeParameters(result.params)
-
-    def residuals(_: Any, theta: Any) -> np.ndarray:
-        found = np.asarray(call(free.at(theta), *args, **keywords)).ravel()
-        return found.view(np.float64) if found.dtype == np.complex128 else found
-
+    residuals = partial(_residuals, call, args, keywords, free)
     try:
         first = residuals(None, free.theta)
     except Exception as error:
@@ -190,16 +194,9 @@ def _residual_fit(result: Any, objective: Any) -> Adapted:
             "The residuals at the fitted parameters do not give the fit's chi-square. Pass the "
             "function and the data that were fitted."
         )
-
-    def function(places: np.ndarray, theta: Any) -> np.ndarray:
-        return residuals(None, theta)[places.astype(int)]
-
-    def rebind(_: Any) -> Curve:
-        raise UnsupportedError(_NO_POINTS)
-
-    calls = Calls(function, kept.astype(float), free.names, free.theta, free.limits)
+    calls = Calls(residuals, kept.astype(float), free.names, free.theta, free.limits)
     sd = np.full(len(kept), _scale(result, scaled))
-    curve = Curve(calls, free.names, free.theta, rebind, sd=sd)
+    curve = Curve(calls, free.names, free.theta, _refuse_points, sd=sd)
     return AdaptedCurve(
         curve,
         curve.places,
@@ -207,7 +204,20 @@ def _residual_fit(result: Any, objective: Any) -> Adapted:
         y=np.zeros(curve.shape),
         knows_noise=not scaled,
         derived=free.derived,
+        fixed=free.fixed,
     )
+
+
+def _residuals(
+    call: Any, args: Any, keywords: Any, free: FreeParameters, places: Any, theta: Any
+) -> np.ndarray:
+    found = np.asarray(call(free.at(theta), *args, **keywords)).ravel()
+    found = found.view(np.float64) if found.dtype == np.complex128 else found
+    return found if places is None else found[places.astype(int)]
+
+
+def _refuse_points(_: Any) -> Curve:
+    raise UnsupportedError(_NO_POINTS)
 
 
 def _cautions(result: Any, reduce: Any) -> tuple[str, ...]:

@@ -12,6 +12,8 @@ from fisherscope.families.base import Family
 from fisherscope.families.discrete import Categorical, Probabilities
 from fisherscope.numerics.real_arrays import as_float64, real_array
 
+_TALLIES = " If y counts both outcomes, return the probability of each, in the order of y."
+
 
 def observed(family: Family, outputs: Tensor, y: Any) -> Tensor:
     """Return y as float64, shape (rows, positions, values), for outputs (inputs, positions, k).
@@ -23,10 +25,12 @@ def observed(family: Family, outputs: Tensor, y: Any) -> Tensor:
     outcomes = family._outcomes(k)
     shape = _shape(values.shape, inputs, positions, outcomes.widths)
     if shape is None:
+        tallied = isinstance(family, Probabilities) and k == 1 and values.shape == (inputs, 2)
         each = " or ".join(f"{positions * width:,}" for width in outcomes.widths or (1,))
         raise InputError(
             f"y has shape {tuple(values.shape)}, and the model predicts {each} value(s) at each of "
             f"{inputs:,} input(s). Pass one target for each, as one row of y for each row of X."
+            + (_TALLIES if tallied else "")
         )
     values = values.reshape(shape)
     if not values.isfinite().all():

@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
-from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -64,16 +63,19 @@ def of_theta(
     function: Any,
     names: Sequence[str],
     theta: np.ndarray,
-    derived: Mapping[str, Callable[[np.ndarray], float]] = MappingProxyType({}),
+    derived: Mapping[str, Callable[[np.ndarray], float]],
+    held: Mapping[str, float],
 ) -> Callable[[np.ndarray], float]:
     """Return the user's function as one of θ, which is NaN where it fails.
 
-    Its arguments may also be named after the `derived` quantities.
+    Its arguments may also be named after the `derived` quantities and the `held` parameters.
     """
     if not callable(function):
         raise InputError(f"{function!r} is not a function. Pass one of the parameters.")
     arguments = inspect.signature(function).parameters.values()
-    readers = {name: itemgetter(place) for place, name in enumerate(names)} | dict(derived)
+    readers: dict[str, Any] = {name: itemgetter(place) for place, name in enumerate(names)}
+    readers |= derived
+    readers |= {name: lambda _, value=value: value for name, value in held.items()}
     plain = [one for one in arguments if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)]
     needed = [one.name for one in plain if one.name in readers or one.default is one.empty]
     kinds = {one.kind for one in arguments}
@@ -81,7 +83,7 @@ def of_theta(
 
     def called(values: np.ndarray) -> Any:
         if not unknown and inspect.Parameter.VAR_KEYWORD in kinds:
-            return function(**dict(zip(names, values, strict=True)))
+            return function(**{name: readers[name](values) for name in (*names, *needed)})
         if needed and not unknown:
             return function(**{name: readers[name](values) for name in needed})
         return function(values.copy()) if len(needed) == 1 else function(*values)

@@ -33,6 +33,7 @@ class Inquiry:
         profiled: The parameters to profile.
         others: Yields the model on other inputs. None if it has no inputs.
         derived: Functions of θ that the fit itself names.
+        held: The values of the model's other parameters.
     """
 
     observations: Observations
@@ -40,6 +41,7 @@ class Inquiry:
     profiled: Sequence[int]
     others: Callable[[], Iterable[Source]] | None
     derived: Mapping[str, Callable[[np.ndarray], float]]
+    held: Mapping[str, float]
 
 
 class Study:
@@ -91,9 +93,7 @@ class Study:
             if not self._flat(i)
         }
         if len(inquiry.profiled) == len(theta):
-            asked |= {
-                k: f for k, f in (combined | derived).items() if slopes[k][1] in ("", "values")
-            }
+            asked |= {k: f for k, f in (combined | derived).items() if _has_profile(*slopes[k])}
         self.profiles = self.profiler.profiles(asked) if self.profiler and asked else {}
         self.noise = self.profiler.noise if self.profiler else 1.0
         self.information = float(np.square(self._lengths / self.noise).sum())
@@ -158,7 +158,7 @@ class Study:
                 f"{name} has no slope at these parameters, or an infinite one, so it has no "
                 "standard error. Ask for a function that changes steadily there."
             )
-        wanted = profile and cause in ("", "values") and slope[0].any()
+        wanted = profile and _has_profile(slope, cause)
         found = self.profiler.profile(function) if self.profiler and wanted else None
         return self._derived(name, function, slope, cause, found)
 
@@ -190,7 +190,7 @@ class Study:
             if (key := theta.tobytes()) not in found:
                 both = function.measured_gradient(theta, self.response.lower, self.response.upper)
                 sizes = column_lengths((both / factor.scales).T)
-                found[key] = both[0], 1e-10 + 4 * np.nan_to_num(sizes[1] / sizes[0])
+                found[key] = both[0], 1e-10 + np.nan_to_num(4 * sizes[1] / sizes[0])
             gradient, slack = found[key]
             return np.isfinite(gradient).all() & ~factor.determines(gradient[None], slack)
 
@@ -256,6 +256,11 @@ class Study:
             reason = "" if outcomes == {"closed"} else cause or "open"
             reason = "lost" if outcomes - {"closed"} == {"lost"} else reason
         return Quantity(name, value, error, lower, upper, not reason, reason, profile is not None)
+
+
+def _has_profile(slope: tuple[np.ndarray, float], cause: str) -> bool:
+    """Whether a function changes with θ, and not along a null direction that goes on."""
+    return cause in ("", "values") and bool(slope[0].any())
 
 
 def _freedom(observations: Observations, rank: int) -> float:

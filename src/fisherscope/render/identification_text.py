@@ -175,7 +175,8 @@ def _null_space(study: Study) -> Iterator[str]:
                 yield sentence.format(_listed(list(compress(names, chosen))))
     if study.combinations:
         found = _listed([one.expression for one in study.combinations])
-        found = f"{len(study.combinations):,} .combinations" if found.endswith("more") else found
+        if found.endswith("more"):
+            found = f"a set of {len(study.combinations):,} combinations: see .combinations"
         yield f"What the data see instead {'includes' if _unnamed(study) else 'is'} {found}."
     if _unnamed(study):
         yield from _unnamed_directions(study)

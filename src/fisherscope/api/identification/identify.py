@@ -107,6 +107,7 @@ def identify(
         _profiled(profile, names, source, has_y=observed.misfit is not None),
         partial(_on_other_inputs, adapted, source) if source.has_inputs else None,
         adapted.derived if params is None else {},
+        {**adapted.fixed, **source.held()},
     )
     return identification(Study(inquiry))
 

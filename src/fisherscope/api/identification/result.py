@@ -100,18 +100,20 @@ class Identification(Result):
         Args:
             function: Takes parameters by their names, or all of them in order, or one array of
                 them all. A parameter's name stands for that parameter, which is then profiled.
+                Those that were held fixed can be named too, and count as exact.
             name: What to call it.
         """
         study, names = self._study, self._study.inquiry.names
         if isinstance(function, str):
-            if function not in self.parameters:
+            known = {**self.parameters, **{one.expression: one for one in self.combinations}}
+            if function not in known:
                 raise InputError(
                     f"There is no parameter {quoted(function)}. Pass a function, or one of: "
-                    f"{first_few(list(self.parameters), 8)}."
+                    f"{first_few(list(known), 8)}."
                 )
             in_theta = function in names
-            return study.parameter(names.index(function)) if in_theta else self.parameters[function]
-        call = of_theta(function, names, study.theta, study.inquiry.derived)
+            return study.parameter(names.index(function)) if in_theta else known[function]
+        call = of_theta(function, names, study.theta, study.inquiry.derived, study.inquiry.held)
         own = getattr(function, "__name__", "<lambda>").replace("<lambda>", "quantity")
         profile = len(study.inquiry.profiled) == self.d
         return study.quantity(name or own, Function(call), profile=profile)

@@ -1,6 +1,7 @@
 """The verb `design`: from the user's model, candidates and goal to a problem."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -95,10 +96,10 @@ def design(
             "sd has several numbers, and must serve both the candidates and X. Pass a function "
             "of the inputs that returns them."
         )
-    adapted = adapt(model, candidates, family)
+    implied = "gaussian" if family is None and sd is not None else family
+    adapted = adapt(model, candidates, implied)
     stated = sd is not None or isinstance(family, Gaussian) or adapted.knows_noise
-    if family is None and adapted.family is None and sd is not None:
-        family = "gaussian"
+    family = implied if adapted.family is None else family
     bound = partial(_points, sd=sd, family=family, params=params, device=device)
     pool = bound(adapted, candidates)
     source = pool.source
@@ -106,11 +107,12 @@ def design(
     # A large network's names are made only if they are read.
     names = source.names if source.d > MAX_RANK else list(map(adapted.own_name, source.names))
     thetas = _thetas(domain, source, whole_number("seed", seed, least=0))
+    held = {**adapted.fixed, **source.held()}
     problem = Problem(
         pool,
         None if X is None else bound(adapt(model, adapted.completed(X), family), X),
         precisions("prior_precision", prior_precision, source.d),
-        _goals(goal, names, adapted.derived if params is None else {}, source, thetas[0]),
+        _goals(goal, names, adapted.derived if params is None else {}, held, source, thetas[0]),
         thetas,
         names,
         count,
@@ -144,7 +146,9 @@ def _points(adapted: Adapted, X: Any, *, sd: Any, **options: Any) -> Points:
         raise InputError("The model predicts its own noise. Leave sd= out.")
     if callable(sd):
         sd = sd(adapted.take(X, np.arange(source.inputs)))
-    theta, ones = source.current().numpy(), np.ones((source.inputs, 1))
+    theta, ones = np.zeros(source.d), np.ones((source.inputs, 1))
+    with suppress(InputError):  # A circuit may hold no weights, and any will do for its noise.
+        theta = source.current().numpy()
     response = Response(source, theta, theta, theta, ones)
     noisy = with_gaussian_noise(response, None, adapted.arranged(sd, "sd"), estimated=False)
     return Points(source, noisy.response.weights)
@@ -190,6 +194,7 @@ def _goals(
     goal: Any,
     names: Sequence[str],
     derived: Mapping[str, Callable[[np.ndarray], float]],
+    held: Mapping[str, float],
     source: Source,
     theta: Tensor | None,
 ) -> dict[str, Gradient]:
@@ -206,7 +211,8 @@ def _goals(
     for name, one in named.items():
         if not isinstance(one, str):
             at = (source.current() if theta is None else theta).numpy()
-            found[name] = partial(_gradient, name, of_theta(one, names, at), source.bounds)
+            function = of_theta(one, names, at, derived, held)
+            found[name] = partial(_gradient, name, function, source.bounds)
         elif one in derived:
             found[name] = partial(_gradient, name, derived[one], source.bounds)
         elif one in names:

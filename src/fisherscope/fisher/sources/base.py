@@ -141,6 +141,10 @@ class Source(ABC):
     by_differences: bool = False
     bounds: tuple[np.ndarray, np.ndarray] | None = None
 
+    def held(self) -> dict[str, float]:
+        """Return the scalar arguments that `params=` left out, for functions that name them."""
+        return {}
+
     @property
     def d(self) -> int:
         return self.parameters[-1].columns.stop

@@ -41,6 +41,12 @@ class RowSource(Source):
         if params is not None:
             places = sorted(matches({name: i for i, name in enumerate(model.names)}, params))
             self._names, self.chosen = [model.names[i] for i in places], torch.tensor(places)
+            if model.theta is None and len(places) < model.d:
+                raise InputError(
+                    "params= holds the other weights at their values, and this circuit has none. "
+                    "Pass all its weights with the inputs, as (X, weights), or as (weights,) if "
+                    "it has no inputs. A domain then covers the chosen ones alone."
+                )
         if model.bounds is not None:
             lower, upper = (self._kept(torch.tensor(end)).numpy() for end in model.bounds)
             self.bounds = lower, upper
@@ -58,6 +64,13 @@ class RowSource(Source):
     @property
     def names(self) -> Sequence[str]:
         return self._names
+
+    def held(self) -> dict[str, float]:
+        if self.chosen is None or self.model.theta is None:
+            return {}
+        free = set(self._names)
+        values = zip(self.model.names, self.model.theta.tolist(), strict=True)
+        return {name: value for name, value in values if name not in free}
 
     def outputs(self, thetas: Tensor | None = None) -> Tensor:
         thetas = self.current()[None] if thetas is None else thetas
