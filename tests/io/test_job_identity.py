@@ -159,3 +159,19 @@ def test_an_edit_of_a_curve_or_of_its_points_is_refused(tmp_path):
     for changed in [(2, X), (1, 2 * X)]:
         with pytest.raises(fs.FisherscopeError, match="another job"):
             measure(*changed)
+
+
+@pytest.mark.parametrize(
+    ("offset", "domain"), [(1e3, None), (0, fs.Draws([[1 + draw / 40, 0] for draw in range(40)]))]
+)
+def test_an_edit_is_seen_beside_a_constant_and_where_every_draw_is_zero(offset, domain, tmp_path):
+    def measure(power):
+        model = fs.FunctionModel(
+            lambda p, t: offset + p[0] * t + p[1] * t**power, torch.tensor([1.0, 0.0])
+        )
+        options = {"n": 1e4, "family": "gaussian", "domain": domain, "checkpoint": tmp_path}
+        return fs.effective_dimension(model, torch.linspace(0, 1, 20), **options).value
+
+    assert measure(2) == measure(2)
+    with pytest.raises(fs.FisherscopeError, match="edit of its code"):
+        measure(3)

@@ -27,6 +27,8 @@ from fisherscope.fisher.sources.base import Piece, Source
 MODEL, OUTPUTS = "model, parameters, data or family", "model's outputs"
 # A small model is run at many parameters, to see an edit that changes only part of the domain.
 _FEWEST_PROBES, _MOST_PROBES, _PROBING_OPERATIONS = 3, 32, 1e9
+# A formula's outputs may be mostly a constant, which hides an edit. Its derivatives show it.
+_FORMULA_ENTRIES = 2**16
 # The projections' weights repeat after this many outputs: a prime, so that no shape lines up.
 _PERIOD = 4099
 # These arrays of a part measure rounding, so two runs of one model need not agree on them.
@@ -35,10 +37,14 @@ _ROUNDING = ("noise", "ceiling", "faces")
 
 def job_identity(engine: Engine, domain: Any, layers: Any = False) -> dict[str, Any]:
     """Return what a job's results depend on, by the name that a refusal should give it."""
-    groups = [p.layer for p in engine.source.parameters]
+    groups, probes = [p.layer for p in engine.source.parameters], _probes(engine, domain)
+    sketches = [_sketch(_behaviour(engine.source, theta)) for theta in probes]
+    small = engine.rows * engine.d <= _FORMULA_ENTRIES and not engine.sampled
+    if small and engine.source.family.name != QUANTUM.name:
+        sketches += [_sketch(_slopes(engine.source, theta)) for theta in probes[-1:]]
     return {
         MODEL: engine.fingerprint(),
-        OUTPUTS: [_sketch(engine, theta) for theta in _probes(engine, domain)],
+        OUTPUTS: sketches,
         "domain": hashlib.sha256(_domain_bytes(domain, engine.d)).hexdigest(),
         "seed": str(engine.seed),
         "max_rank": str(engine.max_rank),
@@ -95,20 +101,19 @@ def _probes(engine: Engine, domain: Any) -> list[Tensor]:
         return list(region.thetas(normals[region.admits(normals)][:count]))
     thetas = engine.current()[None] if domain is None else domain._rows(engine.d)
     thetas = thetas[np.linspace(0, len(thetas) - 1, count).round().astype(int)]
-    if domain is not None and len(domain.thetas) >= count:
-        return list(thetas)
     # F depends on the derivatives there. Short steps stay where the model is defined.
     sizes = thetas.abs() + (float(thetas.square().mean().sqrt()) or 1.0) / 10
     shares = np.geomspace(0.3, 1e-3, count)[:, None]
-    return list(thetas + sizes * torch.from_numpy(shares * _normals(engine.d, count)))
+    near = list(thetas + sizes * torch.from_numpy(shares * _normals(engine.d, count)))
+    return [near[0], *thetas] if domain is not None and len(domain.thetas) >= count else near
 
 
-def _sketch(engine: Engine, theta: Tensor) -> list[float]:
-    """Return the length of the outputs, and two projections; nothing if the model fails there."""
+def _sketch(batches: Iterator[Tensor]) -> list[float]:
+    """Return the length of the values, and two projections; nothing if the model fails there."""
     weights, seen = torch.from_numpy(_normals(_PERIOD, 2)), 0
     sums = torch.zeros(3, dtype=torch.float64)
     with suppress(FisherscopeError), np.errstate(all="ignore"):
-        for outputs in _behaviour(engine.source, theta):
+        for outputs in batches:
             # Without asinh, a logit that is masked by -1e9 would hide all the others.
             values = outputs.flatten().nan_to_num(0, 0, 0).asinh()
             margins, seen = (seen % _PERIOD, -(seen + len(values)) % _PERIOD), seen + len(values)
@@ -127,6 +132,10 @@ def _behaviour(source: Source, theta: Tensor) -> Iterator[Tensor]:
     with source.linearizer(theta) as linearize:
         blocks = linearize(Piece(piece.whole, piece.members[-1:], piece.rows[-1:])).blocks
     yield from (block.dense().square().sum(dim=0).cpu() for block in blocks.values())
+
+
+def _slopes(source: Source, theta: Tensor) -> Iterator[Tensor]:
+    yield from (derivatives.cpu() for _, derivatives in source.output_jacobians(theta))
 
 
 def _domain_bytes(domain: Any, d: int) -> bytes:
