@@ -256,4 +256,22 @@ def _warnings(results: Any, own_rows: bool) -> tuple[str, ...]:
         warnings.append("statsmodels reports that the fit did not converge.")
     if _is_regularized(results):
         warnings += zeroed(np.asarray(results.params))
+    elif _lost_rank(model):
+        warnings.append(
+            "The columns differ so much in scale that statsmodels took them to be collinear, so "
+            "its coefficients and their errors may be far off. Centre and scale the columns, and "
+            "fit again."
+        )
     return tuple(warnings)
+
+
+def _lost_rank(model: Any) -> bool:
+    """Return whether statsmodels, which does not scale the columns, found too low a rank."""
+    if not isinstance(model, WLS | GLM):
+        return False
+    rank = model.df_model + (1 if isinstance(model, GLM) else model.k_constant)
+    if rank >= model.exog.shape[1]:
+        return False
+    rows = model.exog[_row_weights(model) > 0]
+    lengths = np.linalg.norm(rows, axis=0)
+    return bool(np.linalg.matrix_rank(rows / np.where(lengths > 0, lengths, 1)) > rank)

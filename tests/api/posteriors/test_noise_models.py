@@ -146,3 +146,16 @@ def test_a_refusal_says_nothing_false():
     for members in (stats.cauchy([0, 1]), stats.gamma([1, 2])):
         with pytest.raises(UnsupportedError, match="categorical, Bernoulli, normal or Poisson"):
             fs.Ensemble(members, draw_axis=0)
+
+
+@pytest.mark.filterwarnings("ignore:.*(rank|singular|converge)")
+@pytest.mark.parametrize("kind", [sm.OLS, sm.GLM])
+def test_a_fit_that_took_ill_conditioned_columns_for_collinear_is_named(kind):
+    def named(design):
+        return any("collinear" in w for w in Laplace(kind(REAL, design).fit()).warnings)
+
+    milliseconds = 1.7e12 + 6e4 * np.arange(90)
+    assert named(sm.add_constant(milliseconds))
+    assert not named(sm.add_constant(milliseconds - milliseconds.mean()))
+    assert not named(X)
+    assert not named(np.column_stack([DESIGN, X.sum(axis=1)]))
