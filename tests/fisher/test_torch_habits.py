@@ -33,6 +33,10 @@ def convolutional(forward):
         lambda m, x: functional.interpolate(m.a(x), scale_factor=2.0, mode="bilinear"),
         lambda m, x: m.b.bias[0] * m.a(x).relu() + 1,
         lambda m, x: m.a(x).log_softmax(dim=1),
+        lambda m, x: m.a(x).flatten(2),
+        lambda m, x: m.a(x).tanh().mean(dim=2),
+        lambda m, x: m.a(x[:, :, :1]).squeeze(2),
+        lambda m, x: m.b(x[:, 0]).permute(0, 2, 1),
     ],
 )
 def test_a_convolutions_channels_are_its_classes(forward):
@@ -50,7 +54,9 @@ def test_a_convolutions_channels_are_its_classes(forward):
         (lambda m, x: m.a(x).movedim(1, -1), False),
         (lambda m, x: m.a(x).flatten(2).mT, False),
         (lambda m, x: m.b(m.a(x)), False),
-        (lambda m, x: m.b(x[:, 0]).permute(0, 2, 1), True),
+        (lambda m, x: m.b(m.a(x)).mean(dim=2), False),
+        (lambda m, x: torch.stack([m.a(x), -m.a(x)], dim=-1), False),
+        (lambda m, x: m.b(x).mT, True),
         (lambda m, x: m.b(x).flatten(1).reshape(-1, 5, 2, 4), True),
     ],
 )

@@ -8,7 +8,7 @@ from fisherscope.families import Family
 
 CHANNELS = "channels"
 CHANNELS_MOVED = (
-    "The outputs come from a convolution with their channels on axis 1, so that axis was read as "
+    "The outputs have the last layer's channels or features on axis 1, so that axis was read as "
     "the one that describes a distribution. Return outputs.movedim(1, -1) to say so."
 )
 UNSURE_AXIS = (
@@ -24,41 +24,53 @@ _VIEWS = ("View", "UnsafeView", "Reshape", "ReshapeAlias")
 
 def read_along_an_axis(outputs: Tensor, family: Family) -> bool:
     """Return whether it matters which of several axes describes one distribution."""
+    if family.name == "gaussian_logvar" and outputs.shape[-1:] == (2,):
+        return False
     return outputs.ndim > 2 and outputs.shape[1] > 1 and family.name in _READ_ALONG_AN_AXIS
 
 
 def misplaced_features(outputs: Tensor, family: Family) -> str | None:
-    """Return `CHANNELS` if a convolution's channels lie on axis 1, and None if all seems well."""
+    """Return `CHANNELS` if the last layer's features lie on axis 1, and None if all seems well."""
     if not read_along_an_axis(outputs, family):
         return None
     # For each axis of the node's output, the axis of `outputs` that it becomes.
     axes, last = list(range(outputs.ndim)), outputs.ndim - 1
     node: Any = outputs.grad_fn
-    while node is not None and len(node._input_metadata[0].shape) == outputs.ndim:
+
+    def verdict(axis: int) -> str | None:
+        return None if axis == last else CHANNELS if axis == 1 else "unknown"
+
+    while node is not None and len(_shape(node)) == len(axes):
         name = node.name().partition("Backward")[0]
         inputs = [after for after, _ in node.next_functions if after is not None]
         if name.endswith("Softmax"):
-            axis = axes[_signed(node._saved_dim)]
-            return None if axis == last else CHANNELS if axis == 1 else "unknown"
+            return verdict(axes[_signed(node._saved_dim)])
+        if name == "Stack" and axes[_signed(node._saved_dim)] == last:
+            return None
         if any(word in name for word in _CHANNELS_FIRST):
-            return None if axes[1] == last else CHANNELS if axes[1] == 1 else "unknown"
-        if name in _VIEWS:
-            if inputs[0].name().startswith(_LINEAR):
-                return None if axes[-1] == last else "unknown"
+            return verdict(axes[1])
+        # Of an elementwise operation's arguments, follow the one that is not broadcast.
+        source: Any = max(inputs, key=lambda after: _shape(after).numel(), default=None)
+        shape = Size() if source is None else _shape(source)
+        if name in _VIEWS and source.name().startswith(_LINEAR):
+            return verdict(axes[-1])
+        if len(shape) > len(axes) and shape[:2] == _shape(node)[:2]:
+            # Later axes were flattened, squeezed or pooled.
+            axes += axes[-1:] * (len(shape) - len(axes))
+        elif name in _VIEWS:
             break
-        if name == "Permute":
+        elif name == "Permute":
             moved = dict(zip((_signed(d) % len(axes) for d in node._saved_dims), axes, strict=True))
             axes = [moved[axis] for axis in range(len(axes))]
         elif name == "Transpose":
             one, other = _signed(node._saved_dim0), _signed(node._saved_dim1)
             axes[one], axes[other] = axes[other], axes[one]
-        # Of an elementwise operation's arguments, follow the one that is not broadcast.
-        node = max(inputs, key=_size, default=None)
+        node = source
     return "unknown" if outputs.ndim > 3 and axes[-1] == last else None
 
 
-def _size(node: Any) -> int:
-    return int(Size(node._input_metadata[0].shape).numel())
+def _shape(node: Any) -> Size:
+    return Size(node._input_metadata[0].shape)
 
 
 def _signed(axis: int) -> int:
