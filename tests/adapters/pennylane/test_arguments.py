@@ -206,3 +206,17 @@ def test_the_one_array_beside_the_inputs_is_the_weights_whatever_its_name(expect
     assert_close(prepare(alone, (THETA,)).fisher_matrices()[0], expected)
     with pytest.raises(fs.FisherscopeError, match="no argument left"):
         adapt(on_qubits(lambda a, b: gates(a, b)), (X, THETA[None]))
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments"),
+    [
+        (lambda x: gates(X[0], x), (THETA,)),
+        (lambda gammas, betas: gates(X[0], [*gammas, *betas]), (THETA[:2], THETA[2:])),
+        (lambda a: gates(X[0], [a, *THETA[1:]]), (0.4,)),
+    ],
+)
+def test_a_lone_argument_and_named_angles_are_weights(function, arguments, expected):
+    (found,) = prepare(on_qubits(function), arguments).fisher_matrices()
+    d = len(np.hstack(arguments))
+    assert_close(found, expected[:d, :d])

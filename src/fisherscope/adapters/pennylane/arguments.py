@@ -24,6 +24,7 @@ Shapes = dict[str, tuple[int, ...]]
 TapeBatch = tuple[Sequence[Any], Callable[[Any], Any]]
 _INPUT_NAME = re.compile(r"(x|inputs?|data|features?|samples?)(_\w+|\d*)", re.IGNORECASE)
 _WEIGHT_NAME = re.compile(r"(\w+_)?(w|weights?|params?|parameters|thetas?|phis?)(_\w+|\d*)", re.I)
+_ANGLE_NAME = re.compile(r"(angle|alpha|beta|gamma)s?(_\w+|\d*)", re.IGNORECASE)
 _GIVE_WEIGHTS = (
     "Pass the QNode's arguments in place of X, as in (X, weights), with weights of the right "
     "shape that have requires_grad=True; or pass a qml.qnn.TorchLayer."
@@ -163,10 +164,7 @@ def _qnode_arguments(qnode: Any, X: Any) -> tuple[dict[str, Any], dict[str, Any]
     # A default value is a setting, unless the QNode has no other weights.
     trainable = trainable & (missing | set(given)) or trainable
     if by_argument and not trainable:
-        # Whatever it is called, the one array that is not named as an input can only be weights.
-        arrays = (name for name in real if name in given and name not in data)
-        unnamed = {name for name in arrays if not isinstance(given[name], float)}
-        trainable = unnamed if len(unnamed) == 1 else trainable
+        trainable = _only_reading({name: given[name] for name in real if name in given}, data)
     # Beside weights that require a gradient, those that say they do not are frozen.
     frozen = {name for name in trainable if not getattr(values[name], "requires_grad", True)}
     frozen = frozen if trainable & marked else set()
@@ -183,6 +181,17 @@ def _qnode_arguments(qnode: Any, X: Any) -> tuple[dict[str, Any], dict[str, Any]
         elif name in given:
             rows[name] = input_rows(value)
     return rows, weights, constants
+
+
+def _only_reading(given: dict[str, Any], data: set[str]) -> set[str]:
+    """Return the weights among arguments that nothing marks as such, unless that is a guess."""
+    if len(given) == 1 and real_tensor(*next(iter(given.items()))).ndim < 2:
+        return set(given)
+    others = given.keys() - data
+    if all(map(_ANGLE_NAME.fullmatch, others)):
+        return others
+    arrays = {name for name in others if not isinstance(given[name], float)}
+    return arrays if len(arrays) == 1 else set()
 
 
 def _given(X: Any, defaults: dict[str, Any]) -> dict[str, Any]:
