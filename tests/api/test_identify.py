@@ -371,3 +371,9 @@ def test_successes_in_several_trials_give_the_binomial_fit_s_errors():
     assert found.parameters["b"].standard_error == pytest.approx(fit.bse[1], rel=1e-4)
     with pytest.raises(fs.FisherscopeError, match="return the probability of each"):
         fs.identify(fs.CurveModel(chance, fit.params), dose, y, family="probabilities")
+
+
+def test_holding_a_fit_s_coefficient_is_refused_with_what_to_do_instead():
+    frame = pd.DataFrame({"u": [0.0, 1, 2, 3], "y": [0.1, 0.9, 2.2, 2.8]})
+    with pytest.raises(fs.FisherscopeError, match="profile="):
+        fs.identify(smf.ols("y ~ u", frame).fit(), params="u")

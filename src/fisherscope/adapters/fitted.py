@@ -66,6 +66,18 @@ class Fitted(Adapted):
             )
         return self
 
+    def selection(self, params: Any) -> Any:
+        # The rebuilt layers' own names still select them.
+        columns = set(self.columns) - {"layers", "weight", "bias"}
+        asked = params if isinstance(params, list | tuple) else [params]
+        if any(isinstance(one, str) and one in columns for one in asked):
+            raise InputError(
+                "params= cannot hold some of a fit's coefficients fixed. Leave it out, and name "
+                "those of interest in identify's profile= or design's goal=; or fit again with the "
+                "others as an offset."
+            )
+        return params
+
     def own_name(self, name: str) -> str:
         layer, output, *feature = map(int, re.findall(r"\d+", name))
         if not self.columns:
