@@ -1,5 +1,5 @@
 site_name: fisherscope
-site_description: Effective dimension and δ-generalisation error, exact or with bounds
+site_description: What data can tell you about a model, exactly or with bounds
 strict: true
 # Links then work in a copy that is opened from the disk.
 use_directory_urls: false
@@ -37,27 +37,39 @@ validation:
 nav:
   - Overview: index.md
   - reading.md
-  - Guides:
-      - tables.md
+  - Curves and regressions:
       - identify.md
       - design.md
-      - networks.md
-      - quantum.md
-      - ensembles.md
       - posteriors.md
-      - description-length.md
-      - evidence.md
-  - In depth:
-      - table-files.md
-      - large-networks.md
       - curves.md
       - fitted-models.md
+  - Networks:
+      - networks.md
+      - hugging-face.md
+      - large-networks.md
+      - recipes.md
+      - network-files.md
+  - Circuits:
+      - quantum.md
+      - qiskit.md
+      - circuits.md
+  - Tables:
+      - tables.md
+      - table-files.md
+      - report-method.md
+  - Ensembles:
+      - ensembles.md
+      - conjugate.md
+      - draw-files.md
+  - Comparing models:
+      - evidence.md
+      - description-length.md
       - integrals.md
-      - architecture.md
   - Reference:
       - api.md
       - commands.md
-      - papers.md
-      - benchmarks.md
       - limits.md
       - stored-format.md
+      - papers.md
+      - benchmarks.md
+      - architecture.md

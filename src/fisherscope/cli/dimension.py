@@ -55,12 +55,13 @@ def dimension(
         family: What a factory's outputs mean: categorical or bernoulli (logits), probabilities,
             gaussian (means), gaussian_logvar or poisson (log rates).
         params: Measure only the parameters that match this name or pattern. Can be repeated.
-        layers: Add a table of each layer's own dimension.
+        layers: Add a table of each layer's dimension and share.
         scale: berezniuk for κ = n/2π, or abbas for κ = γn/(2π ln n).
         gamma: γ of the abbas scale.
-        max_rank: The largest matrix side to decompose. Beyond it the result is a pair of bounds.
-        tolerance: Narrow bounds to a 95% interval of this relative half-width, such as 0.03.
-        seconds: The most time to spend on narrowing bounds.
+        max_rank: The largest matrix side to decompose. Beyond it the value is found to within the
+            tolerance. A smaller one with no tolerance gives guaranteed bounds.
+        tolerance: The relative half-width to aim for beyond max-rank, 0.05 by default.
+        seconds: The most time to spend on reaching the tolerance.
         device: Where to compute, such as cpu or cuda.
         seed: Of every random choice.
         weights: A safetensors file for the factory's model.

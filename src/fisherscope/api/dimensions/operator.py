@@ -142,7 +142,11 @@ def fisher_operator(
     first product keeps up to 2 GB of activations, which later ones reuse.
 
     Args:
-        model, X, family, params, device: As for `effective_dimension`.
+        model: Any model that `effective_dimension` takes.
+        X: Its inputs. Labels play no part.
+        family: What the outputs mean; see `fs.families`.
+        params: Selects parameters by name, pattern or module. By default, all trainable ones.
+        device: Where to compute. By default, where the model is.
         seed: Of the vectors from which `eigenpairs` starts.
 
     Returns:
