@@ -12,7 +12,7 @@ import numpy as np
 from fisherscope.adapters.adapted import Adapted
 from fisherscope.core.errors import InputError
 from fisherscope.models.curves.calls import Calls, Function
-from fisherscope.models.curves.curve import Curve
+from fisherscope.models.curves.curve import CurveAtPoints
 from fisherscope.models.curves.derivatives import CheckedJacobian
 from fisherscope.models.curves.layout import as_points
 from fisherscope.models.curves.model import CurveModel, variable_name
@@ -20,7 +20,7 @@ from fisherscope.models.curves.model import CurveModel, variable_name
 
 @dataclass(frozen=True)
 class AdaptedCurve(Adapted):
-    model: Curve
+    model: CurveAtPoints
     unpenalised = True
     variable: str = "x"
 
@@ -52,7 +52,7 @@ class AdaptedCurve(Adapted):
         return self.model.calls.layout.take(self.model.calls.x, places)
 
 
-def _are_tallies(y: Any, curve: Curve) -> bool:
+def _are_tallies(y: Any, curve: CurveAtPoints) -> bool:
     """Whether y holds class labels, or counts of both outcomes, which the family must read."""
     points, outputs = curve.shape
     return np.shape(y) == ((points,) if outputs > 1 else (points, 2)) and (
@@ -67,7 +67,7 @@ def adapt(model: CurveModel, X: Any) -> Adapted:
     )
 
 
-def _bound(model: CurveModel, X: Any) -> Curve:
+def _bound(model: CurveModel, X: Any) -> CurveAtPoints:
     x, names, theta = as_points(X), model.names, model.theta
     function: Function = partial(model._call, model._f)
     # Only a function that has imported JAX can be written in it.
@@ -93,7 +93,7 @@ def _bound(model: CurveModel, X: Any) -> Curve:
         given |= {"jacobian": CheckedJacobian(jac, calls, names, theta), "route": "jac"}
     elif jax is not None and (jacobian := jax.own_derivatives(calls, names, theta)):
         given |= {"jacobian": jacobian, "route": "JAX derivatives"}
-    return Curve(calls, names, theta, partial(_bound, model), **given)
+    return CurveAtPoints(calls, names, theta, partial(_bound, model), **given)
 
 
 def noise_of(sd: Any, calls: Calls) -> np.ndarray | None:

@@ -14,7 +14,7 @@ from fisherscope.adapters.adapted import Adapted
 from fisherscope.adapters.curves import AdaptedCurve
 from fisherscope.core.errors import InputError, UnsupportedError
 from fisherscope.models.curves.calls import Calls
-from fisherscope.models.curves.curve import Curve
+from fisherscope.models.curves.curve import CurveAtPoints
 from fisherscope.models.curves.layout import as_points, same_points
 
 _NO_POINTS = (
@@ -96,17 +96,17 @@ def _model_fit(result: Any, X: Any) -> Adapted:
 
 def _bound(
     fitted: Calls, free: FreeParameters, varying: list[str], sd: np.ndarray, points: Any
-) -> Curve:
+) -> CurveAtPoints:
     """Return the fit's curve on these points, or on its own."""
     rebind = partial(_bound, fitted, free, varying, sd)
     if points is None:
-        return Curve(fitted, free.names, free.theta, rebind, sd=sd)
+        return CurveAtPoints(fitted, free.names, free.theta, rebind, sd=sd)
     calls = Calls(fitted.function, _named(points, varying), free.names, free.theta, free.limits)
     if same_points(calls.x, fitted.x):
         return rebind(None)
     # Weights belong to the fit's own points, so other points get their typical size.
     typical = np.full(len(calls.first), np.mean(sd**-2.0) ** -0.5)
-    curve = Curve(calls, free.names, free.theta, rebind, sd=typical)
+    curve = CurveAtPoints(calls, free.names, free.theta, rebind, sd=typical)
     if np.ptp(sd):
         curve.warnings.append(
             "The fit's weights do not say how noisy these new points are, so each is given "
@@ -196,7 +196,7 @@ def _residual_fit(result: Any, objective: Any) -> Adapted:
         )
     calls = Calls(residuals, kept.astype(float), free.names, free.theta, free.limits)
     sd = np.full(len(kept), _scale(result, scaled))
-    curve = Curve(calls, free.names, free.theta, _refuse_points, sd=sd)
+    curve = CurveAtPoints(calls, free.names, free.theta, _refuse_points, sd=sd)
     return AdaptedCurve(
         curve,
         curve.places,
@@ -216,7 +216,7 @@ def _residuals(
     return found if places is None else found[places.astype(int)]
 
 
-def _refuse_points(_: Any) -> Curve:
+def _refuse_points(_: Any) -> CurveAtPoints:
     raise UnsupportedError(_NO_POINTS)
 
 

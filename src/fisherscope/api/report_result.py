@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-    from fisherscope.selection.prediction import Predictor
+    from fisherscope.selection.prediction import CandidatePredictor
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -52,7 +52,7 @@ class Report(Findings, Result):
         warnings: What to know before relying on the numbers.
     """
 
-    _predictors: "dict[str, Predictor]"
+    _predictors: "dict[str, CandidatePredictor]"
 
     def __getitem__(self, name: str) -> ModelFindings:
         models = {model.name: model for model in self.models}
@@ -93,7 +93,7 @@ class Report(Findings, Result):
         """Return every table and note as text. Printing the report gives only its first screen."""
         return "\n\n".join(section.text() for section in report_text.sections(self))
 
-    def _predictor(self, model: str | None) -> "Predictor":
+    def _predictor(self, model: str | None) -> "CandidatePredictor":
         return self._predictors[self[self.recommended if model is None else model].name]
 
     def plot(self) -> "Figure":

@@ -10,7 +10,7 @@ from fisherscope.core.errors import InputError
 from fisherscope.core.seeds import PROPOSAL_DRAWS, PROPOSAL_FIT, generator
 from fisherscope.description.extent import Extent, points_near_walls
 from fisherscope.description.proposal import Proposal, fit_mixture, log_sine_density
-from fisherscope.description.sampler import Candidates, Sampler
+from fisherscope.description.sampler import Candidates, VolumeSampler
 from fisherscope.numerics.monte_carlo import effective_size
 from fisherscope.numerics.search import last_holding
 
@@ -29,7 +29,7 @@ def first_proposal(extent: Extent) -> Proposal:
 
 
 def pilot_draws(
-    sampler: Sampler, proposal: Proposal, turn: int, wanted: int, enough: int
+    sampler: VolumeSampler, proposal: Proposal, turn: int, wanted: int, enough: int
 ) -> Candidates:
     """Return up to `wanted` allowed draws: `enough`, unless the constraint is too thin for that."""
     points = sampler.points([(PROPOSAL_DRAWS, turn)])
@@ -46,7 +46,7 @@ def pilot_draws(
     return found.first(wanted)
 
 
-def with_singular_walls(sampler: Sampler, normals: np.ndarray) -> Sampler:
+def with_singular_walls(sampler: VolumeSampler, normals: np.ndarray) -> VolumeSampler:
     """Add axes to the sampler's map until sqrt det F stays bounded at the walls near `normals`."""
     extent = sampler.extent
     # The map asks the constraint some 45 times a draw, and goes nearer than float32 can resolve.
@@ -67,7 +67,7 @@ def with_singular_walls(sampler: Sampler, normals: np.ndarray) -> Sampler:
     return sampler
 
 
-def adapted_proposal(sampler: Sampler, probe: Candidates, tolerance: float) -> Proposal:
+def adapted_proposal(sampler: VolumeSampler, probe: Candidates, tolerance: float) -> Proposal:
     """Return a proposal close to the integrand. `probe` shows how thin the domain is."""
     extent, budget = sampler.extent, sampler.budget
     proposal, size = first_proposal(extent), max(512, 64 * extent.d)

@@ -11,7 +11,7 @@ from fisherscope.core.errors import TooLargeError, UnsupportedError
 from fisherscope.core.phrases import number
 from fisherscope.description.extent import Extent
 from fisherscope.description.likelihood import gaussian_family
-from fisherscope.description.sampler import Sampler
+from fisherscope.description.sampler import VolumeSampler
 from fisherscope.description.shtarkov import ShtarkovSum, shtarkov_sum
 from fisherscope.description.trials import RepeatedTrials, distinct_trials
 from fisherscope.description.volume import (
@@ -78,7 +78,7 @@ def rissanen_complexity(
     """Return the approximation at each of `sizes`, with each input counted `repeats` times."""
     experiment, tolerance = RepeatedTrials(engine, repeats), effort.integral_tolerance
     with effort.integrating(default_evaluations(experiment)) as budget:
-        sampler = Sampler(experiment, Extent(domain, engine), engine.seed, budget, runner)
+        sampler = VolumeSampler(experiment, Extent(domain, engine), engine.seed, budget, runner)
         volume = fisher_volume(sampler, tolerance or 0.0)
     if noise is not None and (family := gaussian_family(engine)):
         own, outputs = family.sd, engine.rows // engine.inputs

@@ -77,7 +77,7 @@ class Weighed:
 
 
 @dataclass(frozen=True)
-class Sampler:
+class VolumeSampler:
     """One integral. `axes` are those along which draws are crowded toward the walls."""
 
     experiment: RepeatedTrials

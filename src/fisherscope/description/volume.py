@@ -10,7 +10,7 @@ from fisherscope.core.errors import UnsupportedError
 from fisherscope.core.seeds import VOLUME_DRAWS
 from fisherscope.description import adaptation
 from fisherscope.description.proposal import Proposal
-from fisherscope.description.sampler import Candidates, Sampler, Weighed
+from fisherscope.description.sampler import Candidates, VolumeSampler, Weighed
 from fisherscope.description.trials import RepeatedTrials
 from fisherscope.numerics.monte_carlo import effective_size, student_factor
 
@@ -62,7 +62,7 @@ def default_evaluations(experiment: RepeatedTrials) -> int:
     return int(np.clip(_DEFAULT_OPERATIONS / experiment.operations, FEWEST_EVALUATIONS, 500_000))
 
 
-def fisher_volume(sampler: Sampler, tolerance: float) -> Volume:
+def fisher_volume(sampler: VolumeSampler, tolerance: float) -> Volume:
     """Double the draws until the error is within `tolerance` or the budget is spent."""
     experiment, budget = sampler.experiment, sampler.budget
     cheap = _CHEAP_OPERATIONS / experiment.operations
@@ -104,7 +104,7 @@ def _is_final(volume: Volume, tolerance: float) -> bool:
     return volume.error <= reachable or volume.doubt == _INFINITE
 
 
-def _regular_probe(sampler: Sampler, draws: int) -> Candidates:
+def _regular_probe(sampler: VolumeSampler, draws: int) -> Candidates:
     """Return a few draws, at one or more of which F is regular."""
     experiment, proposal = sampler.experiment, adaptation.first_proposal(sampler.extent)
     require_rank(experiment.rows, experiment.d)
@@ -126,7 +126,7 @@ def _singular(where: str) -> UnsupportedError:
 class _Tally:
     """All the draws so far from one proposal."""
 
-    def __init__(self, sampler: Sampler, proposal: Proposal) -> None:
+    def __init__(self, sampler: VolumeSampler, proposal: Proposal) -> None:
         self._sampler, self._proposal = sampler, proposal
         self._parts: list[tuple[Weighed, np.ndarray, np.ndarray]] = []
         self.tried = 0

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fisherscope.identification.functions import Function
-from fisherscope.identification.scoring import Fit, Scoring, Spring, damped_solver
+from fisherscope.identification.scoring import Iterate, Scoring, Spring, damped_solver
 
 # A fall in the misfit of a tenth of a standard error, squared.
 NOTICEABLE = 0.01
@@ -64,7 +64,7 @@ class _Station:
         floor: The least size of g, however near to zero it is.
     """
 
-    fit: Fit
+    fit: Iterate
     place: float
     rise: float
     slope: float
@@ -116,7 +116,7 @@ class Walk:
     def __init__(
         self,
         scoring: Scoring,
-        optimum: Fit,
+        optimum: Iterate,
         function: Function,
         sign: int,
         critical: float,
@@ -142,7 +142,7 @@ class Walk:
             self._compare(self._scoring.minimum(station.fit.theta[None], sizes=station.fit.sizes))
         return found
 
-    def _compare(self, fit: Fit) -> None:
+    def _compare(self, fit: Iterate) -> None:
         if self._strict and fit.value < self._optimum.value - self._noticeable:
             raise BetterFit(fit.theta)
 
@@ -261,7 +261,7 @@ class Walk:
         sizes = np.maximum(np.minimum(np.abs(guesses), np.abs(fit.theta)), origin.fit.sizes)
         return self._station(fit), bool((np.abs(fit.theta - guesses) > sizes).any(axis=1).all())
 
-    def _station(self, fit: Fit) -> _Station:
+    def _station(self, fit: Iterate) -> _Station:
         scoring, sizes = self._scoring, fit.sizes
         gradient = self._sign * self._function.gradient(fit.theta, scoring.steps(fit.theta, sizes))
         moving = ~scoring.pinned(fit.theta, fit.descent)

@@ -39,7 +39,7 @@ class Spring:
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
+class Iterate:
     """A point, at which the misfit after a step δ is about value - 2·descent·δ + |upper·δ|².
 
     Attributes:
@@ -126,7 +126,7 @@ class Scoring:
 
     def minimum(
         self, starts: np.ndarray, spring: Spring | None = None, sizes: np.ndarray | None = None
-    ) -> Fit:
+    ) -> Iterate:
         """Descend from the best of `starts`, shape (any, d), one of which the model must accept."""
         sizes = self._first_sizes if sizes is None else sizes
         point = self._best_of(starts[np.isfinite(starts).all(axis=1)], spring)
@@ -136,7 +136,7 @@ class Scoring:
             theta, steps = point.theta, self.steps(point.theta, sizes)
             upper, descent, slopes = self.misfit.linearised(theta, point.outputs, steps)
             floors, sizes = self._sizes(theta, np.linalg.norm(upper, axis=0))
-            fit = Fit(theta, point.value, upper, descent, floors, sizes)
+            fit = Iterate(theta, point.value, upper, descent, floors, sizes)
             tug = spring.function.gradient(theta, steps) / spring.slack if spring else 0 * theta
             pull = descent + tug * point.stretch
             # A parameter that is held on its bound gets a size of zero.

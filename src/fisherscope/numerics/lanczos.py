@@ -17,7 +17,7 @@ _SOLVER = 8 * np.finfo(float).eps
 
 
 @dataclass(frozen=True, eq=False)
-class Projection:
+class KrylovProjection:
     """A, as the Krylov space of one probe sees it.
 
     Attributes:
@@ -30,15 +30,15 @@ class Projection:
     onward: float
     drifts: np.ndarray
 
-    def affine(self, offset: float, scale: float) -> "Projection":
+    def affine(self, offset: float, scale: float) -> "KrylovProjection":
         """Return that of offset·I + scale·A, which has the same Krylov space."""
         matrix = scale * self.matrix + offset * np.eye(len(self.matrix))
-        return Projection(matrix, scale * self.onward, scale * self.drifts)
+        return KrylovProjection(matrix, scale * self.onward, scale * self.drifts)
 
-    def first(self, steps: int) -> "Projection":
+    def first(self, steps: int) -> "KrylovProjection":
         """Return it as it was after fewer steps."""
         onward = float(self.matrix[steps, steps - 1])
-        return Projection(self.matrix[:steps, :steps], onward, self.drifts[:steps])
+        return KrylovProjection(self.matrix[:steps, :steps], onward, self.drifts[:steps])
 
 
 class Lanczos:
@@ -103,7 +103,7 @@ class Lanczos:
         self._entries.append(torch.cat([alpha, self._beta, drift], dim=1).cpu().numpy())
         self._strays.append(strays.cpu().numpy())
 
-    def projections(self) -> list[Projection]:
+    def projections(self) -> list[KrylovProjection]:
         """Return one for each probe."""
         found = []
         for probe, entries in enumerate(np.array(self._entries).transpose(1, 2, 0)):
@@ -112,7 +112,7 @@ class Lanczos:
             matrix = np.diag(diagonal) + np.diag(beside[:-1], 1) + np.diag(beside[:-1], -1)
             for step, strays in enumerate(self._strays[:steps]):
                 matrix[: strays.shape[1], step] += strays[probe]
-            found.append(Projection(matrix, float(beside[-1]), drifts))
+            found.append(KrylovProjection(matrix, float(beside[-1]), drifts))
         return found
 
 
@@ -160,7 +160,7 @@ class Rules:
         return self.upper - float(self.lowers.max())
 
 
-def log_rules(projection: Projection, floor: Floor) -> Rules:
+def log_rules(projection: KrylovProjection, floor: Floor) -> Rules:
     """Apply Gauss's rule, which lies above, and the Gauss-Radau rule, which lies below.
 
     Once the steps resolve the products' own errors, further ones do harm, and are left out.
@@ -175,7 +175,7 @@ def _blurred(rules: Rules, d: int) -> bool:
     return math.isinf(rules.width) or rules.rounding > max(rules.width / 8, 1e-6 * d)
 
 
-def _rules(projection: Projection, floor: Floor) -> Rules:
+def _rules(projection: KrylovProjection, floor: Floor) -> Rules:
     d, onward = floor.d, projection.onward
     # The whole symmetric part: cut to three diagonals, its errors would lose their grading.
     symmetric = (projection.matrix + projection.matrix.T) / 2
@@ -216,7 +216,7 @@ def _spread(logs: np.ndarray, weights: np.ndarray, counts: np.ndarray) -> tuple[
     return 2 * total, total**2 / fourths if fourths else float(counts.sum())
 
 
-def _errors(projection: Projection, vectors: np.ndarray) -> np.ndarray:
+def _errors(projection: KrylovProjection, vectors: np.ndarray) -> np.ndarray:
     """Return how far rounding may have moved each entry, in the basis of Ritz vectors.
 
     There the errors are graded: large only where the eigenvalues are, and the logarithm is flat.

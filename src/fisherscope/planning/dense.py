@@ -17,7 +17,7 @@ from fisherscope.fisher.exact.factor import Factor
 from fisherscope.fisher.exact.triangle import Rows
 from fisherscope.planning.criterion import Choice, Criterion, triangles
 from fisherscope.planning.exchange import exchanged
-from fisherscope.planning.greedy import Covariance, Gradients, greedy
+from fisherscope.planning.greedy import Gradients, WoodburyCovariance, greedy
 from fisherscope.planning.problem import Problem, Solution, efficiency
 
 # The search stops once the efficiency is within this of 1.
@@ -163,9 +163,11 @@ def _determines(triangle: np.ndarray, first: int) -> bool:
 
 
 def _greedily(criterion: Criterion, start: np.ndarray, problem: Problem) -> Choice:
-    def covariance(rows: Tensor) -> Covariance:
+    def covariance(rows: Tensor) -> WoodburyCovariance:
         block = Dense(rows.contiguous()[:, :, None])
-        return Covariance([Gradients([(slice(0, block.size), block)], block.size)], None, 1.0)
+        return WoodburyCovariance(
+            [Gradients([(slice(0, block.size), block)], block.size)], None, 1.0
+        )
 
     whitened, nuisance = torch.from_numpy(criterion.whitened(start)), criterion.nuisance
     given = [covariance(rows[..., :nuisance]) for rows in whitened] if nuisance else []

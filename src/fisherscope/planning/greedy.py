@@ -82,7 +82,7 @@ def _plain(block: Block) -> bool:
     return isinstance(block, Outer) and block.positions == 1
 
 
-class Covariance:
+class WoodburyCovariance:
     """Σ = (αI + JᵀJ + the rows chosen so far)⁻¹, by Woodbury's identity, and each candidate's B.
 
     Args:
@@ -107,7 +107,7 @@ class Covariance:
             self.outputs -= torch.cat([self._explained(measured, group) for group in groups])
         self.outputs /= precision
 
-    def given(self, goal: Tensor) -> "Covariance":
+    def given(self, goal: Tensor) -> "WoodburyCovariance":
         """Return the covariance if the quantities with these gradients (q, d) were known."""
         other = copy.copy(self)
         other.outputs, other._taken = self.outputs.clone(), list(self._taken)
@@ -165,7 +165,10 @@ class Covariance:
 
 
 def greedy(
-    draws: Sequence[Covariance], given_goal: Sequence[Covariance], count: int, repeats: bool
+    draws: Sequence[WoodburyCovariance],
+    given_goal: Sequence[WoodburyCovariance],
+    count: int,
+    repeats: bool,
 ) -> Choice:
     """Take the largest gain `count` times. Φ counts from what was known before.
 

@@ -22,7 +22,7 @@ SMALLER = "Pass fewer candidates, or choose fewer parameters with params=."
 
 
 @dataclass(frozen=True)
-class Points:
+class Sites:
     """A model on some inputs.
 
     Attributes:

@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from fisherscope.planning.criterion import Choice
-from fisherscope.planning.information import Points
+from fisherscope.planning.information import Sites
 
 # From θ to a quantity's gradient, shape (d,), and that gradient's relative error.
 Gradient = Callable[[np.ndarray], tuple[np.ndarray, float]]
@@ -24,8 +24,8 @@ class Problem:
         thetas: The values of the parameters to plan for. None stands for the current ones.
     """
 
-    candidates: Points
-    measured: Points | None
+    candidates: Sites
+    measured: Sites | None
     prior: np.ndarray
     goals: Mapping[str, Gradient]
     thetas: Sequence[Tensor | None]

@@ -11,7 +11,7 @@ from fisherscope.core.errors import TooLargeError
 from fisherscope.execution.memory import require_memory
 from fisherscope.fisher.engine import MAX_RANK
 from fisherscope.planning.dense import is_small, written_out
-from fisherscope.planning.greedy import Covariance, greedy
+from fisherscope.planning.greedy import WoodburyCovariance, greedy
 from fisherscope.planning.information import SMALLER
 from fisherscope.planning.problem import Problem, Solution, efficiency
 
@@ -50,7 +50,7 @@ def _on_the_gram_side(problem: Problem) -> Solution:
             theta, max(16, 2**24 // per_input // (known + 1))
         )
         seen = measured.factored(theta, measured.source.inputs)[0][0] if measured else None
-        draws.append(Covariance(pool, seen, float(precision)))
+        draws.append(WoodburyCovariance(pool, seen, float(precision)))
         goals.append(gradients := torch.tensor(problem.gradients(theta)[0]).to(source.device))
         if problem.goals:
             _, sizes, span = torch.linalg.svd(gradients / gradients.norm(dim=1)[:, None], False)
@@ -73,7 +73,7 @@ def _on_the_gram_side(problem: Problem) -> Solution:
     )
 
 
-def _gram_errors(draws: Sequence[Covariance], goals: Sequence[Tensor]) -> np.ndarray:
+def _gram_errors(draws: Sequence[WoodburyCovariance], goals: Sequence[Tensor]) -> np.ndarray:
     variances = [
         torch.cat(
             [one.diagonal(), (one.times(rows) * rows).sum(dim=1) if len(rows) else rows[:, 0]]

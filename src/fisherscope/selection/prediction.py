@@ -27,7 +27,7 @@ Columns = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
-class Predictor:
+class CandidatePredictor:
     """What one candidate needs in order to predict."""
 
     prepared: Prepared

@@ -12,7 +12,7 @@ from fisherscope.selection.comparison.decision import (
     recommendation,
     stacking_weights,
 )
-from fisherscope.selection.comparison.repeats import Comparison, compare
+from fisherscope.selection.comparison.repeats import RoundMeans, compare
 from fisherscope.selection.comparison.trial import Trial, run_trial
 from fisherscope.selection.data.targets import Target
 from fisherscope.selection.fitting.threads import one_thread
@@ -23,12 +23,12 @@ from fisherscope.selection.measures.explanation import (
     sampled_rows,
 )
 from fisherscope.selection.measures.mixture import excess_errors
-from fisherscope.selection.prediction import Predictor
+from fisherscope.selection.prediction import CandidatePredictor
 from fisherscope.selection.preparation import Options, Prepared
 
 
 @one_thread()
-def study(prepared: Prepared, options: Options) -> tuple[Findings, dict[str, Predictor]]:
+def study(prepared: Prepared, options: Options) -> tuple[Findings, dict[str, CandidatePredictor]]:
     """Return the findings, and each candidate's predictor by name."""
     target, folds, seed = prepared.target, prepared.folds, options.seed
     trials, explanations = [], []
@@ -71,7 +71,9 @@ def study(prepared: Prepared, options: Options) -> tuple[Findings, dict[str, Pre
         _reading_notes=table.notes,
     )
     each = zip(names, trials, explanations, strict=True)
-    return findings, {name: Predictor(prepared, t, e, options.delta, seed) for name, t, e in each}
+    return findings, {
+        name: CandidatePredictor(prepared, t, e, options.delta, seed) for name, t, e in each
+    }
 
 
 def _excess_errors(trials: Sequence[Trial], weights: np.ndarray, options: Options) -> list[Mean]:
@@ -91,7 +93,7 @@ def _model(
     trial: Trial,
     explanation: Explanation,
     target: Target,
-    comparison: Comparison,
+    comparison: RoundMeans,
     index: int,
     excess: Mean,
     weight: float,

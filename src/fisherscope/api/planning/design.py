@@ -28,7 +28,7 @@ from fisherscope.identification.observations import with_gaussian_noise
 from fisherscope.identification.response import Response
 from fisherscope.numerics.differences import differentiate
 from fisherscope.numerics.real_arrays import precisions
-from fisherscope.planning.information import Points
+from fisherscope.planning.information import Sites
 from fisherscope.planning.problem import Gradient, Problem
 from fisherscope.planning.routes import solve
 
@@ -126,7 +126,7 @@ def design(
     return plan_of(problem, solve(problem), adapted, candidates, domain)
 
 
-def _points(adapted: Adapted, X: Any, *, sd: Any, **options: Any) -> Points:
+def _points(adapted: Adapted, X: Any, *, sd: Any, **options: Any) -> Sites:
     """Return the model on these inputs, with `sd` in place of its own noise."""
     source = prepare(adapted, **options).source
     if source.sampled:
@@ -134,14 +134,14 @@ def _points(adapted: Adapted, X: Any, *, sd: Any, **options: Any) -> Points:
             "A plan over a language model's tokens is not supported. Use a classification head."
         )
     if sd is None:
-        return Points(source)
+        return Sites(source)
     family = source.family
     if not isinstance(getattr(family, "unit", family), Gaussian | GaussianLogVariance):
         raise InputError(
             f"sd= is for Gaussian noise, and the family {family.name!r} has its own. Leave it out."
         )
     if isinstance(family, Gaussian) and isinstance(sd, float | int):
-        return Points(source, np.full((source.inputs, 1), family.sd / Gaussian(sd=sd).sd))
+        return Sites(source, np.full((source.inputs, 1), family.sd / Gaussian(sd=sd).sd))
     if isinstance(family, GaussianLogVariance) and not isinstance(adapted, AdaptedCurve):
         raise InputError("The model predicts its own noise. Leave sd= out.")
     if callable(sd):
@@ -151,7 +151,7 @@ def _points(adapted: Adapted, X: Any, *, sd: Any, **options: Any) -> Points:
         theta = source.current().numpy()
     response = Response(source, theta, theta, theta, ones)
     noisy = with_gaussian_noise(response, None, adapted.arranged(sd, "sd"), estimated=False)
-    return Points(source, noisy.response.weights)
+    return Sites(source, noisy.response.weights)
 
 
 def _check_count(count: int, candidates: int, repeats: bool) -> None:
@@ -177,8 +177,7 @@ def _thetas(domain: Any, source: Source, seed: int) -> list[Tensor | None]:
             "fs.Draws(thetas), or None for the current parameters."
         )
     # Imported here because SciPy's statistics take most of a second to load.
-    from fisherscope.domains.points import SOBOL_DIMENSIONS
-    from fisherscope.domains.points import Points as Stream
+    from fisherscope.domains.points import SOBOL_DIMENSIONS, Points
 
     d = source.d
     region = (
@@ -186,7 +185,7 @@ def _thetas(domain: Any, source: Source, seed: int) -> list[Tensor | None]:
     )
     # Sobol points are balanced in powers of two.
     fitting = 1 << max(_ENTRIES // (source.rows * d), _FEWEST_DRAWS).bit_length() - 1
-    stream = Stream(region, seed, [(UNIFORM_DRAWS,)], sobol=d <= SOBOL_DIMENSIONS)
+    stream = Points(region, seed, [(UNIFORM_DRAWS,)], sobol=d <= SOBOL_DIMENSIONS)
     return list(region.thetas(stream.take(min(_DRAWS, fitting))[0]))
 
 

@@ -19,7 +19,12 @@ from fisherscope.fisher.large.bracket import LogDet, log_det
 from fisherscope.fisher.large.by_products import ByProducts
 from fisherscope.fisher.large.by_rows import ByRows
 from fisherscope.fisher.large.costs import Costs
-from fisherscope.fisher.large.quadrature import MOST_PROBES, MOST_STEPS, Estimate, Quadrature
+from fisherscope.fisher.large.quadrature import (
+    MOST_PROBES,
+    MOST_STEPS,
+    Quadrature,
+    QuadratureInterval,
+)
 from fisherscope.fisher.passes import Passes
 
 TOLERANCE = 0.05
@@ -201,7 +206,7 @@ class LogDets:
         approach: Approach,
         scale: float,
         run: Quadrature,
-        estimate: Estimate,
+        estimate: QuadratureInterval,
         earlier: LogDet | None,
     ) -> LogDet:
         """Return the best answer now. An `earlier` one stands until this run is narrower."""

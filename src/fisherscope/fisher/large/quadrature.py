@@ -17,7 +17,7 @@ from torch import Tensor
 from fisherscope.core.seeds import SIGN_PROBES, generator
 from fisherscope.execution.memory import require_memory
 from fisherscope.fisher.large.products import Products
-from fisherscope.numerics.lanczos import Floor, Lanczos, Projection, Rules, log_rules
+from fisherscope.numerics.lanczos import Floor, KrylovProjection, Lanczos, Rules, log_rules
 from fisherscope.numerics.monte_carlo import student_factor
 
 MOST_STEPS, MOST_PROBES = 2000, 256
@@ -41,7 +41,7 @@ class View(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Estimate:
+class QuadratureInterval:
     """The interval is `middle` ± (`gap` + `reach`).
 
     Attributes:
@@ -87,9 +87,9 @@ class Quadrature:
             remedy="Choose fewer parameters with params=, or pass a smaller max_rank for bounds.",
             device=fisher.source.device,
         )
-        self._finished: list[Projection] = []
+        self._finished: list[KrylovProjection] = []
         self._rules: dict[View, list[Rules]] = {}
-        self.latest: list[Projection] = []
+        self.latest: list[KrylovProjection] = []
         self._lanczos, self._goal = self._started(1), 4
 
     @property
@@ -100,10 +100,10 @@ class Quadrature:
     def steps(self) -> int:
         return self._lanczos.steps
 
-    def estimate(self, view: View) -> Estimate | None:
+    def estimate(self, view: View) -> QuadratureInterval | None:
         """Return what the probes say so far, or None if they say nothing yet."""
 
-        def rules_of(projection: Projection) -> Rules:
+        def rules_of(projection: KrylovProjection) -> Rules:
             return log_rules(projection.affine(view.offset, view.scale), self._floor)
 
         finished = self._rules.setdefault(view, [])
@@ -123,7 +123,7 @@ class Quadrature:
         if math.isinf(lower):
             lower = self._floor.d * math.log(self._floor.least)
         reach = student_factor(1 + max(1, int(count * freedom))) * math.sqrt(variance / count)
-        return Estimate(
+        return QuadratureInterval(
             middle=view.known + (lower + upper) / 2,
             gap=(upper - lower) / 2,
             reach=math.hypot(reach, view.doubt * slope),
@@ -132,7 +132,7 @@ class Quadrature:
             stalled=any(1.25 * rules.steps < self.steps for rules in unfinished),
         )
 
-    def needs(self, estimate: Estimate, aim: float) -> tuple[float, float]:
+    def needs(self, estimate: QuadratureInterval, aim: float) -> tuple[float, float]:
         """Return about how many steps and probes in all would bring the half-width to `aim`."""
         gap = _gap_wanted(estimate, aim)
         # The gap falls about as the square of the steps.
@@ -141,7 +141,7 @@ class Quadrature:
         ratio = max((estimate.reach / room) ** 2, _LEAST_FREEDOM / estimate.freedom)
         return steps, max(self.probes, math.ceil(self.probes * ratio - 1e-9))
 
-    def advance(self, estimate: Estimate | None, aim: float) -> bool:
+    def advance(self, estimate: QuadratureInterval | None, aim: float) -> bool:
         """Take more steps or probes, for a half-width of `aim`. Return whether any were of use."""
         if estimate is not None and self.latest and self.steps >= self._goal:
             spent = self._lanczos.exhausted or estimate.stalled or self.steps >= MOST_STEPS
@@ -172,6 +172,6 @@ class Quadrature:
         return Lanczos(self._multiply, signs, kept, self._fisher.dtype)
 
 
-def _gap_wanted(estimate: Estimate, aim: float) -> float:
+def _gap_wanted(estimate: QuadratureInterval, aim: float) -> float:
     """What the sampling error leaves of the aim; but steps are wasted on a gap far below that."""
     return max(aim - estimate.reach, aim / 4, estimate.reach / 8)

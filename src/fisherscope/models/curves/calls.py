@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fisherscope.core.errors import InputError
 from fisherscope.execution.random_state import random_state_kept
-from fisherscope.models.curves.layout import Layout, same_points
+from fisherscope.models.curves.layout import Arrangement, same_points
 from fisherscope.models.curves.model import assignments, require_within
 from fisherscope.models.curves.solvers import allowed_errors, solver_tolerances
 
@@ -106,7 +106,7 @@ class Calls:
                     "Leave the noise out of it, or seed its random numbers inside it."
                 )
             with np.errstate(all="ignore"):
-                self.layout = Layout.of(x, values, self._on)
+                self.layout = Arrangement.of(x, values, self._on)
         self._type = values.dtype
         self.first = self.layout.flat(values[None])[0]
 

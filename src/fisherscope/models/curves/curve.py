@@ -26,7 +26,7 @@ _TINY = float(np.finfo(np.float64).tiny)
 _NOTICEABLE = 1e-5
 
 
-class Curve(RowModel):
+class CurveAtPoints(RowModel):
     """The function always runs on all its points, so `inputs` are places among them.
 
     Args:
@@ -47,7 +47,7 @@ class Curve(RowModel):
         calls: Calls,
         names: Sequence[str],
         theta: np.ndarray,
-        rebind: Callable[[Any], "Curve"],
+        rebind: Callable[[Any], "CurveAtPoints"],
         *,
         jacobian: CheckedJacobian | None = None,
         route: str = "finite differences",
@@ -75,13 +75,13 @@ class Curve(RowModel):
     def by_differences(self) -> bool:  # type: ignore[override]
         return self._route == "finite differences"
 
-    def with_family(self, family: str | Family) -> "Curve":
+    def with_family(self, family: str | Family) -> "CurveAtPoints":
         other = copy.copy(self)
         other.warnings = list(self.warnings)
         other._adopt(family)
         return other
 
-    def on_inputs(self, X: Any) -> tuple["Curve", Tensor]:
+    def on_inputs(self, X: Any) -> tuple["CurveAtPoints", Tensor]:
         """Take some of the source's own inputs, which are places, or else new points."""
         if isinstance(X, tuple) and len(X) == 1 and isinstance(X[0], Tensor):
             return self, X[0]

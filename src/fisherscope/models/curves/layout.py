@@ -70,7 +70,7 @@ def _members(x: Any) -> list[Any]:
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class Arrangement:
     """The arrangement of x and of what f returns.
 
     Attributes:
@@ -89,7 +89,7 @@ class Layout:
     is_complex: bool = False
 
     @classmethod
-    def of(cls, x: Any, values: np.ndarray, call: Callable[[Any], np.ndarray]) -> "Layout":
+    def of(cls, x: Any, values: np.ndarray, call: Callable[[Any], np.ndarray]) -> "Arrangement":
         """Read it from the shapes. Where several readings fit, `call` f on fewer points."""
         shape, is_complex = values.shape, values.dtype.kind == "c"
         readings = [
@@ -179,7 +179,7 @@ class Layout:
         expected = flat.reshape(self.points, -1)[places].ravel()
         try:
             fewer = call(self.take(x, places))
-            layout = Layout(None, len(places), fewer.shape, self.by_point, self.is_complex)
+            layout = Arrangement(None, len(places), fewer.shape, self.by_point, self.is_complex)
             found = layout.flat(fewer[None])[0]
         except Exception:
             return None

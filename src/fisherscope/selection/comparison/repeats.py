@@ -17,7 +17,7 @@ _MOST_WORK = 1e6
 
 
 @dataclass(frozen=True, eq=False)
-class Comparison:
+class RoundMeans:
     """Means over the rounds, for each candidate.
 
     Attributes:
@@ -32,16 +32,16 @@ class Comparison:
     rounds: list[int]
 
 
-def compare(trials: Sequence[Trial], target: Target, folds: Folds, seed: int) -> Comparison:
+def compare(trials: Sequence[Trial], target: Target, folds: Folds, seed: int) -> RoundMeans:
     """Decide, with new folds and first weights for the contenders while that could change it."""
     losses, scores = [[trial.losses] for trial in trials], [[trial.score] for trial in trials]
     parameters, clusters = [t.parameters for t in trials], folds.clusters[-len(trials[0].losses) :]
 
-    def comparison() -> Comparison:
+    def comparison() -> RoundMeans:
         means = np.array([np.mean(each, axis=0) for each in losses])
         by_round = [np.mean(each, axis=1) for each in losses]
         decision = decide(means, parameters, clusters, by_round)
-        return Comparison(
+        return RoundMeans(
             decision, means, [float(np.mean(s)) for s in scores], list(map(len, losses))
         )
 

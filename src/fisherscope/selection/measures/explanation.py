@@ -174,7 +174,7 @@ def _for_predictions(posterior: WeightPosterior, *, is_needed: bool) -> WeightPo
 
 def _delta_error(
     posterior: WeightPosterior, outputs: np.ndarray, options: Options, *, sample: bool
-) -> tuple[Mean, sampling.Chains | None]:
+) -> tuple[Mean, sampling.SampledError | None]:
     problem, delta, seed = posterior.problem, options.delta, options.seed
     rows = sampled_rows(len(problem.y), problem.likelihood, seed)
     if not sample:
@@ -190,7 +190,7 @@ def _delta_error(
     return sample_mean(chains.errors, len(problem.y), chains.scatter), chains
 
 
-def _chain_doubts(chains: sampling.Chains, usual: str) -> list[str]:
+def _chain_doubts(chains: sampling.SampledError, usual: str) -> list[str]:
     doubts = []
     if chains.r_hat > _LARGEST_R_HAT[usual]:
         doubts.append("the sampler's chains disagree")

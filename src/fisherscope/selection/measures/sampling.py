@@ -29,7 +29,7 @@ _MOST_VALUES, _KEPT_DRAWS = 4e6, 1_000
 
 
 @dataclass(frozen=True, eq=False)
-class Chains:
+class SampledError:
     """Draws of θ, shape (chains, draws, d), and what they say of the δ-error.
 
     Attributes:
@@ -53,7 +53,7 @@ class Chains:
         return Sampling(len(self.thetas), self.count, self.r_hat, self.divergences)
 
 
-def sample(posterior: WeightPosterior, rows: np.ndarray, delta: float, seed: int) -> Chains:
+def sample(posterior: WeightPosterior, rows: np.ndarray, delta: float, seed: int) -> SampledError:
     """Draw from the penalised likelihood, until the δ-error at `rows` is precise or a limit.
 
     A linear model's metric is Laplace's covariance. A network's linearisation holds for too short
@@ -78,7 +78,7 @@ def sample(posterior: WeightPosterior, rows: np.ndarray, delta: float, seed: int
         values, gradients = objective(theta + forward(points.astype(dtype)), each)
         return -values / posterior.noise, -backward(gradients) / posterior.noise
 
-    def summary(points: np.ndarray) -> Chains:
+    def summary(points: np.ndarray) -> SampledError:
         count = int(_MOST_VALUES / (chains * len(rows) * (network.outputs + 1)))
         thetas = theta + forward(_thinned(points, max(count, 8)).astype(dtype))
         return _summary(posterior, thetas, problem.features[rows].astype(dtype), delta, seed)
@@ -145,7 +145,7 @@ def moments(likelihood: Likelihood, outputs: np.ndarray) -> tuple[np.ndarray, np
 
 def _summary(
     posterior: WeightPosterior, thetas: np.ndarray, features: np.ndarray, delta: float, seed: int
-) -> Chains:
+) -> SampledError:
     likelihood, parts = posterior.problem.likelihood, 2 * len(thetas)
     outputs = outputs_of(posterior.problem.architecture, thetas, features).astype(float)
     halves = outputs.reshape(parts, -1, *outputs.shape[1:])
@@ -162,9 +162,9 @@ def _summary(
         )
         apart = np.array(each)
     if not np.isfinite(apart).all() or not np.isfinite(pooled).all():
-        return Chains(thetas, np.full(len(pooled), np.inf), 0.0, math.inf)
+        return SampledError(thetas, np.full(len(pooled), np.inf), 0.0, math.inf)
     # Draws lie closer to their own average than to the true one, by a share 1/(effective draws).
     errors = np.maximum(pooled + (pooled - apart.mean(axis=0)) / (parts - 1), 0)
     inflation = errors.mean() / apart.mean() if apart.any() else math.inf
     scatter = apart.mean(axis=1).std(ddof=1) / math.sqrt(parts) * min(inflation, parts)
-    return Chains(thetas, errors, float(scatter), math.sqrt(max(inflation, 1)))
+    return SampledError(thetas, errors, float(scatter), math.sqrt(max(inflation, 1)))

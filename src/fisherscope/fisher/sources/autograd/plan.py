@@ -74,7 +74,7 @@ _EXACT_VOCABULARY = 1024
 
 
 @dataclass(frozen=True)
-class Plan:
+class JacobianPlan:
     """How the rows of the Jacobian are found.
 
     Attributes:
@@ -111,16 +111,16 @@ def planned(
     max_rank: int,
     may_sample: bool,
     has_columns: Callable[[], bool],
-) -> Plan:
+) -> JacobianPlan:
     """Return the plan, given the rows of one prediction's exact root."""
     positions = max(trace.outputs.shape[1] for trace in survey.traces.values())
     rows = positions * per_position
     if d <= max_rank and max(2 * d, _PIECE_ROWS) < rows <= _COLUMN_ENTRIES // d and has_columns():
-        return Plan(per_position, rows, 12 * d, by_columns=True)
+        return JacobianPlan(per_position, rows, 12 * d, by_columns=True)
     sampled = may_sample and per_position >= _EXACT_VOCABULARY
     per_position = 1 if sampled else per_position
     writes_out = d <= survey.positions * per_position or max_rank * d <= DENSE_ENTRIES
-    plan = Plan(per_position, 1, 8 * min(d, max_rank) * writes_out, sampled=sampled)
+    plan = JacobianPlan(per_position, 1, 8 * min(d, max_rank) * writes_out, sampled=sampled)
     most = min(_PIECE_ROWS, _PIECE_BYTES // max(map(plan.row_bytes, survey.traces.values())))
     # Where inputs differ in length, runs of one position need no padding.
     uneven = survey.masked or len(survey.traces) > 1
