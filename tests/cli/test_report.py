@@ -186,6 +186,14 @@ def test_predictions_are_written_with_every_row(run):
     np.testing.assert_allclose(pd.read_csv("h.tsv", sep="\t").prediction, r.held_out().prediction)
 
 
+def test_labels_that_look_like_numbers_are_written_as_they_were_with_a_caution(run):
+    FRAME.assign(y=np.where(FRAME.y > FRAME.y.median(), "007", "A1")).to_csv("odd.csv", index=False)
+    flags = "--target y --models linear --predict odd.csv --output p.csv"
+    status, out, _ = run("odd.csv", *flags.split())
+    assert (status, "imported as text" in out) == (0, True)
+    assert set(pd.read_csv("p.csv", dtype=str).prediction) == {"007", "A1"}
+
+
 def test_labels_stay_text_in_a_spreadsheet(run):
     labels = np.array(["=1+1", "@é;=2", "-3+x"])
     FRAME.assign(y=labels[pd.qcut(FRAME.y, 3, labels=False)]).to_csv("odd.csv", index=False)

@@ -170,3 +170,6 @@ def test_a_steep_effect_that_the_data_do_bound_is_not_called_one_sided():
 def test_no_fewer_rows_are_asked_for_than_a_fit_needs():
     frame = tables.table().assign(y=lambda f: f.a + f.b + f.y / 1e4)
     assert column(effects(frame), "rows_needed").tolist() == [5, 5, 5]
+    frame["y"] = np.random.default_rng(0).choice(list("uvwx"), len(frame))
+    linear = fs.report(frame, "y", models=["linear"], half_width=10)["linear"]
+    assert column(linear.identifiability, "rows_needed").tolist() == [linear.parameters] * 3

@@ -124,6 +124,41 @@ def test_new_cells_are_read_as_the_tables_were(tmp_path):
     assert found.reason[5] == "missing value in 'price'"
 
 
+@pytest.mark.parametrize("saved", [{}, {"sep": ";", "decimal": ","}], ids=["point", "comma"])
+def test_a_new_files_own_decimal_mark_comes_before_the_tables(saved, tmp_path):
+    x, z, noise = np.random.default_rng(0).normal(size=(3, 60)).round(2)
+    table = pd.DataFrame({"x": x, "z": z, "y": x + z + noise})
+    table.to_csv(tmp_path / "table.csv", index=False, **saved)
+    r = fs.report(tmp_path / "table.csv", "y", models=["linear", "y ~ x"])
+
+    def first(text, model="linear"):
+        (tmp_path / "new.csv").write_text(text)
+        return r.predict(tmp_path / "new.csv", model).prediction.iloc[0]
+
+    expected = r.predict({"x": 1.234, "z": 0.5}, "linear").prediction.item()
+    for text in [
+        "x,z\n1.234,0.5\n",
+        "x,z\n1.234,0.500\nbroken,1\n",
+        "x;z\n1,234;0,5\n",
+        "x;z\n1,234;0,5\nbroken;1\n",
+        "x;z\n1.234;0.5\n",
+    ]:
+        assert first(text) == pytest.approx(expected), text
+    alone = r.predict({"x": [1.234, 1234]}, "y ~ x").prediction
+    assert first("x\n1.234\n", "y ~ x") == pytest.approx(alone[int(bool(saved))])
+    if saved:
+        assert first("x\n1,234\n", "y ~ x") == pytest.approx(alone[0])
+
+
+def test_a_doubt_about_how_the_new_file_was_read_is_logged(tmp_path, caplog):
+    x, noise = np.random.default_rng(0).normal(size=(2, 60))
+    (tmp_path / "new.csv").write_text("x\n1,5\n3,25\n")
+    fs.report(pd.DataFrame({"x": x, "y": x + noise}), "y", models="linear").predict(
+        tmp_path / "new.csv"
+    )
+    assert "New rows: The header is one name short" in caplog.text
+
+
 @pytest.mark.parametrize("labels", [["u", "v"], [True, False], [3, 10, 2]], ids=str)
 def test_classes_keep_their_type_and_their_probabilities_are_calibrated(labels):
     def draw(rows):

@@ -1,14 +1,17 @@
 """A report's predictions as a file that is safe to open in a spreadsheet."""
 
 import csv
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fisherscope.core.phrases import counted
+from fisherscope.core.phrases import counted, quoted
 from fisherscope.render.summary import printable
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_RETYPED = re.compile(r"0\d+|\d+(?:[-/:eE]\d+)+")
 
 
 def spreadsheet(table: "pd.DataFrame", path: Path) -> bytes:
@@ -39,5 +42,12 @@ def receipt(table: "pd.DataFrame", path: Path) -> str:
     if len(reasons):
         rest = counted(len(reasons), "more row")
         lines.append(f"For {rest} it gives only a reason, such as: {reasons.iloc[0]}.")
+    labels = (label for label in table["prediction"].unique() if isinstance(label, str))
+    # An apostrophe would keep these too, but would change them for every other reader.
+    if retyped := next(filter(_RETYPED.fullmatch, labels), None):
+        lines.append(
+            f"A spreadsheet takes a label such as {quoted(retyped)} for a number or a date, unless "
+            "its column is imported as text."
+        )
     lines += [f"New rows: {note}" for note in table.attrs.get("notes", ())]
     return "\n".join(map(printable, lines))

@@ -1,5 +1,6 @@
 """A candidate's predictions: δ-optimal ones for new rows, and the held-out ones."""
 
+import logging
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,6 +45,9 @@ class CandidatePredictor:
     def predict(self, rows: Any) -> pd.DataFrame:
         reader, names = self.prepared.reader, self.coding.levels
         table = reader.open(rows, names)
+        # A data frame has nowhere to show that the file may have been misread.
+        for warning in table.warnings if isinstance(table, RawTable) else ():
+            logging.getLogger("fisherscope").warning("New rows: %s", warning)
         frame, reasons = reader.clean(table, names)
         usable = np.flatnonzero(reasons == "")
         network = self.trial.problem.architecture

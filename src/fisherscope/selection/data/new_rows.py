@@ -1,8 +1,11 @@
 """New rows, cleaned as the table was. No row is dropped: one that cannot be used gets a reason."""
 
 import os
+import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -103,6 +106,13 @@ class _Numbers:
         return np.concatenate([self._among_examples(half, cleaning) for half in halves])
 
 
+def _unambiguous(cell: Any, mark: str) -> Any:
+    """Respell 1,250 so that it keeps its own file's meaning among cells with the other mark."""
+    if not (isinstance(cell, str) and (found := numeral(text_of(cell))) and found.is_ambiguous):
+        return cell
+    return re.sub(r"(?<=\d)([.,])(\d{3})", lambda m: f"{m[0]}0" if m[1] == mark else m[2], cell)
+
+
 def _cleaned(cells: pd.Series, cleaning: dict[str, Any]) -> np.ndarray:
     """Return a column as the numbers that `clean_table` makes of it, with NaN for the rest."""
     frame = pd.DataFrame({"y": np.arange(len(cells)) / 3, "x": cells.reset_index(drop=True)})
@@ -154,14 +164,10 @@ class RowReader:
     def open(self, rows: Any, names: Collection[str]) -> RawTable | pd.DataFrame:
         """Return new rows as a table. A file is first tried with the flags of the table's own."""
         if isinstance(rows, str | os.PathLike):
-            is_comma = self.cleaning["decimal"] in (",", "comma")
-            flags = {"target": next(iter(names), None), "decimal": "," if is_comma else None}
             try:
-                table = read_table(rows, keeps_gaps=True, **flags, **self.layout)
-                self._matched(table, names)
+                return self._read(rows, names, self.layout)
             except FisherscopeError:
-                table = read_table(rows, keeps_gaps=True, **flags)
-            return table
+                return self._read(rows, names, {})
         if isinstance(rows, pd.Series | Mapping) and all(np.ndim(v) == 0 for _, v in rows.items()):
             rows = [dict(rows)]
         try:
@@ -175,6 +181,20 @@ class RowReader:
             f"The new rows are a {type(rows).__name__}, with no named columns of one length. Pass "
             "a pandas data frame or a file's path."
         )
+
+    def _read(self, path: Any, names: Collection[str], layout: dict[str, Any]) -> RawTable:
+        """The file's own decimal mark comes before the table's."""
+        read = partial(read_table, path, keeps_gaps=True, target=next(iter(names), None), **layout)
+        table = read()
+        # In a file of one column, 1.250 shows no decimal point, and 1,25 looks like two cells.
+        is_open = table.decimal is None and table.frame.shape[1] <= 2 and len(names) == 1
+        if is_open and self.cleaning["decimal"] in (",", "comma"):
+            with suppress(FisherscopeError):
+                alone = read(decimal=",", delimiter=";")
+                self._matched(alone, names)
+                return alone
+        self._matched(table, names)
+        return table
 
     def clean(
         self, table: RawTable | pd.DataFrame, names: Collection[str]
@@ -191,7 +211,10 @@ class RowReader:
             present = np.flatnonzero(distinct.notna())
             values = np.full(len(distinct), np.nan, object if isinstance(rule, _Labels) else float)
             if len(present):
-                values[present] = rule.read(distinct.iloc[present], self.cleaning)
+                written = distinct.iloc[present]
+                if isinstance(rule, _Numbers) and isinstance(table, RawTable) and table.decimal:
+                    written = written.map(partial(_unambiguous, mark=table.decimal))
+                values[present] = rule.read(written, self.cleaning)
             faults = np.full(len(distinct), "", object)
             for place in np.flatnonzero(pd.isna(values)):
                 faults[place] = self._fault(name, text_of(distinct.iloc[place]))

@@ -205,7 +205,7 @@ def _coefficients(
     rows, rank = design.features.shape
     labels = [target.classes[index] for index in target.ranking]
     # With fewer rows than this, some effect or the noise would have no estimate at all.
-    least = rank + 1 + (target.likelihood.name == "gaussian")
+    least = target.likelihood.outputs * (rank + 1) + (target.likelihood.name == "gaussian")
 
     def coefficient(column: int) -> Coefficient:
         (first, second), own, width = pairs[:, column], logits[:, column], widths[column]
