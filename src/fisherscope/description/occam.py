@@ -8,6 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from fisherscope.core.errors import UnsupportedError
+from fisherscope.core.spectra import ROUGH_CURVE
 from fisherscope.fisher.engine import Engine
 from fisherscope.fisher.exact.factor import column_lengths, triangle
 from fisherscope.fisher.exact.triangle import jacobian_rows
@@ -104,6 +105,8 @@ class _Bracketed(Curvature):
         scales = [self._n / precision for precision in precisions]
         found = self._dets.at(scales)
         self._update()
+        if ROUGH_CURVE in self.method:
+            found = [det._replace(kind="estimate") for det in found]
         return list(map(self._with_noise, scales, found)) if self.is_exact else found
 
     def band(self, precision: float) -> tuple[float, float]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fisherscope.core.spectra import POINT, Sample, Setting, Spectra
+from fisherscope.core.spectra import POINT, ROUGH_CURVE, Sample, Setting, Spectra
 from fisherscope.dimension.layers import layers_one_by_one
 from fisherscope.dimension.measure import Request, setting_of
 from fisherscope.dimension.reading import LayerReadings, Reader, Reading
@@ -64,9 +64,14 @@ def _answer(
     reader, readings = Reader(sample, setting.d, setting.rows), []
     for kappa, log_det in zip(kappas, found, strict=True):
         reading = replace(reader.read(kappa), narrowed=True)
-        readings.append(
-            reading if spectra.ceilings is None else _updated(reading, log_det, setting)
-        )
+        if spectra.ceilings is not None:
+            slack = reading.value - reading.lower
+            reading = _updated(reading, log_det, setting)
+            if ROUGH_CURVE in spectra.engine:
+                # The known eigenvalues show how far a solver's error reaches, but not all of it.
+                lower, upper = max(reading.lower - slack, 0.0), reading.upper + slack
+                reading = replace(reading, kind="estimate", lower=lower, upper=upper)
+        readings.append(reading)
     return sample, setting, readings
 
 

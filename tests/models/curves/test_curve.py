@@ -120,6 +120,24 @@ def test_a_solvers_error_never_passes_for_information(name, t):
     assert not any("rtol" in warning for warning in fine.warnings)
 
 
+def test_no_route_calls_a_rough_curves_numbers_exact():
+    def rounded(t, a, k):
+        return decay(t, a, k).round(3)
+
+    rough, fine = (fs.CurveModel(f, [2, 0.3]) for f in (rounded, decay))
+    truth = fs.effective_dimension(fine, T, n=1e3, spectrum=False)
+    assert (truth.kind, fs.fisher_operator(fine, T).eigenpairs(1).kind) == ("exact", "exact")
+    narrowed = {"max_rank": 1, "tolerance": 0.05}
+    for options in ({"spectrum": False}, narrowed):
+        found = fs.effective_dimension(rough, T, n=1e3, **options)
+        assert found.kind == "estimate"
+        assert found.lower < truth.value < found.upper
+    top = fs.fisher_operator(rough, T).eigenpairs(1)
+    assert (top.kind, "is rough" in " ".join(top.warnings)) == ("estimate", True)
+    y = rounded(T, 2, 0.3)
+    assert fs.evidence(rough, T, y, prior_precision=1, **narrowed).kind == "estimate"
+
+
 def test_a_solver_that_states_no_tolerance_is_found_by_its_roughness():
     def heun(t, a, b, c):
         x, now, step, found = 0.0, 0.0, 0.1, []

@@ -28,8 +28,8 @@ class Eigenpairs(Result):
         vectors: Orthonormal columns, shape (d, k), each with its largest entry positive.
         residuals: ‖F·v - λ·v‖ for each. An eigenvalue of F lies within that of λ.
         shares: For each parameter tensor, its share of each vector's squared length, shape (k,).
-        kind: "exact" once the residuals are as small as the model's precision warrants, and
-            otherwise "estimate".
+        kind: "exact" once the residuals are as small as the model's precision warrants. It is
+            "estimate" otherwise, and where the derivatives hold a solver's error.
         warnings: What to know before relying on the numbers.
     """
 
@@ -73,14 +73,17 @@ class FisherOperator(LinearOperator):
 
     Attributes:
         observations: What F is a mean over: the number of inputs, or of predicted tokens.
-        warnings: What to know before relying on it.
     """
 
     def __init__(self, fisher: FrozenFisher) -> None:
         super().__init__(np.dtype(np.float64), (fisher.source.d, fisher.source.d))
         self._fisher = fisher
         self.observations: int = fisher.source.observations
-        self.warnings = tuple(fisher.source.warnings)
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """What to know before relying on it. Some appear only after the first product."""
+        return self._fisher.warnings
 
     @verb()
     def diagonal(self) -> np.ndarray:
@@ -103,7 +106,7 @@ class FisherOperator(LinearOperator):
             vectors=vectors.T,
             residuals=found.residuals.numpy(),
             shares=shares,
-            kind="exact" if found.converged else "estimate",
+            kind="exact" if found.converged and not self._fisher.is_rough else "estimate",
             warnings=self.warnings if found.converged else (*self.warnings, unsettled),
         )
 

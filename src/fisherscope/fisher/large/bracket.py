@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fisherscope.core.spectra import Ceilings, Layer, Spectra
+from fisherscope.core.spectra import ROUGH_CURVE, Ceilings, Layer, Spectra
 from fisherscope.execution import progress
 from fisherscope.execution.memory import require_memory
 from fisherscope.execution.runner import Notes
@@ -190,7 +190,9 @@ def factorised(passes: Passes, resolutions: Sequence[float]) -> Bracket:
     scales = sorted(set(map(bracket.scale, resolutions)))
     # Past a few n the eigenvalues are the cheaper, and they alone can tell a matrix of pure noise.
     worthwhile = len(scales) <= _MOST_FACTORS and bracket.spectra().traces[0]
-    if not (worthwhile and bracket.add_factors(lower, lower[0, :0], scales)):
+    # A solver's error is allowed for eigenvalue by eigenvalue.
+    rough = ROUGH_CURVE in bracket.methods["routes"]
+    if rough or not (worthwhile and bracket.add_factors(lower, lower[0, :0], scales)):
         bracket.decompose(lower, side)
     return bracket
 

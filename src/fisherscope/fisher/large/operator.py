@@ -6,6 +6,7 @@ from torch import Tensor
 
 from fisherscope.core.errors import TooLargeError
 from fisherscope.core.seeds import KRYLOV_STARTS, generator
+from fisherscope.core.spectra import ROUGH_CURVE
 from fisherscope.execution import progress
 from fisherscope.execution.memory import require_memory
 from fisherscope.execution.runner import Runner
@@ -27,6 +28,16 @@ class FrozenFisher:
         self.source, self._seed = engine.source, engine.seed
         self._passes = Passes(engine, self.source.hold_weights(), Runner())
         self._fisher = fisher_products(self._passes)
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """The model's, with those that the products so far have raised."""
+        return (*self.source.warnings, *sorted(self._fisher.notes.warnings))
+
+    @property
+    def is_rough(self) -> bool:
+        """Whether the products so far rest on derivatives that hold a solver's error."""
+        return any(ROUGH_CURVE in route for route in self._fisher.notes.routes)
 
     def times(self, vectors: np.ndarray) -> np.ndarray:
         """Return F·v for each of the real vectors (k, d)."""

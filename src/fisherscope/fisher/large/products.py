@@ -33,9 +33,11 @@ class Products(ABC):
 
     Attributes:
         dtype: The precision of the products. They are returned and summed in float64.
+        notes: What the last pass over the inputs learned.
     """
 
     dtype = torch.float64
+    notes = Notes()
 
     def __init__(self, passes: Passes) -> None:
         self.passes, self.source = passes, passes.source
@@ -86,14 +88,17 @@ class RowProducts(Products):
     @cached_property
     def _blocks(self) -> list[dict[int, Block]]:
         with self.source.linearizer(self.passes.theta) as linearize:
-            return [
-                {index: block.widened() for index, block in linearize(piece).blocks.items()}
-                for piece in self.source.pieces()
-            ]
+            pieces = []
+            for jacobian in map(linearize, self.source.pieces()):
+                pieces.append({index: block.widened() for index, block in jacobian.blocks.items()})
+                self.notes += jacobian.notes
+            return pieces
 
     def _summed(self, vectors: Tensor, stage: str) -> Tensor:
         if not self.kept:
-            return self.passes.over_rows(stage, partial(_accumulate, vectors))["products"]
+            sums = self.passes.over_rows(stage, partial(_accumulate, vectors))
+            self.notes = sums.notes
+            return sums["products"]
 
         def of_piece(blocks: Mapping[int, Block]) -> Tensor:
             result = torch.zeros_like(vectors)
@@ -134,7 +139,9 @@ class TapedProducts(Products):
         self._known_parts: list[_Batches] | None = None
 
     def _summed(self, vectors: Tensor, stage: str) -> Tensor:
-        return self._total(stage, partial(_add_taped_products, vectors))["vectors"]
+        sums = self._total(stage, partial(_add_taped_products, vectors))
+        self.notes = sums.notes
+        return sums["vectors"]
 
     def scores(self, seed: int, numbers: range) -> tuple[Tensor, Notes]:
         """Return independent random vectors with covariance F, shape (len(numbers), d)."""
