@@ -150,6 +150,16 @@ def test_a_new_files_own_decimal_mark_comes_before_the_tables(saved, tmp_path):
         assert first("x\n1,234\n", "y ~ x") == pytest.approx(alone[0])
 
 
+def test_one_unseen_word_does_not_make_numbered_levels_unseen(tmp_path):
+    y = np.random.default_rng(0).normal(size=60) + [0, 5] * 30
+    pd.DataFrame({"code": ["007", "010"] * 30, "y": y}).to_csv(tmp_path / "t.csv", index=False)
+    (tmp_path / "new.csv").write_text("code,id\n007,1\nX9,2\n010,3\n")
+    r = fs.report(tmp_path / "t.csv", "y", models="linear", categorical="code")
+    found = r.predict(tmp_path / "new.csv")
+    assert found.reason.tolist() == ["", "unseen level 'X9' in 'code'", ""]
+    np.testing.assert_allclose(found.prediction, [y[::2].mean(), np.nan, y[1::2].mean()], atol=0.05)
+
+
 def test_a_doubt_about_how_the_new_file_was_read_is_logged(tmp_path, caplog):
     x, noise = np.random.default_rng(0).normal(size=(2, 60))
     (tmp_path / "new.csv").write_text("x\n1,5\n3,25\n")

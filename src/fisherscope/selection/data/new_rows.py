@@ -43,6 +43,8 @@ class _Labels:
 
     spellings: dict[str, str]
     is_exact: bool
+    # If so, how the table spelt them is lost: its 7 may have been 007.
+    were_numbers: bool
 
     def read(self, cells: pd.Series, _: dict[str, Any]) -> np.ndarray:
         loose = {} if self.is_exact else {folded(t): label for t, label in self.spellings.items()}
@@ -57,6 +59,8 @@ class _Labels:
             text = text_of(cell)
             if found := self.spellings.get(text) or loose.get(folded(text)):
                 return found
+            if self.were_numbers and (written := numeral(text)) and not written.unit:
+                cell = written.point
             equal = [] if isinstance(cell, str) else [x for value, x in numbers if value == cell]
             return equal[0] if len(equal) == 1 else None
 
@@ -155,7 +159,7 @@ class RowReader:
                 cells = raw[name].iloc[table.positions]
                 first = ~cells.duplicated().to_numpy()
                 spellings = dict(zip(map(text_of, cells[first]), column[first], strict=True))
-                columns[name] = _Labels(spellings, name in as_written)
+                columns[name] = _Labels(spellings, name in as_written, is_numeric(cells))
         if not isinstance(source, RawTable):
             return cls(columns, cleaning)
         cleaning = cleaning | {"decimal": cleaning["decimal"] or source.decimal}
