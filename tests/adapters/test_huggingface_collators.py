@@ -38,6 +38,11 @@ def llama():
     return built(hf.LlamaForCausalLM, hf.LlamaConfig(**SIZES, **SHARED))
 
 
+def roberta():
+    config = hf.RobertaConfig(**SIZES, **SHARED | {"max_position_embeddings": 8})
+    return built(hf.RobertaForMaskedLM, config)
+
+
 def bloom():
     sizes = {"hidden_size": 4, "n_layer": 1, "n_head": 2}
     return built(hf.BloomForCausalLM, hf.BloomConfig(**sizes, **SHARED))
@@ -49,6 +54,7 @@ HEADS = {
     "last token's label": (lambda: gpt2(hf.GPT2ForSequenceClassification), "wpe", logits, 3),
     "token label": (lambda: bert(hf.BertForTokenClassification), "LayerNorm.bias", logits, 3),
     "masked token": (lambda: bert(hf.BertForMaskedLM), "LayerNorm.bias", logits, 9),
+    "later positions": (roberta, "LayerNorm.bias", logits, 9),
     "span": (lambda: bert(hf.BertForQuestionAnswering), "LayerNorm.bias", spans, 3),
     "next token": (gpt2, "wpe", next_tokens, 6),
     "rotary": (llama, "input_layernorm", next_tokens, 6),

@@ -79,11 +79,23 @@ def one_text_a_row(X: Any, config: Any, arguments: tuple[str, ...]) -> Any:
     named = {key: value for key, value in X.items() if not _BOUNDARIES.fullmatch(key)}
     if mask is not None:
         named["attention_mask"] = X.get("attention_mask") if "attention_mask" in along else mask
-    if (starts.sum(dim=1) > 1).any():
+    if packed := bool((starts.sum(dim=1) > 1).any()):
         named = _unpacked(named, along, mask, starts, config)
-    if "position_ids" not in arguments and "position_ids" in along:
-        named.pop("position_ids")
+    if "position_ids" in along:
+        # A packer counts each text from 0 for every model, and RoBERTa's own count starts later.
+        counted = (packed or mask is None) and _counts_from_zero(named)
+        if counted or "position_ids" not in arguments:
+            named.pop("position_ids")
     return named
+
+
+def _counts_from_zero(named: dict[str, Any]) -> bool:
+    places = as_tensor(named["position_ids"]).cpu()
+    if places.ndim != 2:
+        return False
+    same = places == torch.arange(places.shape[1])
+    mask = named.get("attention_mask")
+    return bool((same if mask is None else same[as_tensor(mask).cpu() != 0]).all())
 
 
 def _along(value: Any, shape: torch.Size) -> Tensor | None:
