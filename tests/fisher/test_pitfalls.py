@@ -256,14 +256,15 @@ def test_each_draw_has_the_noise_floor_of_its_own_rounding(tapped):
 
     model = seeded(_linear(forward)).float()
     thetas = normal(4, 40).float()
-    thetas[1:, 16:20] += 1000  # The normalisation then cancels three digits.
+    thetas[:-1, 16:20] += 1000  # The normalisation then cancels three digits.
     found = [
         fs.fisher_spectrum(net, X, family="categorical", domain=fs.Draws(draws))
         for net, draws in ((model, thetas), (model, thetas.flip(0)))
     ]
     exact = fs.fisher_spectrum(model.double(), X, family="categorical", domain=fs.Draws(thetas))
     assert ("layer-wise" in found[0].engine) == tapped
-    assert (found[0].noise_floors[1:] > 100 * found[0].noise_floors[0]).all()
+    # Precision is chosen at the last draw, so only the second call runs in float64.
+    assert (found[0].noise_floors[:-1] > 100 * found[0].noise_floors[-1]).all()
     for spectrum in found:
         assert spectrum.rank == exact.rank
         assert spectrum.effective_dimension(1e9).value == pytest.approx(

@@ -5,7 +5,7 @@ the job's domain. Those are compared as numbers, since another machine rounds th
 """
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -27,7 +27,7 @@ from fisherscope.fisher.sources.base import Piece, Source
 MODEL, OUTPUTS = "model, parameters, data or family", "model's outputs"
 # A small model is run at many parameters, to see an edit that changes only part of the domain.
 _FEWEST_PROBES, _MOST_PROBES, _PROBING_OPERATIONS = 3, 32, 1e9
-# A formula's outputs may be mostly a constant, which hides an edit. Its derivatives show it.
+# A formula's outputs may be mostly a constant, which hides an edit. The diagonal of F shows it.
 _FORMULA_ENTRIES = 2**16
 # The projections' weights repeat after this many outputs: a prime, so that no shape lines up.
 _PERIOD = 4099
@@ -41,7 +41,9 @@ def job_identity(engine: Engine, domain: Any, layers: Any = False) -> dict[str, 
     sketches = [_sketch(_behaviour(engine.source, theta)) for theta in probes]
     small = engine.rows * engine.d <= _FORMULA_ENTRIES and not engine.sampled
     if small and engine.source.family.name != QUANTUM.name:
-        sketches += [_sketch(_slopes(engine.source, theta)) for theta in probes[-1:]]
+        sketches += [
+            _sketch(_diagonal(engine.source, t, engine.source.pieces())) for t in probes[-1:]
+        ]
     return {
         MODEL: engine.fingerprint(),
         OUTPUTS: sketches,
@@ -129,13 +131,16 @@ def _behaviour(source: Source, theta: Tensor) -> Iterator[Tensor]:
         return
     # No measurement shows a state's phases, so it is known by the diagonal of one input's F.
     piece = next(source.pieces())
+    yield from _diagonal(source, theta, [Piece(piece.whole, piece.members[-1:], piece.rows[-1:])])
+
+
+def _diagonal(source: Source, theta: Tensor, pieces: Iterable[Piece]) -> Iterator[Tensor]:
+    total = torch.zeros(source.d, dtype=torch.float64)
     with source.linearizer(theta) as linearize:
-        blocks = linearize(Piece(piece.whole, piece.members[-1:], piece.rows[-1:])).blocks
-    yield from (block.dense().square().sum(dim=0).cpu() for block in blocks.values())
-
-
-def _slopes(source: Source, theta: Tensor) -> Iterator[Tensor]:
-    yield from (derivatives.cpu() for _, derivatives in source.output_jacobians(theta))
+        for piece in pieces:
+            for index, block in linearize(piece).blocks.items():
+                total[source.parameters[index].columns] += block.dense().square().sum(dim=0).cpu()
+    yield total
 
 
 def _domain_bytes(domain: Any, d: int) -> bytes:
