@@ -1,6 +1,7 @@
 """What a torch model predicts at its inputs, as laws."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -157,11 +158,14 @@ class ModelRunner:
     def _channels_first(self, module: nn.Module, batch: Batch) -> bool:
         if module not in self._features:
             # Only a graph shows it, which frozen parameters would not leave.
-            with evaluating(module):
+            self._features[module] = "unknown"
+            with suppress(InputError), evaluating(module):
                 for table in (part._parameters for part in module.modules()):
                     for name, tensor in table.items():
                         if tensor is not None and tensor.is_floating_point():
-                            table[name] = nn.Parameter(tensor.detach().clone())
+                            table[name] = nn.Parameter(
+                                tensor.clone() if tensor.is_inference() else tensor.detach()
+                            )
                 returned = forward(module, batch.take(slice(2)))
                 self._features[module] = misplaced_features(*Readout().read(returned, self.family))
         if features := self._features[module]:
