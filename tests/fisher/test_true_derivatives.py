@@ -134,6 +134,14 @@ def test_a_cut_is_found_beside_a_parameter_that_outweighs_it(theta, share):
         prepare(decay(float), t, family="gaussian")
 
 
+def test_a_small_quick_ripple_raises_no_alarm():
+    model = fs.FunctionModel(
+        lambda p, t: p[0] * (p[1] * t + p[2]).sin() + p[3], [5e-4, 1e3, 3e6, 5e3]
+    )
+    t = torch.linspace(0.1, 3, 20, dtype=torch.float64)
+    assert prepare(model, t, family="gaussian").source.warnings == []
+
+
 def test_a_nearly_right_backward_pass_raises_the_noise_floor():
     model = two_layers(lambda m, x: m.b(Scaled.apply(m.a(x), 1 + 1e-4))).double()
     spectrum = fs.fisher_spectrum(model, X, family="categorical")

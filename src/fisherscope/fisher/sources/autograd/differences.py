@@ -25,8 +25,10 @@ from fisherscope.models.batch import Batch
 from fisherscope.models.rewriting import PlainLookups
 from fisherscope.models.session import LEAVES_TORCH, Session, TorchModel
 
-# Relative steps, in the order tried, and the relative gap that ends the check at once.
+# Relative steps in the order tried, a last one that may acquit, and the relative gap that
+# ends the check at once.
 _STEPS = {torch.float64: (1e-6, 1e-7, 1e-5, 1e-4, 1e-3), torch.float32: (1e-3, 1e-2, 1e-4)}
+_FINEST = 1e-10
 _AGREEMENT = {torch.float64: 1e-6, torch.float32: 3e-3}
 # How many times its own spread a difference must lie from autograd to count against it.
 _MARGIN = 10
@@ -198,15 +200,19 @@ class _Check:
         sizes = at.outputs.double().nan_to_num(0, 0, 0)
         rounding = torch.finfo(self._precision).eps * float((at.cotangent * sizes).norm())
         agreement = _AGREEMENT[self._precision]
-        earlier: list[tuple[float, Tensor]] = []
-        for step in _STEPS[self._precision]:
+
+        def differenced(step: float) -> tuple[Tensor, float]:
+            """Return the outputs' slopes and autograd's miss, which is NaN if the model fails."""
             ahead, behind = (self._outputs([*at.moves, (h, direction)]) for h in (step, -step))
             if ahead is None or behind is None or not ahead.shape == behind.shape == sizes.shape:
-                continue
+                return sizes, math.nan
             # Equal infinities, as of a class that is ruled out, have not changed.
             change = torch.where(ahead == behind, 0, ahead.double() - behind) / (2 * step)
-            slopes = root.push(change)
-            miss = abs(float((at.cotangent * change).sum()) - claimed)
+            return root.push(change), abs(float((at.cotangent * change).sum()) - claimed)
+
+        earlier: list[tuple[float, Tensor]] = []
+        for step in _STEPS[self._precision]:
+            slopes, miss = differenced(step)
             size = max(float(slopes.norm()), abs(claimed))
             if not math.isfinite(miss + size):
                 continue
@@ -218,7 +224,9 @@ class _Check:
                     continue
                 spread += 4 * rounding / min(step, other_step)
                 if miss > max(_MARGIN * spread, agreement * size):
-                    return miss / size
+                    # Both steps may have passed over a small, quick ripple.
+                    visible = rounding / _FINEST < miss / 50
+                    return 0.0 if visible and differenced(_FINEST)[1] < miss / 50 else miss / size
                 if spread <= agreement * size:
                     return 0.0
             earlier.append((step, slopes))
