@@ -18,4 +18,4 @@ if __name__ == "__main__":
         )
         times.append(seconds)
     target("times faster than nested vmap(jacrev), like for like", times[0] / ours, least=2)
-    target("times faster than its fastest form", min(times) / ours, least=2)
+    target("times faster than its fastest form", min(times) / ours, least=2.5)

@@ -73,5 +73,5 @@ if __name__ == "__main__":
     baseline, _ = timed(lambda: passes(model, tokens["input_ids"]), 1)
     show(f"fisherscope ({engine})", seconds, "s")
     show("256 single-sentence forward and backward passes", baseline, "s")
-    target("time over those passes'", seconds / baseline, most=2.5)
+    target("time over those passes'", seconds / baseline, most=1.5)
     target("peak memory", memory, most=5, unit="GB")

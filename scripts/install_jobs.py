@@ -43,7 +43,7 @@ def readme() -> None:
     """The README's examples, with nothing but the wheel installed."""
     text = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8")
     examples = re.findall(r"^```python\n(.*?)^```", text, flags=re.M | re.S)
-    assert len(examples) == 3
+    assert len(examples) == 3, examples
     with redirect_stdout(io.StringIO()) as output:
         exec("\n".join(examples), {})
     assert "b * c" in output.getvalue(), output.getvalue()
