@@ -384,3 +384,10 @@ def test_any_text_gives_a_complete_table_or_a_clear_error(tmp_path_factory, piec
         return
     assert table.rows_used + table.rows_dropped == len(raw.frame)
     assert not table.frame.isna().to_numpy().any()
+
+
+def test_codes_keep_their_zeros_as_labels_and_are_otherwise_numbers(path):
+    path.write_text("x,code\n" + "".join(f"{i / 4},{7 + 3 * (i % 3):03}\n" for i in range(12)))
+    labels = clean_table(read_table(path), target="code", categorical=["code"]).frame["code"]
+    assert list(labels[:3]) == ["007", "010", "013"]
+    assert list(clean_table(read_table(path), target="code").frame["code"][:3]) == [7, 10, 13]

@@ -79,6 +79,13 @@ def read_delimited(path: Path, saved: bytes, layout: Layout) -> RawTable:
         options = {
             "decimal": mark,
             "na_values": _gaps(data, head[found.rows_above_data :], found.width),
+            # A code such as 007 stays text, until the cleaning knows whether it is a label.
+            "dtype": {
+                column: object
+                for row in head[found.rows_above_data :]
+                for column, cell in enumerate(row)
+                if cell[:1] == "0" and cell[1:].isdigit()
+            },
         }
     # Given a path, and whole lines to skip, newer versions of pandas parse on every core.
     is_whole = not any("\n" in cell for row in head[: found.rows_above_data] for cell in row)
