@@ -299,7 +299,9 @@ def test_bounds_that_cannot_fit_are_refused_before_any_pass(monkeypatch):
     monkeypatch.setattr(memory, "available_bytes", lambda: 10**9)
     monkeypatch.delattr(Passes, "over_rows")
     with pytest.raises(fs.FisherscopeError, match=r"lower bound needs about 3\.6 GB"):
-        measured(nn.Linear(100, 200), normal(500, 100), max_rank=15_000)
+        fs.fisher_spectrum(
+            nn.Linear(100, 200), normal(500, 100), family="categorical", max_rank=15_000
+        )
 
 
 def test_a_missing_device_is_named():
