@@ -140,7 +140,8 @@ def _holds(coefficients: np.ndarray, terms: Terms, site: Site, tolerance: float)
     parts = coefficients[:, None] * terms.gradients(theta) / factor.scales
     leaks = parts @ factor.null
     # The terms' leaks must cancel. It is not enough that one term dwarfs the others.
-    cancels = np.linalg.norm(leaks.sum(axis=0)) <= 3 * tolerance * np.linalg.norm(leaks)
+    allowed = 3 * min(tolerance * np.linalg.norm(parts), _LOOSEST * np.linalg.norm(leaks))
+    cancels = np.linalg.norm(leaks.sum(axis=0)) <= allowed
     return bool(cancels and factor.determines(parts.sum(axis=0)[None] * factor.scales, 1e-10)[0])
 
 
@@ -190,19 +191,22 @@ def _cancelling(
         blocks.append(wholes[-1] @ factor.null)
     leaks = np.hstack(blocks)
     lengths = np.linalg.norm(leaks, axis=1)
-    leaking = np.flatnonzero(lengths > tolerance * np.linalg.norm(np.hstack(wholes), axis=1))
+    # The error is a share of the whole gradient, and so a larger one of a small leak.
+    errors = tolerance * np.linalg.norm(np.hstack(wholes), axis=1) / lengths
+    leaking = np.flatnonzero(errors < 1)
     if not size <= min(len(leaking), leaks.shape[1] - 1):
         return
     leaks[leaking] /= lengths[leaking, None]
     sets = np.array(list(combinations(leaking, size)))
+    allowed = 3 * np.minimum(errors[sets].max(axis=1), _LOOSEST)
     # Squaring loses half the digits, so this only screens.
     least = np.linalg.eigvalsh((leaks @ leaks.T)[sets[:, :, None], sets[:, None, :]])[:, 0]
     found = []
-    close = np.flatnonzero(least < (3 * tolerance) ** 2 + 1e-13)
-    for chosen in sets[close[:_CLOSE_SETS]]:
+    for place in np.flatnonzero(least < allowed**2 + 1e-13)[:_CLOSE_SETS]:
+        chosen = sets[place]
         left, singular, _ = np.linalg.svd(leaks[chosen], full_matrices=False)
         # If fewer of these terms cancel, they were found before.
-        if singular[-1] <= 3 * tolerance < min(singular[-2], np.abs(left[:, -1]).min()):
+        if singular[-1] <= allowed[place] < min(singular[-2], np.abs(left[:, -1]).min()):
             weights = left[:, -1] / lengths[chosen]
             found.append((terms.only(chosen), weights / weights[0]))
     yield from sorted(found, key=lambda one: (one[0].powers.T @ one[1] < 0).sum())
