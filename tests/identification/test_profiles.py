@@ -144,6 +144,27 @@ def test_a_biexponentials_rate_has_the_ends_of_a_nested_search():
         assert least / found.sd**2 - 10 == pytest.approx(stats.t.ppf(0.975, 10) ** 2, rel=1e-3)
 
 
+def test_a_rate_too_fast_to_see_does_not_narrow_the_amplitudes():
+    t = np.linspace(0, 8, 8)
+    y = biexponential(t, 0.65, 30, 1.3, 0.386) + 0.05 * np.array([0, -0.3, 1, -1, -1, 1, 1, -0.5])
+    fast = optimize.curve_fit(lambda t, a, b, m: biexponential(t, a, 30, b, m), t, y, [1, 1, 0.4])[
+        0
+    ]
+    found = fs.identify(fs.CurveModel(biexponential, np.insert(fast, 1, 30)), t, y, sd=0.05)
+    a = found.parameters["a"].upper
+    least = np.square(biexponential(t, fast[0], 30, *fast[1:]) - y).sum()
+    there = optimize.least_squares(lambda p: biexponential(t, a, *p) - y, [1.5, 1, 0.3])
+    assert found.parameters["k"].reason == "values"
+    assert 0.5 < found.parameters["k"].lower < there.x[0] < 3
+    assert (2 * there.cost - least) / 0.05**2 == pytest.approx(CHI2, rel=1e-2)
+
+
+def test_a_parameter_with_no_effect_on_these_inputs_is_open_both_ways():
+    model = fs.CurveModel(lambda x, a, b: a * x[0] + b * x[1], [1, 0.5])
+    found = fs.identify(model, ([1.0, 2, 3], [0.0, 0, 0]), [1, 2, 3], sd=1).parameters["b"]
+    assert (*ends(found), found.reason) == (-np.inf, np.inf, "inputs")
+
+
 def test_a_half_life_has_the_rates_ends_where_the_rate_is_a_sum_of_free_parameters():
     plain, t, y = fitted(lambda t, a, k: a * np.exp(-k * t), np.linspace(0, 5, 8), [2, 0.6], 0.2)
     k = fs.identify(plain, t, y).parameters["k"]

@@ -142,7 +142,8 @@ def _holds(coefficients: np.ndarray, terms: Terms, site: Site, tolerance: float)
     # The terms' leaks must cancel. It is not enough that one term dwarfs the others.
     allowed = 3 * min(tolerance * np.linalg.norm(parts), _LOOSEST * np.linalg.norm(leaks))
     cancels = np.linalg.norm(leaks.sum(axis=0)) <= allowed
-    return bool(cancels and factor.determines(parts.sum(axis=0)[None] * factor.scales, 1e-10)[0])
+    gradient = parts.sum(axis=0) * factor.scales
+    return bool(cancels and factor.determines(gradient[None], min(tolerance, _FINE))[0])
 
 
 def _candidates(

@@ -13,7 +13,7 @@ from fisherscope.identification.misfit import Misfit, SquaredError
 from fisherscope.identification.precision import Z, critical_value
 from fisherscope.identification.profiles import NOTICEABLE, BetterFit, End, Walk
 from fisherscope.identification.response import Response
-from fisherscope.identification.scoring import Scoring
+from fisherscope.identification.scoring import Iterate, Scoring
 
 Profile = tuple[End, End]
 
@@ -60,6 +60,7 @@ class Profiler:
             )
         self._rescale()
         self._scoring: Scoring | None = None
+        self._accepted: list[Iterate] = []
 
     @property
     def gain(self) -> float:
@@ -81,19 +82,46 @@ class Profiler:
         self.unsettled = any(end.undercuts for ends in found.values() for end in ends)
         return found
 
-    def profile(self, function: Function, *, strict: bool = False) -> Profile:
+    def profile(self, function: Function) -> Profile:
         """Return one more profile around the best fit so far."""
         if self._scoring is None:
             self._descend()
-        assert self._scoring is not None
-        walk = self._scoring, self._optimum, function
-        critical = critical_value(self._freedom)
-        lower, upper = (Walk(*walk, sign, critical, strict=strict).end() for sign in (-1, 1))
-        return lower, upper
+        lower, upper = (self._walk(function, sign, strict=False).end() for sign in (-1, 1))
+        return self._widened(function, (lower, upper), strict=False)
 
     def _each(self, functions: Mapping[str, Function], *, strict: bool) -> dict[str, Profile]:
-        each = progress.track(functions.items(), "Profiles", len(functions))
-        return {name: self.profile(function, strict=strict) for name, function in each}
+        found = {}
+        for name, function in progress.track(functions.items(), "Profiles", len(functions)):
+            lower, upper = (self._walk(function, sign, strict=strict).end() for sign in (-1, 1))
+            found[name] = lower, upper
+        self._accepted = [fit for ends in found.values() for end in ends for fit in end.fits]
+        return {name: self._widened(functions[name], found[name], strict=strict) for name in found}
+
+    def _walk(self, function: Function, sign: int, *, strict: bool) -> Walk:
+        assert self._scoring is not None
+        critical = critical_value(self._freedom)
+        return Walk(self._scoring, self._optimum, function, sign, critical, strict=strict)
+
+    def _widened(self, function: Function, profile: Profile, *, strict: bool) -> Profile:
+        """Follow other valleys that the profiles found, where they may lead beyond an end.
+
+        One does if it holds a point beyond that end, or revives a parameter that is dormant there.
+        """
+        values = np.array([function.call(fit.theta) for fit in self._accepted])
+        centre, ends = function.call(self._optimum.theta), list(profile)
+        for side, (sign, end) in enumerate(zip((-1, 1), profile, strict=True)):
+            if end.outcome != "closed":
+                continue
+            reach = (values - centre) / (end.value - centre)
+            leads = reach > 1.02
+            if (dormant := end.fits[-1].dormant).any():
+                revived = [(dormant & ~fit.dormant).any() for fit in self._accepted]
+                leads |= (reach > 0) & np.array(revived, bool)
+            if leads.any():
+                through = self._accepted[int(np.where(leads, reach, 0).argmax())]
+                other = self._walk(function, sign, strict=strict).end(through)
+                ends[side] = other if sign * other.value > sign * end.value else end
+        return ends[0], ends[1]
 
     def _unknown(self, function: Function) -> Profile:
         response, index = self.misfit.response, function.index

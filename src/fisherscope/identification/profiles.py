@@ -43,6 +43,7 @@ class End:
         path: The points visited, from the optimum outwards: value and z, shape (any, 2).
         undercuts: Whether one of them fits noticeably better than the optimum.
         powers: Each parameter follows the value to this power at the last of them, shape (d,).
+        fits: At those of them that lie in the interval.
     """
 
     value: float
@@ -50,6 +51,7 @@ class End:
     path: np.ndarray
     undercuts: bool
     powers: np.ndarray
+    fits: tuple[Iterate, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,8 +133,18 @@ class Walk:
         self._start = self._station(optimum)
         self._visited = [self._start]
 
-    def end(self) -> End:
-        found = self._followed()
+    def end(self, through: Iterate | None = None) -> End:
+        """Return the end, in the valley of `through` if that is given."""
+        first = self._start
+        if through is not None:
+            guess = self._station(through)
+            first = self._search(guess.place + 1e-3 * abs(guess.place - first.place), guess, guess)[
+                0
+            ]
+            if not (first.z < self._critical and first.place > self._start.place):
+                return self._finish(self._start.place, "closed")
+            self._visited.append(first)
+        found = self._followed(first)
         # A walk that was long, or went downhill, may have stepped over a deeper valley.
         inner = [one for one in self._visited[1:] if one.z < self._critical + 0.1]
         suspects = [one for one in inner if one.slope * one.error < -0.1][:1]
@@ -146,8 +158,8 @@ class Walk:
         if self._strict and fit.value < self._optimum.value - self._noticeable:
             raise BetterFit(fit.theta)
 
-    def _followed(self) -> End:
-        inside = latest = self._start
+    def _followed(self, first: _Station) -> End:
+        inside = latest = first
         before: _Station | None = None
         outside: _Station | None = None
         leap, close = 0.0, min(max(_CLOSE, self._scoring.jitter), 0.07)
@@ -303,7 +315,9 @@ class Walk:
         stations = sorted(self._visited, key=lambda station: station.place)
         path = np.array([(self._sign * one.place, one.z) for one in stations])
         undercuts = any(one.rise < -self._noticeable for one in stations)
-        return End(float(self._sign * place) + 0.0, outcome, path, undercuts, stations[-1].powers)
+        fits = tuple(one.fit for one in stations if one.z < self._critical + 0.1)
+        value = float(self._sign * place) + 0.0
+        return End(value, outcome, path, undercuts, stations[-1].powers, fits)
 
 
 def _between(low: float, high: float, guess: float) -> float:

@@ -56,6 +56,11 @@ class Iterate:
     sizes: np.ndarray
     settled: bool = True
 
+    @property
+    def dormant(self) -> np.ndarray:
+        """Which parameters no search can move from here, as a rate whose term has died out."""
+        return np.linalg.norm(self.upper, axis=0) * self.sizes < 0.1
+
 
 class _Point(NamedTuple):
     theta: np.ndarray

@@ -81,8 +81,8 @@ class Study:
                 estimates_noise=observations.residuals is not None,
             )
         self.structure = structure_of(response, theta, self.factor, inquiry.others)
-        self.causes = self.structure.causes(lambda _, factor: factor.free)
-        self.idle = self.structure.causes(lambda _, factor: factor.idle)
+        self.causes = self.structure.causes(lambda _, factor: factor.free).astype(object)
+        self.idle = self.structure.causes(lambda _, factor: factor.idle).astype(object)
 
         combined = {one.text(names): one.function for one in self.structure.expressions}
         derived = {name: Function(call) for name, call in inquiry.derived.items()}
@@ -95,6 +95,11 @@ class Study:
         if len(inquiry.profiled) == len(theta):
             asked |= {k: f for k, f in (combined | derived).items() if _has_profile(*slopes[k])}
         self.profiles = self.profiler.profiles(asked) if self.profiler and asked else {}
+        for i in inquiry.profiled:
+            ends = self.profiles.get(names[i], ())
+            if self.idle[i] and any(end.outcome == "closed" for end in ends):
+                # It has an effect further off than the points that were tried.
+                self.causes[i] = self.idle[i] = "values"
         self.noise = self.profiler.noise if self.profiler else 1.0
         self.information = float(np.square(self._lengths / self.noise).sum())
         self.directions = Directions(self.factor, self.noise, names)
@@ -180,7 +185,9 @@ class Study:
 
     def _flat(self, index: int) -> bool:
         """Whether a null direction through the parameter goes on, so that no profile is needed."""
-        return self.causes[index] not in ("", "values")
+        # A rate too fast to see is idle at all values nearby, and yet it has a lower end.
+        may_revive = self.idle[index] not in ("", "never") and self.theta[index] != 0
+        return self.causes[index] not in ("", "values") and not may_revive
 
     def _slope(self, function: Function) -> tuple[tuple[np.ndarray, float], str]:
         """Return the gradient with its relative error, and why the function is free, if it is."""
@@ -190,7 +197,8 @@ class Study:
             if (key := theta.tobytes()) not in found:
                 both = function.measured_gradient(theta, self.response.lower, self.response.upper)
                 sizes = column_lengths((both / factor.scales).T)
-                found[key] = both[0], 1e-10 + np.nan_to_num(4 * sizes[1] / sizes[0])
+                least = min(1e-10 + 30 * factor.floor, 1e-4)
+                found[key] = both[0], least + np.nan_to_num(4 * sizes[1] / sizes[0])
             gradient, slack = found[key]
             return np.isfinite(gradient).all() & ~factor.determines(gradient[None], slack)
 
