@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 import torch
-from fisherscope.adapters.glm_families import NegativeBinomial, PowerVariance, Weighted
 from scipy import special, stats
 from torch import distributions as td
 
 from fisherscope import families
 from fisherscope.core.errors import FisherscopeError
 from fisherscope.families.distributions import unpack
+from fisherscope.families.glm import NegativeBinomial, PowerVariance, Weighted
 from fisherscope.families.likelihoods import observed, repeats
 
 

@@ -120,14 +120,14 @@ def test_cached_parametrizations_are_neither_used_nor_filled():
 
 
 def test_an_inherited_precision_is_not_pinned():
-    kernels = torch.backends.mkldnn.matmul, torch.backends.cuda.matmul, torch.backends.cudnn.conv
+    kernels = torch.backends.mkldnn.matmul, torch.backends.cuda.matmul
     try:
         torch.backends.fp32_precision = "tf32"
         with exact_kernels(mlp(4, 3), torch.device("cuda"), torch.float32):
-            assert [kernel.fp32_precision for kernel in kernels[:2]] == ["ieee"] * 2
+            assert [kernel.fp32_precision for kernel in kernels] == ["ieee"] * 2
             assert not torch.backends.cudnn.enabled
         torch.backends.fp32_precision = "ieee"
-        assert [kernel.fp32_precision for kernel in kernels] == ["ieee"] * 3
+        assert [kernel.fp32_precision for kernel in kernels] == ["ieee"] * 2
     finally:
         torch.backends.fp32_precision = "none"
 

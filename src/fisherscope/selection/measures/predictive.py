@@ -56,7 +56,10 @@ def delta_errors(
         return estimate.errors, estimate.standard_error
     variances = covariances[:, 0, 0].clip(0)
     if isinstance(likelihood, GaussianLikelihood):
-        parts = (torch.tensor(np.float64(p)) for p in (outputs[0], variances / noise, noise**0.5))
+        parts = (
+            torch.tensor(p, dtype=torch.float64)
+            for p in (outputs[0], variances / noise, noise**0.5)
+        )
         return least_error(UncertainMean(*parts), delta).numpy(), 0.0
     try:
         with np.errstate(over="ignore"):
