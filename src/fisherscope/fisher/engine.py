@@ -61,7 +61,7 @@ class Engine:
             draws = self._batched(self.current()[None])
         except FisherscopeError:
             return False
-        return draws is not None and draws.differentiable
+        return draws is not None and draws.differentiable()
 
     def choose_route(self, thetas: Tensor) -> None:
         """Decide now how to treat many draws, at the first of `thetas` where F is not zero."""

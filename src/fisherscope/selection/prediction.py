@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from scipy import special, stats
 
+from fisherscope.execution.blas import one_thread
 from fisherscope.generalization.laplace.poisson_lognormal import count_means
 from fisherscope.io.tables.records import RawTable
 from fisherscope.selection.comparison.trial import LARGEST_LOG_RATE, Trial
 from fisherscope.selection.data.design import Coding
 from fisherscope.selection.fitting.likelihoods import CategoricalLikelihood
-from fisherscope.selection.fitting.threads import one_thread
 from fisherscope.selection.measures import predictive, sampling
 from fisherscope.selection.measures.explanation import Explanation
 from fisherscope.selection.preparation import Prepared

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fisherscope.core.findings import Findings, Mean, ModelFindings
+from fisherscope.execution.blas import one_thread
 from fisherscope.execution.progress import track
 from fisherscope.selection import remarks
 from fisherscope.selection.comparison.decision import (
@@ -15,7 +16,6 @@ from fisherscope.selection.comparison.decision import (
 from fisherscope.selection.comparison.repeats import RoundMeans, compare
 from fisherscope.selection.comparison.trial import Trial, run_trial
 from fisherscope.selection.data.targets import Target
-from fisherscope.selection.fitting.threads import one_thread
 from fisherscope.selection.measures.explanation import (
     Explanation,
     explain,

@@ -20,6 +20,7 @@ from fisherscope.core.seeds import UNIFORM_DRAWS
 from fisherscope.domains.ball import Ball, BallRegion
 from fisherscope.domains.box import Box, BoxRegion
 from fisherscope.domains.draws import Draws
+from fisherscope.execution.blas import one_thread, threads_for
 from fisherscope.families import Gaussian, GaussianLogVariance
 from fisherscope.fisher.engine import MAX_RANK
 from fisherscope.fisher.sources.base import Source
@@ -123,7 +124,9 @@ def design(
             "The noise is taken to have a standard deviation of 1, and the standard errors scale "
             "with it. Pass sd=."
         )
-    return plan_of(problem, solve(problem), adapted, candidates, domain)
+    with one_thread(), threads_for(source.d):
+        solution = solve(problem)
+    return plan_of(problem, solution, adapted, candidates, domain)
 
 
 def _points(adapted: Adapted, X: Any, *, sd: Any, **options: Any) -> Sites:

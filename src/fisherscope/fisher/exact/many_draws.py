@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import TypeVar
 
 import torch
@@ -116,7 +116,7 @@ def first_that_agrees(
             continue
         if ((found[0].tril() - expected).abs() <= slack).all():
             candidate.warnings.extend(all_warnings(source, sums.notes))
-            differentiable = _passes_gradients(source, candidate, theta)
+            differentiable = cache(partial(_passes_gradients, source, candidate, theta))
             return replace(candidate, differentiable=differentiable), True
     return None, True
 

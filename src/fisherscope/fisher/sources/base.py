@@ -293,6 +293,7 @@ class DrawBatches:
         batches: Yields the inputs, in batches of at most the given size.
         pair_bytes: The working memory for one draw and one input.
         warnings: What the result should say; it may grow as draws are made.
+        differentiable: Finds out whether gradients pass back to θ. By default they do not.
         factored: Whether the Jacobians are held as factors until their group's turn.
         bytes_to_share: From this size even a lone chunk is work enough for two threads.
     """
@@ -302,7 +303,7 @@ class DrawBatches:
     batches: Callable[[int], Iterator[Batch]]
     pair_bytes: int
     warnings: list[str]
-    differentiable: bool = False
+    differentiable: Callable[[], bool] = bool
     thread_safe: bool = False
     factored: bool = False
     bytes_to_share: float = np.inf

@@ -3,12 +3,12 @@
 import numpy as np
 import torch
 
+from fisherscope.execution.blas import threads_for
 from fisherscope.fisher.engine import build_engine
 from fisherscope.models.function import linear_layer
 from fisherscope.selection.fitting.jacobians import dense_jacobian, jacobian_factors
 from fisherscope.selection.fitting.likelihoods import CategoricalLikelihood
 from fisherscope.selection.fitting.problem import FittingProblem
-from fisherscope.selection.fitting.threads import threads_for
 
 # Up to this many entries, forming J takes less time than setting up an engine.
 _SMALL_JACOBIAN = 2**20

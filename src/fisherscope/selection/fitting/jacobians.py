@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
+from fisherscope.execution.blas import threads_for
 from fisherscope.selection.fitting.architecture import Architecture
-from fisherscope.selection.fitting.threads import threads_for
 
 _TILE_VALUES = 2**22
 

@@ -9,10 +9,10 @@ import numpy as np
 from scipy import linalg
 
 from fisherscope.core.seeds import STARTING_WEIGHTS, generator
+from fisherscope.execution.blas import threads_for
 from fisherscope.selection.fitting import lbfgs
 from fisherscope.selection.fitting.information import linear_information
 from fisherscope.selection.fitting.problem import FittingProblem
-from fisherscope.selection.fitting.threads import threads_for
 
 Fits = tuple[np.ndarray, np.ndarray]
 

@@ -9,8 +9,8 @@ from fisherscope.core.findings import Curve, Dimension, Forecast
 from fisherscope.core.spectra import POINT, Sample, Spectra
 from fisherscope.dimension.formula import Scale
 from fisherscope.dimension.reading import Reader
+from fisherscope.execution.blas import threads_for
 from fisherscope.generalization import forecast
-from fisherscope.selection.fitting.threads import threads_for
 from fisherscope.selection.measures.posterior import WeightPosterior
 
 MULTIPLES = (1, 2, 5, 10)

@@ -10,6 +10,7 @@ from scipy import special
 from fisherscope.core.findings import Identifiability, Mean, Sampling
 from fisherscope.core.phrases import listed, quoted
 from fisherscope.core.seeds import MEASURED_ROWS, generator
+from fisherscope.execution.blas import threads_for
 from fisherscope.execution.progress import track
 from fisherscope.selection.comparison.decision import standard_error
 from fisherscope.selection.comparison.trial import Trial
@@ -17,7 +18,6 @@ from fisherscope.selection.data.folds import Folds
 from fisherscope.selection.data.hazards import separated_classes
 from fisherscope.selection.data.targets import Target
 from fisherscope.selection.fitting.likelihoods import CategoricalLikelihood, Likelihood
-from fisherscope.selection.fitting.threads import threads_for
 from fisherscope.selection.measures import predictive, sampling
 from fisherscope.selection.measures.capacity import Capacity, measure_capacity
 from fisherscope.selection.measures.identifiability import identify

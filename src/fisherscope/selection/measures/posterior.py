@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
+from fisherscope.execution.blas import threads_for
 from fisherscope.selection.fitting.information import information
 from fisherscope.selection.fitting.jacobians import (
     jacobian_factors,
@@ -14,7 +15,6 @@ from fisherscope.selection.fitting.jacobians import (
     weight_products,
 )
 from fisherscope.selection.fitting.problem import FittingProblem
-from fisherscope.selection.fitting.threads import threads_for
 
 # Of a standardised target. Below it, residuals are the rounding of the fit.
 LEAST_NOISE = 1e-20

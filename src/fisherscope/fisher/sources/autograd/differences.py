@@ -40,8 +40,8 @@ _SATURATED = 3e-5
 _SAMPLE_BYTES, _SAMPLE_INPUTS, _WIDE_BYTES = 2**20, 32, 2**30
 _POSITIONS = 16
 # In a formula, one parameter may outweigh another by any factor and hide its fault. So in a model
-# with few rows of parameters, those that are faint beside the strongest are tried again alone.
-_FORMULA_ROWS, _FAINT = 32, 1e-2
+# with few parameters, those that are faint beside the strongest are tried again alone.
+_FORMULA_PARAMETERS, _FAINT = 32, 1e-2
 # Stands in for parameters that are exactly 0, which hide others and put units on their kinks.
 _NEARLY_ZERO = 1e-3
 
@@ -152,7 +152,7 @@ class _Check:
     def gap(self) -> float:
         """Return autograd's relative error, or 0 if differences show none."""
         gap = self._confirmed_gap()
-        few = len(self._moving) <= _FORMULA_ROWS and self._precision == torch.float64
+        few = self._model.d <= _FORMULA_PARAMETERS and self._precision == torch.float64
         if self.found is None or not few:
             return gap
         strengths = torch.cat([matrix.norm(dim=1).cpu() for matrix in self.found.relative])

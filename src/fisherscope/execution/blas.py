@@ -1,4 +1,4 @@
-"""One BLAS thread for the many small products of a report, and all of them for a large matrix.
+"""One BLAS thread for many small products, and all of them for a large matrix.
 
 NumPy, SciPy and torch each keep a pool whose idle threads spin. A loop that passes between them
 runs slower on two threads than on one.
