@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import groupby
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -137,7 +138,8 @@ def _add_tile_to_a_core(lower: Tensor, block: Block) -> None:
     starts = range(0, height, step)
     with one_to_a_core(len(starts)) as each:
         for more in each(products, starts):
-            lower += more
+            # In NumPy, since torch's own threads would spin against the busy ones.
+            np.add(lower.numpy(), more.numpy(), out=lower.numpy())
 
 
 def _with_biases_merged(blocks: Sequence[Block]) -> list[Block]:
