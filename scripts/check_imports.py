@@ -12,7 +12,12 @@ from pathlib import Path
 from declarations import ROOT, dependencies, extras
 
 PACKAGE = ROOT / "src" / "fisherscope"
-_DISTRIBUTIONS = {"sklearn": "scikit-learn", "distributed": "dask"}
+_DISTRIBUTIONS = {
+    "bs4": "beautifulsoup4",
+    "dateutil": "python-dateutil",
+    "distributed": "dask",
+    "sklearn": "scikit-learn",
+}
 
 
 def imports(path: Path) -> Iterator[tuple[str, str | None]]:
